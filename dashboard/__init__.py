@@ -1,0 +1,1 @@
+"""Pages that draw what the orchestrator's queries return. There are none yet."""

@@ -1,0 +1,9 @@
+"""What is measured: the benchmark API, the vector layer and the kernel families.
+
+Importing this package is cheap. numba is loaded by ``ops``, ``vector`` and the families.
+"""
+
+from kernelfleet.kernels.api import Backend, Benchmark, Case, Variant, benchmark, grid
+from kernelfleet.kernels.errors import InputError
+
+__all__ = ["Backend", "Benchmark", "Case", "InputError", "Variant", "benchmark", "grid"]

@@ -1,0 +1,244 @@
+"""The benchmark API. Built-in families and users' files declare their benchmarks with the same three names."""
+
+import enum
+import itertools
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar, get_args
+
+import numpy as np
+
+from kernelfleet.kernels.errors import InputError, unknown
+from kernelfleet.kernels.needs import Needs
+
+Params = dict[str, int | float | str | bool]
+Role = Literal["kernel", "baseline", "peer", "yardstick"]
+Arithmetic = Literal["f32", "bf16", "int8"]
+Function = Callable[..., Any]
+F = TypeVar("F", bound=Function)
+
+MAX_CASES = 100_000
+
+
+class Backend(enum.IntEnum):
+    """Where a variant does its work."""
+
+    CPU_SCALAR = 0
+    CPU_SIMD = 1
+    GPU_COMPUTE = 2
+    GPU_TENSOR_CORE = 3
+    NPU = 4
+
+    @property
+    def is_cpu(self) -> bool:
+        return self in (Backend.CPU_SCALAR, Backend.CPU_SIMD)
+
+    @property
+    def is_gpu(self) -> bool:
+        return self in (Backend.GPU_COMPUTE, Backend.GPU_TENSOR_CORE)
+
+
+class Case:
+    """The data of one case. A variant is called with ``inputs``, then with each output that is not an input.
+
+    ``out`` is an array or a tuple of arrays. An input given as ``out`` is updated in place. With no ``out``, a
+    variant returns its answer. ``flops``, ``bytes`` and ``items`` count the work of one call.
+    ``substitute(rng)`` returns other valid inputs of the same shapes, for a case whose inputs are fixed.
+    """
+
+    def __init__(
+        self,
+        *inputs: Any,
+        out: np.ndarray | Sequence[np.ndarray] | None = None,
+        flops: float = 0,
+        bytes: float = 0,
+        items: float = 0,
+        substitute: Callable[[np.random.Generator], Sequence[Any]] | None = None,
+    ) -> None:
+        self.inputs = inputs
+        self.outputs = () if out is None else tuple(out) if isinstance(out, tuple | list) else (out,)
+        if not all(isinstance(output, np.ndarray) for output in self.outputs):
+            raise InputError("out must be a numpy array or a tuple of them")
+        if any(isinstance(value, np.ndarray) and value.dtype.hasobject for value in self.arguments):
+            raise InputError("arrays of Python objects cannot be guarded; pass a list instead")
+        self.flops, self.bytes, self.items = float(flops), float(bytes), float(items)
+        if not all(0 <= count < math.inf for count in (self.flops, self.bytes, self.items)):
+            raise InputError("flops, bytes and items must be finite and not negative")
+        self.substitute = substitute
+
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        return (*self.inputs, *(out for out in self.outputs if not any(out is value for value in self.inputs)))
+
+    @property
+    def written(self) -> list[int]:
+        """The position of each output among the arguments."""
+        return [next(i for i, value in enumerate(self.arguments) if value is out) for out in self.outputs]
+
+    @property
+    def footprint(self) -> int:
+        return sum(value.nbytes for value in self.arguments if isinstance(value, np.ndarray))
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One implementation of a benchmark. ``Benchmark.variant`` describes the fields."""
+
+    name: str
+    function: Function
+    needs: Needs
+    backend: Backend
+    role: Role
+    threads: int | Literal["all"]
+    reference: Function | None
+    tolerance: float
+    prepare: Function | None
+    skip: Callable[..., str | None] | None
+    must_beat: str | None
+
+
+@dataclass(eq=False)
+class Benchmark:
+    """An operation with a reference and a grid of parameters. ``benchmark`` describes the fields."""
+
+    name: str
+    build: Callable[..., Case]
+    timed: list[Params]
+    checked: list[Params]
+    suites: dict[str, list[Params]]
+    reference: Function | None
+    tolerance: float
+    arithmetic: Arithmetic | None
+    cold: bool | Callable[..., bool]
+    footprint: Callable[..., float] | None
+    variants: dict[str, Variant] = field(default_factory=dict)
+
+    def is_cold(self, params: Params) -> bool:
+        return self.cold(**params) if callable(self.cold) else self.cold
+
+    def variant(
+        self,
+        name: str,
+        *,
+        needs: str = "",
+        backend: Backend = Backend.CPU_SIMD,
+        role: Role = "kernel",
+        threads: int | Literal["all"] = 1,
+        reference: Function | None = None,
+        tolerance: float | None = None,
+        prepare: Function | None = None,
+        skip: Callable[..., str | None] | None = None,
+        must_beat: str | None = None,
+    ) -> Callable[[F], F]:
+        """Add the decorated callable as a variant.
+
+        ``role``: speed-ups are given over the ``baseline`` and the best ``peer``; a ``yardstick`` does different
+        work and never wins. ``reference`` and ``tolerance`` replace the benchmark's. ``prepare(*arguments)``
+        returns the arguments that the variant is really called with; it is untimed, and runs again whenever the
+        inputs change. ``skip(**params)`` returns the reason to leave a case out, or None. Not being faster than
+        the variant named by ``must_beat`` is a finding.
+        """
+        _check_name("variant", name)
+        if role not in get_args(Role):
+            raise unknown("role", role, get_args(Role))
+        if threads != "all" and not (isinstance(threads, int) and threads >= 1):
+            raise InputError(f"threads must be a positive integer or 'all', not {threads!r}")
+        if must_beat is not None and must_beat not in self.variants:
+            raise InputError(f"must_beat names {must_beat!r}, which is not an earlier variant of {self.name}")
+        parsed = Needs.parse(needs)
+        allowed = self.tolerance if tolerance is None else _check_tolerance(tolerance)
+
+        def register(function: F) -> F:
+            if name in self.variants:
+                raise InputError(f"{self.name} already has a variant named {name!r}")
+            self.variants[name] = Variant(
+                name, function, parsed, Backend(backend), role, threads, reference or self.reference, allowed,
+                prepare, skip, must_beat,
+            )  # fmt: skip
+            return function
+
+        return register
+
+
+def grid(**axes: Any) -> list[Params]:
+    """Every combination of the given values. A single value is an axis of one. Join grids with ``+``."""
+    lists = [[v] if isinstance(v, str) or not isinstance(v, Iterable) else v for v in axes.values()]
+    lists = [list(itertools.islice(values, MAX_CASES + 1)) for values in lists]
+    if math.prod(map(len, lists)) > MAX_CASES:
+        raise InputError(f"a grid may have at most {MAX_CASES:,} points")
+    return [dict(zip(axes, point, strict=True)) for point in itertools.product(*lists)]
+
+
+def benchmark(
+    cases: Iterable[Params] = ({},),
+    *,
+    reference: Function | None,
+    tolerance: float = 1e-5,
+    name: str | None = None,
+    suites: Mapping[str, Iterable[Params]] | None = None,
+    checked: Iterable[Params] = (),
+    arithmetic: Arithmetic | None = "f32",
+    cold: bool | Callable[..., bool] = False,
+    footprint: Callable[..., float] | None = None,
+) -> Callable[[Callable[..., Case]], Benchmark]:
+    """Declare a benchmark. The decorated ``build(rng, **params)`` returns one `Case`, and runs on the worker.
+
+    ``reference(*inputs)`` returns the right outputs; None turns the comparison off, which is for ceilings alone.
+    ``tolerance`` bounds the largest error, relative to the largest true value; integers must be exact.
+    ``suites`` names the cases that belong to suites such as ``quick``. ``checked`` cases are verified by
+    ``run --check`` and never timed. ``arithmetic`` picks the ceiling for ``flops``. ``cold`` (or
+    ``cold(**params)``) keeps the data out of the caches. ``footprint(**params)`` gives the bytes of a case's
+    arrays, so that one too large for the host is skipped before it is built.
+    """
+    if arithmetic is not None and arithmetic not in get_args(Arithmetic):
+        raise unknown("arithmetic", arithmetic, get_args(Arithmetic))
+
+    def declare(build: Callable[..., Case]) -> Benchmark:
+        title = _check_name("benchmark", name or build.__name__)
+        members = {suite: _points(points) for suite, points in (suites or {}).items()}
+        timed = _points(itertools.chain(cases, *members.values()))
+        if not timed:
+            raise InputError(f"{title} has no cases: an axis of its grid is empty")
+        return Benchmark(
+            title, build, timed, _points(checked), members, reference, _check_tolerance(tolerance), arithmetic, cold,
+            footprint,
+        )  # fmt: skip
+
+    return declare
+
+
+def case_id(name: str, params: Params) -> str:
+    """``linear[t=8,k=512,n=64]``. It can be pasted back as a filter."""
+    return f"{name}[{','.join(f'{key}={value}' for key, value in params.items())}]" if params else name
+
+
+def _points(cases: Iterable[Params]) -> list[Params]:
+    """Plain, distinct points in their first order."""
+    points = ({key: _plain(key, value) for key, value in point.items()} for point in cases)
+    distinct: dict[str, Params] = {}
+    for point in points:
+        distinct.setdefault(repr(sorted(point.items())), point)
+    return list(distinct.values())
+
+
+def _plain(key: str, value: Any) -> int | float | str | bool:
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    if isinstance(value, str) and value.isprintable():
+        return value
+    raise InputError(f"parameter {key}={value!r} must be a finite number, a boolean or printable text")
+
+
+def _check_name(kind: str, name: str) -> str:
+    if not isinstance(name, str) or not re.fullmatch(r"[^\[\]/]{1,100}", name) or not name.isprintable():
+        raise InputError(f"a {kind} needs a name of 1 to 100 printable characters without [, ] or /, not {name!r}")
+    return name
+
+
+def _check_tolerance(tolerance: float) -> float:
+    if not 0 <= tolerance < 1:
+        raise InputError(f"tolerance must be at least 0 and below 1, not {tolerance!r}")
+    return tolerance

@@ -1,0 +1,67 @@
+"""Where benchmarks come from: built-in families, installed plug-ins and users' files."""
+
+import hashlib
+import importlib
+import importlib.metadata
+import sys
+import traceback
+from contextlib import redirect_stdout
+from pathlib import Path
+from types import ModuleType
+
+from kernelfleet.kernels.api import Benchmark
+from kernelfleet.kernels.errors import InputError, one_line
+
+ENTRY_POINTS = "kernelfleet.benchmarks"
+
+
+def families() -> dict[str, str]:
+    """The module that declares each family. A built-in family is any folder here with a ``benchmarks.py``."""
+    folders = sorted(path.parent.name for path in Path(__file__).parent.glob("*/benchmarks.py"))
+    plug_ins = {point.name: point.module for point in importlib.metadata.entry_points(group=ENTRY_POINTS)}
+    return plug_ins | {name: f"{__package__}.{name}.benchmarks" for name in folders}
+
+
+def load_module(name: str) -> dict[str, Benchmark]:
+    try:
+        with redirect_stdout(sys.stderr):
+            return _declared(importlib.import_module(name), name)
+    except (Exception, SystemExit) as error:
+        raise InputError(f"cannot import {name}: {one_line(error)}") from error
+
+
+def load_file(path: Path) -> dict[str, Benchmark]:
+    """Import a user's file. It can import the modules beside it, and what it prints stays off standard output."""
+    if not path.is_file():
+        raise InputError(f"there is no benchmark file {path}")
+    full = path.resolve()
+    name = f"kernelfleet_file_{hashlib.sha256(bytes(full)).hexdigest()[:12]}"
+    module = ModuleType(name)
+    module.__file__ = str(full)
+    sys.modules[name] = module
+    if str(full.parent) not in sys.path:
+        sys.path.insert(0, str(full.parent))
+    try:
+        with redirect_stdout(sys.stderr):
+            # Not through the bytecode cache, which misses an edit of the same length within the same second.
+            exec(compile(full.read_bytes(), full, "exec"), vars(module))
+    except (Exception, SystemExit) as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(full)]
+        cause = str(error) if isinstance(error, InputError) else one_line(error)
+        raise InputError(f"cannot import {path}{f', line {lines[-1]}' if lines else ''}: {cause}") from error
+    return _declared(module, str(path))
+
+
+def _declared(module: ModuleType, title: str) -> dict[str, Benchmark]:
+    found: dict[str, Benchmark] = {}
+    for value in vars(module).values():
+        for declared in value if isinstance(value, list | tuple) else [value]:
+            if not isinstance(declared, Benchmark):
+                continue
+            if found.setdefault(declared.name, declared) is not declared:
+                raise InputError(f"{title} declares two benchmarks named {declared.name!r}")
+            if not declared.variants:
+                raise InputError(f"{title}: {declared.name} has no variant; add one with @{declared.name}.variant(NAME)")
+    if not found:
+        raise InputError(f"{title} declares no benchmark; decorate a function with @benchmark(...)")
+    return found

@@ -1,0 +1,38 @@
+"""The CPU features that matter to kernels, under one spelling.
+
+Linux, LLVM and macOS each name them differently. Flags that come and go with microcode or kernel updates
+(mitigations, for instance) are left out, so that they never change a hardware class.
+"""
+
+import re
+from collections.abc import Iterable
+
+X86 = frozenset(
+    {"sse2", "sse3", "ssse3", "sse4_1", "sse4_2", "avx", "avx2", "fma", "f16c", "bmi2", "avx_vnni"}
+    | {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vbmi", "avx512_vnni", "avx512_bf16", "avx512_fp16"}
+    | {"amx_tile", "amx_bf16", "amx_int8", "amx_fp16"}
+)
+ARM = frozenset({"neon", "fp16", "dotprod", "i8mm", "bf16", "sve", "sve2", "sme"})
+KNOWN = X86 | ARM | {"altivec", "rvv"}
+
+
+def _squash(name: str) -> str:
+    return re.sub(r"[-_.]", "", name.lower())
+
+
+_SPELLINGS = {_squash(name): name for name in KNOWN} | {
+    "pni": "sse3",
+    "asimd": "neon",
+    "asimddp": "dotprod",
+    "asimdhp": "fp16",
+    "fullfp16": "fp16",
+}
+
+
+def canonical(name: str) -> str | None:
+    """Our name for a feature in anyone's spelling, or None if kernels do not care about it."""
+    return _SPELLINGS.get(_squash(name))
+
+
+def recognise(names: Iterable[str]) -> frozenset[str]:
+    return frozenset(filter(None, map(canonical, names)))

@@ -1,0 +1,83 @@
+"""What varies between one matrix multiply and the next: a micro-kernel, its operand format and its block sizes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numba.core import cgutils
+
+from kernelfleet.kernels.jit import helper
+from kernelfleet.kernels.vector import LANES, REGISTERS, Ptr, add_tiles, load, load_rows, prefetch, repeat, splat, store_rows
+from kernelfleet.kernels.vector.lanes import emit_fma
+from kernelfleet.kernels.vector.tiles import row_pointers
+from kernelfleet.kernels.vector.values import I64, Typed, broadcast, primitive
+
+#: Words along k that are handled at a time.
+BLOCK_WORDS = 512
+#: Words from one row of a strip to the next. The extra cache line keeps the rows out of each other's cache sets.
+PITCH = BLOCK_WORDS + 16
+#: The sums fill the registers but for one row of B, one broadcast word of A, and a spare.
+ROWS, COLUMNS = 6, (4 if REGISTERS == 32 else 2) * LANES
+
+
+@dataclass(frozen=True)
+class Engine:
+    """Operands are handled as 32-bit *words*: one float, two 16-bit numbers or four bytes, adjacent along k.
+
+    ``tile(strip, panel, words, c, ldc, add, ahead, further)`` multiplies a strip of A, ``strip[row * PITCH + word]``,
+    by a panel of B, ``panel[word * columns + column]``. It stores the product in C, or adds it there. Meanwhile it
+    may prefetch ``words`` words from each of ``ahead`` and ``further``.
+    """
+
+    tile: Any
+    #: The type of C, under which words are moved too.
+    result: type[np.generic]
+    #: The type of the numbers within a word.
+    operand: type[np.generic]
+    #: Helpers that convert a vector of A's and of B's elements to ``operand``, where they differ from it.
+    widen_a: Any = None
+    widen_b: Any = None
+    rows: int = ROWS
+    columns: int = COLUMNS
+    #: ``tile`` consumes words in multiples of this.
+    step: int = 4
+    #: Columns of B packed at a time, to fill about half of the L2 cache.
+    block_columns: int = 256 if LANES == 16 else 128
+
+
+def vector_tile(multiply_add: Callable[..., Any], result: type[np.generic], rows: int = ROWS) -> Any:
+    """A micro-kernel around one instruction: ``multiply_add(builder, a_words, b_words, sums)`` emits it."""
+
+    @primitive
+    def update(_: Any, sums: Any, strip: Any, b: Any) -> Typed:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            starts = row_pointers(builder, arguments[1], I64(PITCH), rows)
+            new = [
+                multiply_add(builder, broadcast(builder, builder.load(start), COLUMNS), arguments[2], old)
+                for start, old in zip(starts, cgutils.unpack_tuple(builder, arguments[0]), strict=True)
+            ]
+            return cgutils.pack_array(builder, new)
+
+        return sums(sums, strip, b), emit
+
+    @helper
+    def tile(strip: Ptr, panel: Ptr, words: int, c: Ptr, ldc: int, add: bool, ahead: Ptr, further: Ptr) -> None:
+        sums = repeat(splat(result(0), COLUMNS), rows)
+        for quad in range(words >> 2):
+            word = 4 * quad
+            prefetch(ahead + word)
+            prefetch(further + word)
+            a, b = strip + word, panel + word * COLUMNS
+            sums = update(sums, a, load(b, COLUMNS))
+            sums = update(sums, a + 1, load(b + COLUMNS, COLUMNS))
+            sums = update(sums, a + 2, load(b + 2 * COLUMNS, COLUMNS))
+            sums = update(sums, a + 3, load(b + 3 * COLUMNS, COLUMNS))
+        if add:
+            sums = add_tiles(sums, load_rows(c, ldc, rows, COLUMNS))
+        store_rows(c, ldc, sums)
+
+    return tile
+
+
+F32 = Engine(vector_tile(emit_fma, np.float32), np.float32, np.float32)

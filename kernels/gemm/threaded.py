@@ -1,0 +1,40 @@
+"""Any ``kernel(a, b, out)`` on all of numba's threads, each with a share of B's rows and so of out's columns.
+
+The kernel is called by its address: inside a ``prange`` loop, it would take five times as long to compile.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+
+from kernelfleet.kernels.indirect import address_of, call_at, compile_for
+from kernelfleet.kernels.jit import inline, parallel_kernel
+
+
+@inline
+def row_stride(out: np.ndarray) -> int:
+    """A kernel must step through ``out`` by this, since a thread's columns are not contiguous."""
+    return out.strides[0] // out.itemsize
+
+
+@parallel_kernel
+def _share_out(address: int, a: np.ndarray, b: np.ndarray, out: np.ndarray, parts: int) -> None:
+    share = (len(b) + 16 * parts - 1) // (16 * parts) * 16  # Whole cache lines of the output.
+    for part in numba.prange(parts):
+        start = np.int64(part) * share
+        if start < len(b):
+            call_at(address, (a, b[start : start + share], out[:, start : start + share]))
+
+
+def across_threads(kernel: Any) -> Callable[[np.ndarray, np.ndarray, np.ndarray], None]:
+    """For C-contiguous arrays of the kernel's own types."""
+    addresses: list[int | None] = []
+
+    def threaded(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+        if not addresses:
+            addresses.append(address_of(compile_for(kernel, (a, b, out)), (a, b, out)))
+        _share_out(addresses[0], a, b, out, numba.get_num_threads())
+
+    return threaded

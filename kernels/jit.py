@@ -1,0 +1,100 @@
+"""How the built-in kernels are compiled and cached.
+
+numba's own cache misses edits to imported helpers, and parallel writers can corrupt it. Ours sits in a host-local
+folder named by every kernel source and the target, and is locked while it is read or written.
+"""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba import types
+from numba.core import caching, cgutils, codegen, compiler, config
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic
+
+from kernelfleet.kernels.hostfiles import exclusive, host_folder, sources_hash
+
+
+@functools.cache
+def _folder() -> Path:
+    build = (numba.__version__, config.CPU_NAME, config.CPU_FEATURES, config.OPT, config.BOUNDSCHECK)
+    return host_folder("compiled", sources_hash(Path(__file__).parent), hashlib.sha256(repr(build).encode()).hexdigest()[:8])
+
+
+class _LockedCache(caching.FunctionCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        usual, config.CACHE_DIR = config.CACHE_DIR, str(_folder())
+        try:
+            super().__init__(function)
+        finally:
+            config.CACHE_DIR = usual
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with exclusive(_folder()):
+            return super().load_overload(signature, context)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with exclusive(_folder()):
+            super().save_overload(signature, compiled)
+
+
+def kernel(function: Callable[..., Any], *, parallel: bool = False) -> Any:
+    """An entry point, cached on disk. It may close over plain values, but not over other jitted functions."""
+    dispatcher = numba.njit(nogil=True, error_model="numpy", parallel=parallel, no_cfunc_wrapper=True)(function)
+    dispatcher._cache = _LockedCache(function)
+    return dispatcher
+
+
+def parallel_kernel(function: Callable[..., Any]) -> Any:
+    """An entry point with a ``numba.prange`` loop."""
+    return kernel(function, parallel=True)
+
+
+class _LinkOnlyLibrary(codegen.JITCodeLibrary):
+    """Code that is optimised and turned into machine code only as part of the kernel that calls it."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+def helper(function: Callable[..., Any], *, always_inline: bool = False) -> Any:
+    """A function that only jitted code calls, with positional arguments. It must not raise or allocate.
+
+    ``numba.njit`` would do, but it optimises and assembles a function again at every level of the call tree above
+    it, and once more for each literal argument, which more than doubles the time to compile a kernel.
+    """
+
+    @functools.cache
+    def compiled(argument_types: tuple[Any, ...]) -> Any:
+        flags = compiler.Flags()
+        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.nrt = True
+        flags.error_model, flags.forceinline = "numpy", always_inline
+        typing, target = cpu_target.typing_context, cpu_target.target_context
+        library = _LinkOnlyLibrary(target.codegen(), function.__qualname__)
+        return compiler.compile_extra(typing, target, function, argument_types, None, flags, {}, library)
+
+    def define(_: Any, *argument_types: Any) -> Any:
+        callee = compiled(tuple(map(types.unliteral, argument_types)))
+
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            context.add_linking_libs([callee.library])
+            values = cgutils.unpack_tuple(builder, arguments[0])
+            return context.call_internal_no_propagate(builder, callee.fndesc, callee.signature, values)[1]
+
+        return callee.signature.return_type(types.StarArgTuple.from_types(callee.signature.args)), emit
+
+    callable_ = intrinsic(define)
+    callable_.py_func = function
+    return callable_
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """A helper that is always inlined, as it must be if tiles are to stay in registers."""
+    return helper(function, always_inline=True)

@@ -1,0 +1,45 @@
+"""What a variant needs of its host, as data: ``"avx2|neon module:torch"``.
+
+A space means and. ``|`` means or, and binds tighter.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from kernelfleet.kernels import features
+from kernelfleet.kernels.errors import InputError, unknown
+
+MODULE = "module:"
+HOST_WORDS = frozenset({"x86_64", "aarch64", "linux", "macos", "multicore", "cuda", "tensor_cores", "npu"})
+
+
+@dataclass(frozen=True)
+class Needs:
+    clauses: tuple[tuple[str, ...], ...] = ()
+
+    @classmethod
+    def parse(cls, text: str) -> "Needs":
+        if not isinstance(text, str):
+            raise InputError(f"needs must be one string, such as 'avx2|neon fma', not {text!r}")
+        clauses = re.sub(r"\s*\|\s*", "|", text).split()
+        return cls(tuple(tuple(_word(word) for word in clause.split("|")) for clause in clauses))
+
+    @property
+    def modules(self) -> list[str]:
+        return [word.removeprefix(MODULE) for clause in self.clauses for word in clause if word.startswith(MODULE)]
+
+    def unmet(self, has: Callable[[str], bool]) -> tuple[str, ...]:
+        """The alternatives of the first clause that the host fails; empty if it meets them all."""
+        return next((clause for clause in self.clauses if not any(map(has, clause))), ())
+
+    def __str__(self) -> str:
+        return " ".join("|".join(clause) for clause in self.clauses)
+
+
+def _word(word: str) -> str:
+    if word in HOST_WORDS or re.fullmatch(MODULE + r"\w+(\.\w+)*", word):
+        return word
+    if feature := features.canonical(word):
+        return feature
+    raise unknown("word in needs", word, features.KNOWN | HOST_WORDS | {MODULE + "NAME"})

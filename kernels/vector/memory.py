@@ -1,0 +1,126 @@
+"""Pointers, loads and stores. Offsets count elements, and no access needs alignment unless it says so."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
+from kernelfleet.kernels.vector.target import X86
+from kernelfleet.kernels.vector.values import I32, I64, Pointer, Typed, Vector, broadcast, call, primitive, suffix
+
+_BYTES = ir.IntType(8).as_pointer()
+
+
+def emit_load(builder: Any, source: Any, lanes: int) -> Any:
+    return builder.load(builder.bitcast(source, ir.VectorType(source.type.pointee, lanes).as_pointer()), align=1)
+
+
+def emit_load_first(builder: Any, source: Any, count: Any, lanes: int) -> Any:
+    vector = ir.VectorType(source.type.pointee, lanes)
+    index = ir.VectorType(I32, lanes)(list(range(lanes)))
+    mask = builder.icmp_signed("<", index, broadcast(builder, builder.trunc(count, I32), lanes))
+    return call(builder, f"llvm.masked.load.{suffix(vector)}.p0", vector, source, I32(1), mask, vector(None))
+
+
+def emit_store(builder: Any, target: Any, vector: Any, align: int = 1) -> Any:
+    return builder.store(vector, builder.bitcast(target, vector.type.as_pointer()), align=align)
+
+
+@primitive
+def pointer(_: Any, array: Any) -> Typed:
+    """The first element of an array. The caller must keep the array alive: see `aligned`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return context.make_array(array)(context, builder, arguments[0]).data
+
+    return Pointer(array.dtype)(array), emit
+
+
+@primitive
+def aligned(_: Any, array: Any) -> Typed:
+    """The first 64-byte boundary in an array.
+
+    numba frees a local array after its last mention, so scratch space is passed down as an argument.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        gap = builder.and_(builder.neg(builder.ptrtoint(data, I64)), I64(63))
+        return builder.bitcast(builder.gep(builder.bitcast(data, _BYTES), [gap]), data.type)
+
+    return Pointer(array.dtype)(array), emit
+
+
+@primitive
+def recast(_: Any, source: Any, dtype: Any) -> Typed:
+    """The same address, as a pointer to another type."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(signature.return_type))
+
+    return Pointer(dtype.instance_type)(source, dtype), emit
+
+
+@primitive
+def address(_: Any, source: Any) -> Typed:
+    return types.int64(source), lambda context, builder, signature, arguments: builder.ptrtoint(arguments[0], I64)
+
+
+@primitive
+def load(_: Any, source: Any, lanes: Any) -> Typed:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return emit_load(builder, arguments[0], lanes.literal_value)
+
+    return Vector(source.dtype, lanes.literal_value)(source, lanes), emit
+
+
+@primitive
+def load_first(_: Any, source: Any, count: Any, lanes: Any) -> Typed:
+    """``count`` elements, then zeros. Memory past them is not touched."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return emit_load_first(builder, arguments[0], arguments[1], lanes.literal_value)
+
+    return Vector(source.dtype, lanes.literal_value)(source, types.int64, lanes), emit
+
+
+@primitive
+def store(_: Any, target: Any, vector: Any) -> Typed:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        emit_store(builder, *arguments)
+
+    return types.void(Pointer(vector.dtype), vector), emit
+
+
+@primitive
+def stream(_: Any, target: Any, vector: Any) -> Typed:
+    """Store past the caches. ``target`` must be aligned to the vector's size, up to 64 bytes. End with `fence`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        instruction = emit_store(builder, *arguments, align=min(64, vector.lanes * vector.dtype.bitwidth // 8))
+        instruction.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
+
+    return types.void(Pointer(vector.dtype), vector), emit
+
+
+@primitive
+def fence(_: Any) -> Typed:
+    """Make streamed stores visible to other cores."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        if X86:
+            call(builder, "llvm.x86.sse.sfence", ir.VoidType())
+        else:
+            builder.fence("release")
+
+    return types.void(), emit
+
+
+@primitive
+def prefetch(_: Any, source: Any) -> Typed:
+    """Ask for a cache line. Any address will do, mapped or not."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.bitcast(arguments[0], _BYTES), I32(0), I32(3), I32(1))
+
+    return types.void(source), emit

@@ -1,0 +1,21 @@
+"""What numba is compiling for: the host, or the cap in ``NUMBA_CPU_NAME`` and ``NUMBA_CPU_FEATURES``.
+
+An instruction that the target lacks aborts the process inside LLVM, so code generators ask here first.
+"""
+
+import platform
+
+from numba.core import codegen, config
+
+from kernelfleet.kernels.features import recognise
+
+X86 = platform.machine() == "x86_64"
+ARM = platform.machine() in ("aarch64", "arm64")
+
+_flags = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_always = ["sse2"] if X86 else ["neon"] if ARM else []
+FEATURES = recognise([flag[1:] for flag in _flags.split(",") if flag.startswith("+")] + _always)
+
+#: 32-bit lanes in one register.
+LANES = 16 if "avx512bw" in FEATURES else 8 if "avx" in FEATURES else 4
+REGISTERS = 32 if LANES == 16 or ARM else 16

@@ -1,0 +1,116 @@
+"""Register tiles: tuples of vectors, with every loop over them unrolled by the code generator."""
+
+from typing import Any
+
+from numba import types
+from numba.core import cgutils
+
+from kernelfleet.kernels.vector.lanes import emit_fma, emit_total
+from kernelfleet.kernels.vector.memory import emit_load, emit_load_first, emit_store
+from kernelfleet.kernels.vector.values import I64, Pointer, Typed, Vector, join, pick, primitive
+
+
+def row_pointers(builder: Any, first: Any, stride: Any, count: int) -> list[Any]:
+    return [builder.gep(first, [builder.mul(stride, I64(row))]) for row in range(count)]
+
+
+@primitive
+def repeat(_: Any, vector: Any, count: Any) -> Typed:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return cgutils.pack_array(builder, [arguments[0]] * count.literal_value)
+
+    return types.UniTuple(vector, count.literal_value)(vector, count), emit
+
+
+@primitive
+def load_rows(_: Any, source: Any, stride: Any, rows: Any, lanes: Any) -> Typed:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        starts = row_pointers(builder, arguments[0], arguments[1], rows.literal_value)
+        return cgutils.pack_array(builder, [emit_load(builder, start, lanes.literal_value) for start in starts])
+
+    tile = types.UniTuple(Vector(source.dtype, lanes.literal_value), rows.literal_value)
+    return tile(source, types.int64, rows, lanes), emit
+
+
+@primitive
+def load_rows_first(_: Any, source: Any, stride: Any, count: Any, rows: Any, lanes: Any) -> Typed:
+    """Like `load_rows`, with ``count`` elements of each row and then zeros."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        starts = row_pointers(builder, arguments[0], arguments[1], rows.literal_value)
+        return cgutils.pack_array(builder, [emit_load_first(builder, at, arguments[2], lanes.literal_value) for at in starts])
+
+    tile = types.UniTuple(Vector(source.dtype, lanes.literal_value), rows.literal_value)
+    return tile(source, types.int64, types.int64, rows, lanes), emit
+
+
+@primitive
+def store_rows(_: Any, target: Any, stride: Any, tile: Any) -> Typed:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        starts = row_pointers(builder, arguments[0], arguments[1], tile.count)
+        for start, row in zip(starts, cgutils.unpack_tuple(builder, arguments[2]), strict=True):
+            emit_store(builder, start, row)
+
+    return types.void(Pointer(tile.dtype.dtype), types.int64, tile), emit
+
+
+def emit_transpose(builder: Any, quads: list[Any]) -> list[Any]:
+    """Four columns from 4-lane rows, whose number is a multiple of four.
+
+    Rows r, r+4, r+8... share a register, which x86 fills straight from memory. What is left are 4×4 transposes
+    within each 128 bits, the cheapest kind of shuffle.
+    """
+    lanes = len(quads)
+    a, b, c, d = (join(builder, quads[row::4]) for row in range(4))
+
+    def mix(first: Any, second: Any, pattern: tuple[int, ...]) -> Any:
+        order = [base + lane % 4 + lane // 4 * lanes for base in range(0, lanes, 4) for lane in pattern]
+        return pick(builder, first, second, order)
+
+    halves = [(mix(a, b, pattern), mix(c, d, pattern)) for pattern in ((0, 4, 1, 5), (2, 6, 3, 7))]
+    return [mix(top, bottom, pattern) for top, bottom in halves for pattern in ((0, 1, 4, 5), (2, 3, 6, 7))]
+
+
+@primitive
+def load_transposed(_: Any, source: Any, stride: Any, rows: Any) -> Typed:
+    """Four adjacent columns of 32-bit elements, each as a vector of ``rows`` lanes (a multiple of four)."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        starts = row_pointers(builder, arguments[0], arguments[1], rows.literal_value)
+        return cgutils.pack_array(builder, emit_transpose(builder, [emit_load(builder, at, 4) for at in starts]))
+
+    return types.UniTuple(Vector(source.dtype, rows.literal_value), 4)(source, types.int64, rows), emit
+
+
+@primitive
+def dot_tile(_: Any, sums: Any, left: Any, right: Any) -> Typed:
+    """Add the lane-wise product of every pair of rows: ``sums[i * len(right) + j] += left[i] * right[j]``."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        old, lefts, rights = (cgutils.unpack_tuple(builder, argument) for argument in arguments)
+        pairs = [(first, second) for first in lefts for second in rights]
+        return cgutils.pack_array(builder, [emit_fma(builder, *pair, s) for pair, s in zip(pairs, old, strict=True)])
+
+    return sums(sums, left, right), emit
+
+
+@primitive
+def store_totals(_: Any, target: Any, stride: Any, sums: Any, columns: Any) -> Typed:
+    """Store the total of each vector of a `dot_tile`, ``columns`` to a row."""
+    width = columns.literal_value
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        starts = row_pointers(builder, arguments[0], arguments[1], sums.count // width)
+        for index, vector in enumerate(cgutils.unpack_tuple(builder, arguments[2])):
+            builder.store(emit_total(builder, vector), builder.gep(starts[index // width], [I64(index % width)]))
+
+    return types.void(Pointer(sums.dtype.dtype), types.int64, sums, columns), emit
+
+
+@primitive
+def add_tiles(_: Any, first: Any, second: Any) -> Typed:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        add = builder.fadd if isinstance(first.dtype.dtype, types.Float) else builder.add
+        return cgutils.pack_array(builder, list(map(add, *(cgutils.unpack_tuple(builder, a) for a in arguments))))
+
+    return first(first, first), emit

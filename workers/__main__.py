@@ -1,0 +1,96 @@
+"""``python -m kernelfleet.workers``: measure this host with no Ray and no database, and write JSON Lines."""
+
+import argparse
+import json
+import signal
+import sys
+import traceback
+import uuid
+from contextlib import closing, nullcontext
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TextIO
+
+from kernelfleet.kernels.api import case_id
+from kernelfleet.kernels.errors import InfrastructureError, InputError
+from kernelfleet.workers import comparison
+from kernelfleet.workers.detection.caps import parse_isas
+from kernelfleet.workers.detection.system_files import cpu_list
+from kernelfleet.workers.plan import Plan, Settings
+from kernelfleet.workers.provenance import parse_labels, provenance
+from kernelfleet.workers.records import Result, now
+from kernelfleet.workers.selection import select
+from kernelfleet.workers.worker import Waiting, Worker, check_this_host
+
+FORMAT, VERSION = "kernelfleet-results", 1
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m kernelfleet.workers", description=__doc__)
+    add = parser.add_argument
+    add("targets", nargs="*", metavar="SUITE|FILE.py", help="what to measure (default: quick)")
+    add("-k", action="append", default=[], metavar="TEXT", help="only ids that hold these words")
+    add("-o", "--output", type=Path, help="a new file for the results (default: standard output)")
+    add("--isa", help="instruction-set caps, such as native,avx2,sse2")
+    add("--label", action="append", default=[], metavar="K=V")
+    add("--cpus", default="", metavar="LIST", help="CPUs to measure on, such as 2-3")
+    add("--check", action="store_true", help="verify without timing")
+    add("--timeout", type=float, default=Settings.timeout, metavar="SECONDS", help="for one variant of one case")
+    add("--budget", type=float, default=Settings.budget, metavar="SECONDS", help="of sampling, for one variant")
+    add("--memory", type=float, metavar="GIB", help="the most that the measuring process may hold")
+    return parser
+
+
+def _measure(plan: Plan, labels: dict[str, str], file: TextIO) -> int:
+    def write(kind: str, record: dict[str, Any]) -> None:
+        print(json.dumps({"type": kind} | record, allow_nan=False), file=file, flush=True)
+
+    worker, results = Worker(plan), []
+    header = {"format": FORMAT, "format_version": VERSION, "uid": uuid.uuid4().hex, "started_at": now()}
+    write("run", header | {"labels": labels, "check": plan.settings.check} | provenance(plan))
+    for machine in worker.machines:
+        write("machine", asdict(machine))
+        for warning in machine.warnings:
+            print(f"warning: {machine.name}: {warning}", file=sys.stderr)
+    with closing(worker.run()) as events:
+        for event in events:
+            if isinstance(event, Waiting):
+                print(f"{event.machine}: waiting for another run on this host", file=sys.stderr)
+            elif isinstance(event, Result):
+                results.append(event)
+                write("result", asdict(event))
+                outcome = f"{event.median_ns:,.1f} ns" if event.median_ns else f"{event.status} {event.reason or ''}"
+                print(f"{event.machine}  {case_id(event.benchmark, event.params)}/{event.variant}  {outcome}", file=sys.stderr)
+    slow = comparison.too_slow(results, plan.must_beat)
+    for result, other in slow:
+        print(f"finding: {case_id(result.benchmark, result.params)}/{result.variant} does not beat {other}", file=sys.stderr)
+    return comparison.exit_code((result.status for result in results), bool(slow))
+
+
+def main() -> int:
+    options = _parser().parse_intermixed_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        isas = list(parse_isas(options.isa)) if options.isa else []
+        settings = Settings(isas, cpu_list(options.cpus), options.check, options.timeout, options.budget, options.memory)
+        labels = parse_labels(options.label)
+        plan, _ = select(options.targets, options.k, settings)
+        check_this_host(plan)
+        try:
+            output = options.output.open("x", encoding="utf-8") if options.output else nullcontext(sys.stdout)
+        except OSError as error:
+            raise InputError(f"cannot create {options.output}: {error.strerror}") from error
+        with output as file:
+            return _measure(plan, labels, file)
+    except (InputError, InfrastructureError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 4
+    except KeyboardInterrupt:
+        return 130
+    except Exception:
+        traceback.print_exc()
+        return 4
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,67 @@
+"""ISA caps: one host measured as if it had a smaller instruction set."""
+
+from dataclasses import dataclass, field, replace
+
+from kernelfleet.kernels.errors import InputError, unknown
+from kernelfleet.workers.records import NATIVE, Hardware
+
+
+@dataclass(frozen=True)
+class Cap:
+    cpu: str
+    features: frozenset[str]
+    #: The Python modules that ``variables`` hold to the cap. Any other peer would run uncapped, so it is skipped.
+    modules: frozenset[str] = frozenset()
+    variables: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def environment(self) -> dict[str, str]:
+        # The CPU's name implies its features; kernels look for them in the list, as LLVM spells them.
+        flags = ",".join(f"+{name.replace('sse4_', 'sse4.')}" for name in sorted(self.features))
+        return {"NUMBA_CPU_NAME": self.cpu, "NUMBA_CPU_FEATURES": flags} | self.variables
+
+
+_AVX2 = frozenset({"sse2", "sse3", "ssse3", "sse4_1", "sse4_2", "avx", "avx2", "fma", "f16c", "bmi2"})
+_NUMPY_AVX512 = "X86_V4 AVX512_ICL AVX512_SPR"
+
+CAPS = {
+    # numpy itself needs SSE4.2, so it cannot be held to this cap. It is brought as near as it goes.
+    "sse2": Cap(
+        "x86-64",
+        frozenset({"sse2"}),
+        variables={"OPENBLAS_CORETYPE": "Nehalem", "NPY_DISABLE_CPU_FEATURES": f"X86_V3 {_NUMPY_AVX512}"},
+    ),
+    "avx2": Cap(
+        "x86-64-v3",
+        _AVX2,
+        frozenset({"numpy", "torch", "gguf"}),
+        {
+            "OPENBLAS_CORETYPE": "Haswell",
+            "NPY_DISABLE_CPU_FEATURES": _NUMPY_AVX512,
+            "ATEN_CPU_CAPABILITY": "avx2",
+            "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+            "ONEDNN_MAX_CPU_ISA": "AVX2",
+        },
+    ),
+    "avx512": Cap("x86-64-v4", _AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl"}),
+    "neon": Cap("generic", frozenset({"neon"})),
+}
+
+
+def parse_isas(text: str) -> tuple[str, ...]:
+    """``native,avx2,sse2``"""
+    names = tuple(dict.fromkeys(text.lower().replace(",", " ").split()))
+    for name in names or [text]:
+        if name != NATIVE and name not in CAPS:
+            raise unknown("ISA", name, [NATIVE, *CAPS])
+    return names
+
+
+def can_run(hardware: Hardware, isa: str) -> bool:
+    return isa == NATIVE or CAPS[isa].features <= set(hardware.features)
+
+
+def capped(hardware: Hardware, isa: str) -> Hardware:
+    if not can_run(hardware, isa):
+        raise InputError(f"this host ({hardware.cpu}) cannot run the {isa} instruction set")
+    return hardware if isa == NATIVE else replace(hardware, features=sorted(CAPS[isa].features), isa=isa)

@@ -1,0 +1,52 @@
+"""What can change under a machine. Run as a module, it prints that as JSON."""
+
+import importlib.metadata
+import json
+import os
+import platform
+from pathlib import Path
+
+from kernelfleet.workers.detection import accelerators, cpuinfo
+from kernelfleet.workers.detection.system_files import ROOT, read
+
+_PACKAGES = ("numba", "llvmlite", "numpy", "ml_dtypes", "torch", "gguf", "ggml-python")
+_FORCING_BLAS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "MKL_ENABLE_INSTRUCTIONS", "MKL_CBWR")
+
+
+def detect_environment(root: Path = ROOT) -> dict[str, str]:
+    """Facts that do not apply, or cannot be read, are left out."""
+    import llvmlite.binding as llvm
+    import numpy  # noqa: F401  Loads the BLAS that threadpoolctl reports on.
+    import threadpoolctl
+
+    cpus = root / "sys/devices/system/cpu"
+    blas = next((pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"), {})
+    facts = {
+        "os": platform.system(),
+        "kernel": platform.release(),
+        "libc": " ".join(platform.libc_ver()).strip(),
+        "microcode": cpuinfo.parse(read(root / "proc/cpuinfo")).microcode,
+        "governor": read(cpus / "cpu0/cpufreq/scaling_governor"),
+        "boost": read(cpus / "cpufreq/boost") or {"0": "1", "1": "0"}.get(read(cpus / "intel_pstate/no_turbo")),
+        "smt": read(cpus / "smt/control"),
+        "huge_pages": read(root / "sys/kernel/mm/transparent_hugepage/enabled").partition("[")[2].partition("]")[0],
+        "niceness": os.nice(0),
+        "nvidia_driver": next((gpu.driver for gpu in accelerators.nvidia_gpus(root)), None),
+        "python": platform.python_version(),
+        "llvm": ".".join(map(str, llvm.llvm_version_info)),
+        "blas": f"{blas['internal_api']} {blas['version']}" if blas else None,
+        "blas_kernel": blas.get("architecture"),
+        "blas_forced": " ".join(f"{name}={os.environ[name]}" for name in _FORCING_BLAS if name in os.environ),
+    } | {name: _version(name) for name in _PACKAGES}
+    return {name: str(value) for name, value in facts.items() if value}
+
+
+def _version(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+if __name__ == "__main__":
+    print(json.dumps(detect_environment()))

@@ -1,0 +1,55 @@
+"""What a container leaves of its host: CPU sets, CPU quotas and memory limits, under cgroups v1 and v2."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+from kernelfleet.workers.detection.system_files import ROOT, cpu_list, read
+
+
+def _groups(root: Path, controller: str) -> Iterator[Path]:
+    """This process's group and its ancestors, since a limit on any of them binds."""
+    for line in read(root / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            own = Path(path.lstrip("/"))
+            for group in (own, *own.parents):
+                yield root / "sys/fs/cgroup" / (controller if controllers else "") / group
+
+
+def allowed_cpus(affinity: set[int], root: Path = ROOT) -> list[int]:
+    for group in _groups(root, "cpuset"):
+        if text := read(group / "cpuset.cpus.effective") or read(group / "cpuset.effective_cpus"):
+            affinity = affinity & set(cpu_list(text)) or affinity
+    return sorted(affinity)
+
+
+def cpu_quota(root: Path = ROOT) -> int | None:
+    """How many threads can run flat out without being throttled; at least one."""
+    quotas = []
+    for group in _groups(root, "cpu"):
+        pair = read(group / "cpu.max").split() or [read(group / "cpu.cfs_quota_us"), read(group / "cpu.cfs_period_us")]
+        if all(number.isdecimal() for number in pair):
+            quotas.append(max(1, math.floor(int(pair[0]) / int(pair[1]))))
+    return min(quotas, default=None)
+
+
+def _memory_limits(root: Path) -> Iterator[tuple[Path, int]]:
+    for group in _groups(root, "memory"):
+        if (limit := read(group / "memory.max") or read(group / "memory.limit_in_bytes")).isdecimal():
+            yield group, int(limit)
+
+
+def total_memory(root: Path = ROOT) -> int:
+    return min([psutil.virtual_memory().total, *(limit for _, limit in _memory_limits(root))])
+
+
+def free_memory(root: Path = ROOT) -> int:
+    """Bytes that can still be taken. The page cache counts as free."""
+    free = [psutil.virtual_memory().available]
+    for group, limit in _memory_limits(root):
+        usage = dict(line.split() for line in read(group / "memory.stat").splitlines())
+        free.append(limit - sum(int(usage.get(key, 0)) for key in ("anon", "shmem", "total_rss", "total_shmem")))
+    return min(free)

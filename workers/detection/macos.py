@@ -1,0 +1,23 @@
+"""What ``sysctl`` tells of a Mac's CPU. macOS cannot pin threads, so there are no core classes."""
+
+import subprocess
+
+from kernelfleet.kernels.features import recognise
+from kernelfleet.workers.detection.cpuinfo import Cpuinfo
+
+
+def sysctl() -> str:
+    return subprocess.run(["/usr/sbin/sysctl", "hw", "machdep.cpu"], capture_output=True, text=True).stdout
+
+
+def parse(text: str) -> tuple[Cpuinfo, dict[str, int]]:
+    """The CPU, and the bytes of each cache level of its fastest cores."""
+    values = {key: value.strip() for key, _, value in (line.partition(":") for line in text.splitlines())}
+    options = [key.rpartition(".")[2] for key, value in values.items() if key.startswith("hw.optional.") and value == "1"]
+    flags = [option.removeprefix("FEAT_").replace("avx1_0", "avx").replace("avx2_0", "avx2") for option in options]
+    sizes = {
+        level: values.get(f"hw.perflevel0.{key}") or values.get(f"hw.{key}")
+        for level, key in (("L1", "l1dcachesize"), ("L2", "l2cachesize"), ("L3", "l3cachesize"))
+    }
+    cpu = Cpuinfo(values.get("machdep.cpu.brand_string"), features=recognise(flags))
+    return cpu, {level: int(size) for level, size in sizes.items() if size and size != "0"}

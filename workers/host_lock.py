@@ -1,0 +1,48 @@
+"""One measurement at a time on a host, whichever user, run or Ray node it belongs to."""
+
+import fcntl
+import os
+from contextlib import suppress
+
+from kernelfleet.kernels.errors import InfrastructureError
+
+
+def _open(path: str) -> int:
+    with suppress(FileExistsError):  # Linux refuses O_CREAT on another user's file in /tmp.
+        created = os.open(path, os.O_CREAT | os.O_EXCL | os.O_RDONLY)
+        os.fchmod(created, 0o444)
+        return created
+    return os.open(path, os.O_RDONLY)
+
+
+def _take(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+class HostLock:
+    """A waiter holds the turnstile, so whoever has just released the lock cannot take it straight back."""
+
+    def __init__(self) -> None:
+        # Not the temporary folder of the environment: schedulers give each job its own.
+        path = os.environ.get("KERNELFLEET_LOCK") or "/tmp/kernelfleet.lock"
+        try:
+            self._lock, self._turnstile = _open(path), _open(path + ".next")
+        except OSError as error:
+            raise InfrastructureError(f"cannot open the host lock {path}: {error.strerror}; set KERNELFLEET_LOCK") from error
+
+    def try_acquire(self) -> bool:
+        acquired = _take(self._turnstile) and _take(self._lock)
+        if acquired:
+            fcntl.flock(self._turnstile, fcntl.LOCK_UN)
+        return acquired
+
+    def release(self) -> None:
+        fcntl.flock(self._lock, fcntl.LOCK_UN)
+
+    def close(self) -> None:
+        os.close(self._lock)
+        os.close(self._turnstile)

@@ -1,0 +1,74 @@
+"""Where a case's arrays live while it is measured: guarded, freshly placed, and in many copies if it is cold."""
+
+import random
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from kernelfleet.kernels import Case
+
+GUARD = 1024
+_PAGE, _LINE = 4096, 64
+
+
+class _Slab:
+    """Copies of one array, with its strides, each starting on a cache line between two guards."""
+
+    def __init__(self, like: np.ndarray, copies: int, rng: random.Random) -> None:
+        low, high = byte_bounds(like) if like.size else (like.ctypes.data,) * 2
+        self.span = high - low
+        pitch = -(-self.span // _LINE) * _LINE + 2 * GUARD
+        space = np.empty(copies * pitch + 2 * _PAGE, np.uint8)
+        start = -space.ctypes.data % _PAGE + rng.randrange(0, _PAGE, _LINE)
+        self.rows = space[start : start + copies * pitch].reshape(copies, pitch)
+        offset = start + GUARD + like.ctypes.data - low
+        self.all = np.ndarray((copies, *like.shape), like.dtype, space, offset, (pitch, *like.strides))
+        self.views = [self.all[copy, ...] for copy in range(copies)]
+        for view in self.views:
+            view.flags.writeable = like.flags.writeable
+
+    @property
+    def guards(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.rows[0, :GUARD], self.rows[0, GUARD + self.span :]
+
+
+class Buffers:
+    """One placement of a case. ``sets`` holds the arguments of each copy; verification uses the first."""
+
+    def __init__(self, case: Case, copies: int, rng: random.Random) -> None:
+        shared = {id(value): _Slab(value, copies, rng) for value in case.arguments if isinstance(value, np.ndarray)}
+        self._slabs = {i: shared[id(value)] for i, value in enumerate(case.arguments) if id(value) in shared}
+        self._copies = copies
+        self.load(case)
+
+    def load(self, case: Case, guard: int = 0xFF) -> None:
+        """Put a case's values into every copy. The default guard reads as NaN, so a stray load shows too."""
+        self.case, self._guard = case, guard
+        for position, slab in self._slabs.items():
+            slab.all[...] = case.arguments[position]
+            for edge in slab.guards:
+                edge[...] = guard
+        columns = [
+            self._slabs[i].views if i in self._slabs else [value] * self._copies for i, value in enumerate(case.arguments)
+        ]
+        self.sets: list[tuple[Any, ...]] = list(zip(*columns, strict=True)) or [()]
+
+    def restore_in_place(self) -> None:
+        """Undo what calls did to the inputs that are outputs too."""
+        for position in self.case.written:
+            if position < len(self.case.inputs):
+                self._slabs[position].all[...] = self.case.inputs[position]
+
+    def overrun(self) -> str | None:
+        """Which guard has been written to, if any."""
+        for position, slab in self._slabs.items():
+            for side, edge in zip(("before the start", "past the end"), slab.guards, strict=True):
+                if (edge != self._guard).any():
+                    return f"wrote {side} of argument {position + 1}"
+        return None
+
+
+def cold_copies(footprint: int, cache_bytes: int) -> int:
+    """Enough copies that each has left the caches when its turn comes again."""
+    return 1 if footprint >= 4 * cache_bytes else 1 + -(-2 * cache_bytes // max(footprint, GUARD))

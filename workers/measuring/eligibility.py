@@ -1,0 +1,59 @@
+"""Why a variant cannot run on a machine, if it cannot."""
+
+import importlib
+import platform
+
+from kernelfleet.kernels import Variant, amx_permission
+from kernelfleet.kernels.api import Params
+from kernelfleet.kernels.errors import one_line
+from kernelfleet.kernels.needs import MODULE
+from kernelfleet.workers.detection.caps import CAPS
+from kernelfleet.workers.detection.capabilities import capabilities
+from kernelfleet.workers.records import NATIVE, Hardware
+
+
+def skip_reason(variant: Variant, params: Params, hardware: Hardware, cpus: int) -> str | None:
+    """This imports the modules that the variant needs."""
+    words = capabilities(hardware, platform.system(), cpus)
+    causes: dict[str, str] = {}
+
+    def has(word: str) -> bool:
+        if word.startswith(MODULE):
+            cause = _module_problem(word.removeprefix(MODULE), hardware.isa)
+        elif word not in words:
+            cause = _why_absent(word, hardware)
+        else:
+            cause = amx_permission.refusal() if word.startswith("amx") else None
+        if cause is not None:
+            causes[word] = cause
+        return cause is None
+
+    if unmet := variant.needs.unmet(has):
+        details = "; ".join(dict.fromkeys(filter(None, (causes[word] for word in unmet))))
+        return f"needs {' or '.join(word.removeprefix(MODULE) for word in unmet)}" + (f": {details}" if details else "")
+    if variant.role == "peer" and hardware.isa != NATIVE and not variant.needs.modules and not _is_jitted(variant):
+        return f"a peer that cannot be capped to {hardware.isa}"
+    if variant.threads != "all" and variant.threads > cpus:
+        return f"needs {variant.threads} cores, and there are {cpus} to measure on"
+    return (variant.skip(**params) or None) if variant.skip else None
+
+
+def _is_jitted(variant: Variant) -> bool:
+    return hasattr(variant.function, "py_func")
+
+
+def _module_problem(name: str, isa: str) -> str | None:
+    if isa != NATIVE and name.partition(".")[0] not in CAPS[isa].modules:
+        return f"it cannot be capped to {isa}"
+    try:
+        importlib.import_module(name)
+    except Exception as error:
+        absent = isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}.")
+        return "not installed" if absent else f"importing it raised {one_line(error)}"
+    return None
+
+
+def _why_absent(word: str, hardware: Hardware) -> str:
+    if word in ("cuda", "tensor_cores"):
+        return next((gpu["problem"] for gpu in hardware.gpus if gpu["problem"]), "")
+    return ""

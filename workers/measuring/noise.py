@@ -1,0 +1,59 @@
+"""Watching the host while a case is timed."""
+
+import os
+import resource
+import statistics
+import time
+from collections.abc import Sequence
+
+from kernelfleet.workers.detection.system_files import ROOT, read
+from kernelfleet.workers.measuring.native_loop import core_ghz
+
+_THIS_THREAD = getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)
+
+
+def switches() -> int:
+    """How often this thread has been taken off its CPU against its will."""
+    return resource.getrusage(_THIS_THREAD).ru_nivcsw
+
+
+def _stolen_seconds(cpus: Sequence[int]) -> float:
+    names = {f"cpu{cpu}" for cpu in cpus}
+    lines = (line.split() for line in read(ROOT / "proc/stat").splitlines())
+    return sum(int(fields[8]) for fields in lines if fields[0] in names) / os.sysconf("SC_CLK_TCK")
+
+
+def _queued_seconds() -> float:
+    """Time that this thread has spent ready to run, while something else had its CPU."""
+    fields = read(ROOT / "proc/thread-self/schedstat").split()
+    return int(fields[1]) / 1e9 if fields else 0.0
+
+
+class HostWatch:
+    """Steal time, time spent waiting for the CPU, and a fixed probe that also gives the core's clock."""
+
+    def __init__(self, cpus: Sequence[int]) -> None:
+        self._cpus = cpus
+        self._start, self._stolen, self._queued = time.monotonic(), _stolen_seconds(cpus), _queued_seconds()
+        self._switches = switches()
+        self._clocks: list[float] = []
+
+    def probe(self) -> None:
+        self._clocks.append(core_ghz(4_000))
+
+    @property
+    def ghz(self) -> float:
+        return statistics.median(self._clocks)
+
+    def flags(self) -> list[str]:
+        """The disturbances that were large enough to move a median."""
+        elapsed = time.monotonic() - self._start
+        stolen = _stolen_seconds(self._cpus) - self._stolen
+        slow, _, fast = statistics.quantiles(self._clocks, method="inclusive") if len(self._clocks) > 1 else (1, 1, 1)
+        seen = {
+            # The counter moves in ticks of 10 ms, so one tick proves nothing.
+            "steal": stolen > max(0.015, 0.05 * elapsed * len(self._cpus)),
+            "preempted": _queued_seconds() - self._queued > 0.1 * elapsed and switches() - self._switches > 2,
+            "clock": fast > 1.1 * slow,
+        }
+        return [flag for flag, happened in seen.items() if happened]

@@ -1,0 +1,88 @@
+"""Thread pools: how many threads each may use, where they run, and that idle ones have stopped spinning."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numba
+import threadpoolctl
+
+_LINUX = sys.platform == "linux"
+
+
+def _pin(thread: int, cpus: Sequence[int]) -> None:
+    if sys.platform == "linux":
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(thread, cpus)
+
+
+def helper_clocks() -> dict[int, int]:
+    """The CPU time of each other thread of this process, in nanoseconds."""
+    clocks = {}
+    for task in Path("/proc/self/task").iterdir() if _LINUX else ():
+        if (thread := int(task.name)) != threading.get_native_id():
+            with suppress(OSError):  # It has just ended.
+                clocks[thread] = time.clock_gettime_ns(~thread << 3 | 6)  # How Linux numbers a thread's clock.
+    return clocks
+
+
+class Pools:
+    """BLAS, OpenMP, numba and torch, all held to one thread but for a variant that asks for more."""
+
+    def __init__(self, cpus: Sequence[int]) -> None:
+        self.cpus = list(cpus)
+        self._modules = 0
+        self._count = 0
+
+    def release(self) -> None:
+        """Between measurements. Libraries size their pools by the CPUs that they see when they are loaded."""
+        self.limit(len(self.cpus))
+        _pin(0, self.cpus)
+
+    def limit(self, count: int) -> None:
+        if len(sys.modules) != self._modules:  # An import may have brought another pool.
+            numba.get_num_threads()  # Loads numba's own.
+            self._libraries = threadpoolctl.ThreadpoolController().lib_controllers
+            self._modules, self._count = len(sys.modules), 0
+        if count != self._count:
+            for library in self._libraries:
+                library.set_num_threads(count)
+            if torch := sys.modules.get("torch"):
+                torch.set_num_threads(count)
+            numba.set_num_threads(count)
+            self._count = count
+
+    def read_back(self) -> int:
+        return max([numba.get_num_threads(), *(library.get_num_threads() or 1 for library in self._libraries)])
+
+    def enter(self, count: int, pinned: bool) -> None:
+        """``pinned`` keeps this thread on the first CPU, which is right once its helpers have the others."""
+        self.limit(count)
+        _pin(0, self.cpus[: 1 if pinned else count])
+
+    def pin_helpers(self, count: int, work: Callable[[], object]) -> bool:
+        """Give each thread that takes part in ``work`` a CPU of its own. Unpinned, a wake-up can take milliseconds."""
+        self.settle()
+        before = helper_clocks()
+        work()
+        helpers = sorted(thread for thread, clock in helper_clocks().items() if clock > before.get(thread, 0))
+        for place, thread in enumerate(helpers, start=1):
+            _pin(thread, [self.cpus[place % count]])
+        return bool(helpers)
+
+    def settle(self) -> bool:
+        """Wait until no other thread is running; a spinning pool slows the next sixfold. False if one never stops."""
+        if not _LINUX:
+            time.sleep(0.2)
+            return True
+        deadline = time.monotonic() + 0.5
+        while time.monotonic() < deadline:
+            before = helper_clocks()
+            time.sleep(0.0005)
+            if helper_clocks() == before:
+                return True
+        return False

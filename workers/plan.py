@@ -1,0 +1,65 @@
+"""What a run measures and how, as plain data that travels to every host and is stored with the run."""
+
+import math
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from kernelfleet.kernels.errors import InputError
+from kernelfleet.workers.records import Result, Status
+
+
+@dataclass(frozen=True)
+class Task:
+    """One case. ``origin`` is the module that declares it, or the path of a user's file."""
+
+    origin: str
+    benchmark: str
+    params: dict[str, Any]
+    variants: list[str]
+
+    def unmeasured(self, machine: str, status: Status, reason: str) -> list[Result]:
+        return [Result(machine, self.benchmark, self.params, variant, status, reason) for variant in self.variants]
+
+
+@dataclass(frozen=True)
+class Settings:
+    #: Empty means each host's own default.
+    isas: list[str] = field(default_factory=list)
+    cpus: list[int] = field(default_factory=list)
+    check: bool = False
+    #: Seconds that one variant of one case may take in all.
+    timeout: float = 120.0
+    #: Seconds of sampling for one variant of one case, if its interval is not narrow sooner.
+    budget: float = 0.2
+    #: GiB that the measuring process may hold. None means most of what is free.
+    memory: float | None = None
+    #: Seconds to wait for a host that another run is measuring on.
+    wait: float = 600.0
+
+    def __post_init__(self) -> None:
+        for name in ("timeout", "budget", "memory", "wait"):
+            value = getattr(self, name)
+            if value is not None and not 0 < value < math.inf:
+                raise InputError(f"--{name} must be a positive number, not {value:g}")
+
+
+@dataclass(frozen=True)
+class Plan:
+    tasks: list[Task]
+    settings: Settings = field(default_factory=Settings)
+    #: For each user's file, its text and that of the modules it imports from beside it, by relative path.
+    files: dict[str, dict[str, str]] = field(default_factory=dict)
+    #: For each benchmark, the variants that must be faster than another: ``{"linear": {"simd": "scalar"}}``.
+    must_beat: dict[str, dict[str, str]] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        """Results per machine."""
+        return sum(len(task.variants) for task in self.tasks)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Plan":
+        return cls(**data | {"tasks": [Task(**task) for task in data["tasks"]], "settings": Settings(**data["settings"])})

@@ -1,0 +1,144 @@
+"""What a worker reports: machines and results, as plain data. Importing this needs only the standard library."""
+
+import hashlib
+import json
+import math
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+NATIVE = "native"
+Status = Literal["ok", "skipped", "wrong", "crashed", "timeout", "lost"]
+FAILED = ("wrong", "crashed", "timeout")
+
+
+def digest(value: Any) -> str:
+    """A key for JSON data, whatever the order of its objects' members."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat()
+
+
+def nominal_gib(size: int) -> float:
+    """Memory as it was sold: 1, 1.25, 1.5 or 1.75 times a power of two. The OS sees less, by an amount that varies."""
+    gib = size / 2**30 / 1.01
+    step = 2.0 ** math.floor(math.log2(gib)) / 4
+    return math.ceil(gib / step) * step
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """A fact that cannot be read is None, never zero."""
+
+    architecture: str
+    cpu: str | None
+    cpu_signature: str | None
+    features: list[str]
+    usable_cores: int | None
+    #: The usable CPUs of each kind of core, the strongest first.
+    core_classes: dict[str, list[int]]
+    #: Bytes at each level for one core, and for all the cores of the first class together.
+    caches: dict[str, int]
+    all_caches: dict[str, int]
+    numa_nodes: int | None
+    memory_bytes: int
+    gpus: list[dict[str, Any]]
+    accelerators: list[str]
+    isa: str = NATIVE
+
+    @property
+    def stable_facts(self) -> dict[str, Any]:
+        """What makes a hardware class."""
+        shared = ("architecture", "cpu", "cpu_signature", "features", "usable_cores", "isa")
+        gpus = sorted(gpu["name"] or "unknown" for gpu in self.gpus)
+        return {name: getattr(self, name) for name in shared} | {"memory_gib": nominal_gib(self.memory_bytes), "gpus": gpus}
+
+    @property
+    def class_key(self) -> str:
+        return digest(self.stable_facts)[:10]
+
+    @property
+    def summary(self) -> str:
+        facts = self.stable_facts
+        parts = [self.cpu or "unknown CPU", f"{self.usable_cores or '?'} cores", f"{facts['memory_gib']:g} GiB"]
+        parts += [f"{facts['gpus'].count(name)}× {name} GPU" for name in dict.fromkeys(facts["gpus"])]
+        return ", ".join(parts + ([] if self.isa == NATIVE else [f"capped to {self.isa}"]))
+
+
+@dataclass(frozen=True)
+class Machine:
+    name: str
+    hardware: Hardware
+    environment: dict[str, str]
+
+    @property
+    def warnings(self) -> list[str]:
+        """What would make this machine's numbers misleading, each with its cure."""
+        found = [gpu["problem"] for gpu in self.hardware.gpus if gpu["problem"]]
+        if self.hardware.isa == NATIVE and (forced := self.environment.get("blas_forced")):
+            found.append(f"the BLAS kernel is forced by {forced}, which can slow numpy; unset it")
+        if self.environment.get("governor") in ("ondemand", "conservative", "schedutil"):
+            found.append(f"the {self.environment['governor']} governor varies the clock; set it to performance")
+        if int(self.environment.get("niceness", 0)) > 0:
+            found.append("measurements run at low priority; on a Ray node, set RAY_worker_niceness=0")
+        return list(dict.fromkeys(found))
+
+
+@dataclass(frozen=True)
+class Result:
+    """One variant of one case on one machine. Only ``ok`` has times, and only the other statuses have a reason."""
+
+    machine: str
+    benchmark: str
+    params: dict[str, Any]
+    variant: str
+    status: Status
+    reason: str | None = None
+    device: str = "cpu"
+    measured_at: str = field(default_factory=now)
+    role: str | None = None
+    backend: str | None = None
+    #: How ``samples_ns`` were taken: in a ``native`` loop or from ``python``; and what an empty call reads there.
+    clock: str | None = None
+    floor_ns: float | None = None
+    #: The time of one call in each round. Every variant of a case starts at the same round, so samples pair up.
+    samples_ns: list[float] = field(default_factory=list)
+    #: The same rounds timed from Python, for a natively timed variant that has to be compared with a Python one.
+    python_samples_ns: list[float] = field(default_factory=list)
+    calls_per_sample: int | None = None
+    median_ns: float | None = None
+    low_ns: float | None = None
+    high_ns: float | None = None
+    best_ns: float | None = None
+    flops: float | None = None
+    bytes: float | None = None
+    items: float | None = None
+    written_bytes: int | None = None
+    footprint_bytes: int | None = None
+    arithmetic: str | None = None
+    cold: bool | None = None
+    #: The largest error seen, relative to the largest true value.
+    error: float | None = None
+    cpu_ghz: float | None = None
+    noise: list[str] = field(default_factory=list)
+    threads: int | None = None
+    core_class: str | None = None
+    definition_hash: str | None = None
+    code_hash: str | None = None
+    #: Seconds of warming up and sampling spent on it.
+    measuring_s: float | None = None
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return result_key(self.machine, self.benchmark, self.params, self.variant)
+
+
+def result_key(machine: str, benchmark: str, params: dict[str, Any], variant: str) -> tuple[str, str, str]:
+    """What tells a run's results apart."""
+    return machine, case_key(benchmark, params), variant
+
+
+def case_key(benchmark: str, params: dict[str, Any]) -> str:
+    return digest([benchmark, params])

@@ -1,0 +1,84 @@
+"""From suites, files and filters to a plan."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from kernelfleet.kernels import Benchmark, catalog
+from kernelfleet.kernels.api import Params, case_id
+from kernelfleet.kernels.errors import InputError, unknown
+from kernelfleet.workers import user_files
+from kernelfleet.workers.plan import Plan, Settings, Task
+from kernelfleet.workers.records import case_key
+
+QUICK, FULL = "quick", "full"
+
+
+def select(targets: Sequence[str], filters: Sequence[str], settings: Settings) -> tuple[Plan, dict[str, Benchmark]]:
+    """The plan, and the benchmarks in it.
+
+    With no target the suite is ``quick``; but a filter that matches nothing there is tried on ``full``, so that
+    any result's id can be pasted back.
+    """
+    for attempt in [targets] if targets else [[QUICK], [FULL]]:
+        tasks, declared = _collect(attempt, settings.check)
+        if tasks := _filtered(tasks, filters):
+            chosen = {task.benchmark: declared[task.benchmark] for task in tasks}
+            files = {origin: user_files.gather(Path(origin)) for origin in {t.origin for t in tasks} if is_file(origin)}
+            must_beat = {
+                name: {variant.name: variant.must_beat for variant in benchmark.variants.values() if variant.must_beat}
+                for name, benchmark in chosen.items()
+            }
+            return Plan(tasks, settings, files, must_beat), chosen
+    wanted = " or ".join(map(repr, filters))
+    raise InputError(f"no case or variant in {', '.join(attempt)} matches {wanted}; `kernelfleet list` shows their ids")
+
+
+def is_file(target: str) -> bool:
+    return target.endswith(".py") or "/" in target
+
+
+def _collect(targets: Sequence[str], check: bool) -> tuple[list[Task], dict[str, Benchmark]]:
+    # Files load first: one may import a built-in benchmark to add a variant, and then stands for it.
+    loaded = {str(Path(t).resolve()): catalog.load_file(Path(t)) for t in dict.fromkeys(targets) if is_file(t)}
+    members = [(origin, b, b.timed) for origin, benchmarks in loaded.items() for b in benchmarks.values()]
+    members += [member for target in targets if not is_file(target) for member in _suite(target)]
+    declared: dict[str, Benchmark] = {}
+    origins: dict[str, str] = {}
+    tasks: dict[str, Task] = {}
+    for origin, benchmark, cases in members:
+        name = benchmark.name
+        if declared.setdefault(name, benchmark) is not benchmark:
+            raise InputError(f"{origins[name]} and {origin} both declare a benchmark named {name!r}; rename one")
+        origins.setdefault(name, origin)
+        for params in cases + (benchmark.checked if check else []):
+            tasks.setdefault(case_key(name, params), Task(origins[name], name, params, list(benchmark.variants)))
+    return list(tasks.values()), declared
+
+
+def _suite(name: str) -> Iterator[tuple[str, Benchmark, list[Params]]]:
+    families = catalog.families()
+    modules = [families[name]] if name in families else list(families.values())
+    known = {QUICK, FULL, *families}
+    for module in modules:
+        for benchmark in catalog.load_module(module).values():
+            known |= {benchmark.name, *benchmark.suites}
+            if name in (FULL, benchmark.name, *families):
+                yield module, benchmark, benchmark.timed
+            elif name in benchmark.suites:
+                yield module, benchmark, benchmark.suites[name]
+    if name not in known:
+        raise unknown("suite", name, known)
+
+
+def _filtered(tasks: list[Task], filters: Sequence[str]) -> list[Task]:
+    """Keep what any filter matches: a whole id, or else every id that holds all of the filter's words."""
+    if not filters:
+        return tasks
+    ids = [{variant: f"{case_id(t.benchmark, t.params)}/{variant}" for variant in t.variants} for t in tasks]
+    every = {one for variants in ids for one in variants.values()}
+    kept: set[str] = set()
+    for text in filters:
+        kept |= {text} & every or {one for one in every if all(word in one for word in text.split())}
+    narrowed = [replace(t, variants=[v for v in t.variants if of[v] in kept]) for t, of in zip(tasks, ids, strict=True)]
+    return [task for task in narrowed if task.variants]

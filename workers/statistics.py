@@ -1,0 +1,42 @@
+"""Medians and their intervals, with no assumption about the distribution."""
+
+import functools
+import math
+import statistics
+from collections.abc import Sequence
+from typing import NamedTuple
+
+#: The fewest samples whose range is a 95% interval for the median.
+FEWEST = 6
+
+
+class Estimate(NamedTuple):
+    median: float
+    low: float
+    high: float
+
+    @property
+    def spread(self) -> float:
+        """Half the interval, as a share of the median."""
+        return (self.high - self.low) / 2 / self.median
+
+
+@functools.cache
+def _trimmed(count: int) -> int:
+    """How many samples can go from each end while the rest still span the median 95 times in 100 (a sign test)."""
+    tail, rank = 1, 0
+    while 40 * (tail := tail + math.comb(count, rank + 1)) <= 2**count:
+        rank += 1
+    return rank
+
+
+def estimate(samples: Sequence[float]) -> Estimate:
+    ordered = sorted(samples)
+    cut = _trimmed(len(ordered))
+    return Estimate(statistics.median(ordered), ordered[cut], ordered[-1 - cut])
+
+
+def paired_ratio(top: Sequence[float], bottom: Sequence[float]) -> Estimate:
+    """``top / bottom`` over the rounds that both ran, so that what slowed a whole round cancels."""
+    logs = estimate([math.log(a / b) for a, b in zip(top, bottom, strict=False)])
+    return Estimate(*map(math.exp, logs))

@@ -1,0 +1,59 @@
+"""What the child is doing and until when, in memory that its parent can read even after the child has died.
+
+A message for every sample would wake the parent, and so disturb the measurement.
+"""
+
+import mmap
+import struct
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+_SLOT = struct.Struct("qd")
+SIZE = _SLOT.size
+#: Building a case, importing a peer and compiling are not the variant's time, but they cannot take for ever either.
+SETUP_SECONDS = 60.0
+
+
+def read(memory: mmap.mmap, variants: Sequence[str]) -> tuple[str | None, float]:
+    """The variant at work, if any, and the `time.monotonic` at which it or the step in hand is overdue."""
+    index, deadline = _SLOT.unpack(memory[:SIZE])
+    return (variants[index] if index >= 0 else None), deadline
+
+
+class Watch:
+    """The writing side, for one case."""
+
+    def __init__(self, memory: mmap.mmap, variants: Sequence[str], timeout: float) -> None:
+        self._memory, self._variants = memory, list(variants)
+        self._left = dict.fromkeys(variants, timeout)
+        self._setup = max(timeout, SETUP_SECONDS)
+        self._mark(None, self._setup)
+
+    def seconds_left(self, name: str) -> float:
+        return self._left[name]
+
+    @contextmanager
+    def variant(self, name: str) -> Iterator[None]:
+        """Time in here counts against the variant's timeout."""
+        start = time.monotonic()
+        with self._doing(name, self._left[name]):
+            yield
+        self._left[name] -= time.monotonic() - start
+
+    @contextmanager
+    def setting_up(self, name: str) -> Iterator[None]:
+        with self._doing(name, self._setup):
+            yield
+
+    @contextmanager
+    def _doing(self, name: str, seconds: float) -> Iterator[None]:
+        self._mark(name, seconds)
+        try:
+            yield
+        finally:
+            self._mark(None, self._setup)
+
+    def _mark(self, name: str | None, seconds: float) -> None:
+        index = -1 if name is None else self._variants.index(name)
+        self._memory[:SIZE] = _SLOT.pack(index, time.monotonic() + seconds)
