@@ -164,8 +164,8 @@ class Benchmark:
 
 def grid(**axes: Any) -> list[Params]:
     """Every combination of the given values. A single value is an axis of one. Join grids with ``+``."""
-    lists = [[v] if isinstance(v, str) or not isinstance(v, Iterable) else v for v in axes.values()]
-    lists = [list(itertools.islice(values, MAX_CASES + 1)) for values in lists]
+    given = [[v] if isinstance(v, str) or not isinstance(v, Iterable) else v for v in axes.values()]
+    lists = [list(itertools.islice(values, MAX_CASES + 1)) for values in given]
     if math.prod(map(len, lists)) > MAX_CASES:
         raise InputError(f"a grid may have at most {MAX_CASES:,} points")
     return [dict(zip(axes, point, strict=True)) for point in itertools.product(*lists)]

@@ -61,7 +61,9 @@ def _declared(module: ModuleType, title: str) -> dict[str, Benchmark]:
             if found.setdefault(declared.name, declared) is not declared:
                 raise InputError(f"{title} declares two benchmarks named {declared.name!r}")
             if not declared.variants:
-                raise InputError(f"{title}: {declared.name} has no variant; add one with @{declared.name}.variant(NAME)")
+                raise InputError(
+                    f"{title}: {declared.name} has no variant; add one with @{declared.name}.variant(NAME)"
+                )
     if not found:
         raise InputError(f"{title} declares no benchmark; decorate a function with @benchmark(...)")
     return found

@@ -22,16 +22,34 @@ from kernelfleet.kernels.hostfiles import exclusive, host_folder, sources_hash
 @functools.cache
 def _folder() -> Path:
     build = (numba.__version__, config.CPU_NAME, config.CPU_FEATURES, config.OPT, config.BOUNDSCHECK)
-    return host_folder("compiled", sources_hash(Path(__file__).parent), hashlib.sha256(repr(build).encode()).hexdigest()[:8])
+    return host_folder(
+        "compiled", sources_hash(Path(__file__).parent), hashlib.sha256(repr(build).encode()).hexdigest()[:8]
+    )
+
+
+class _Locator(caching._CacheLocator):
+    """By content and not by path, so that code shipped to a new folder finds what it compiled before."""
+
+    def __init__(self, function: Any, file: str) -> None:
+        self._function, self._py_file = function, file
+
+    @classmethod
+    def from_function(cls, function: Any, file: str) -> "_Locator":
+        return cls(function, file)
+
+    def get_cache_path(self) -> str:
+        return str(_folder() / self._function.__module__)
+
+    def get_source_stamp(self) -> bytes:
+        return hashlib.sha256(Path(self._py_file).read_bytes()).digest()
+
+    def get_disambiguator(self) -> str:
+        return str(self._function.__code__.co_firstlineno)
 
 
 class _LockedCache(caching.FunctionCache):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        usual, config.CACHE_DIR = config.CACHE_DIR, str(_folder())
-        try:
-            super().__init__(function)
-        finally:
-            config.CACHE_DIR = usual
+    class _impl_class(caching.CompileResultCacheImpl):
+        _locator_classes = (_Locator,)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         with exclusive(_folder()):

@@ -16,11 +16,12 @@ from kernelfleet.kernels.errors import InfrastructureError, InputError
 from kernelfleet.workers import comparison
 from kernelfleet.workers.detection.caps import parse_isas
 from kernelfleet.workers.detection.system_files import cpu_list
+from kernelfleet.workers.events import Waiting
 from kernelfleet.workers.plan import Plan, Settings
 from kernelfleet.workers.provenance import parse_labels, provenance
 from kernelfleet.workers.records import Result, now
 from kernelfleet.workers.selection import select
-from kernelfleet.workers.worker import Waiting, Worker, check_this_host
+from kernelfleet.workers.worker import Worker, check_this_host
 
 FORMAT, VERSION = "kernelfleet-results", 1
 
@@ -60,10 +61,16 @@ def _measure(plan: Plan, labels: dict[str, str], file: TextIO) -> int:
                 results.append(event)
                 write("result", asdict(event))
                 outcome = f"{event.median_ns:,.1f} ns" if event.median_ns else f"{event.status} {event.reason or ''}"
-                print(f"{event.machine}  {case_id(event.benchmark, event.params)}/{event.variant}  {outcome}", file=sys.stderr)
+                print(
+                    f"{event.machine}  {case_id(event.benchmark, event.params)}/{event.variant}  {outcome}",
+                    file=sys.stderr,
+                )
     slow = comparison.too_slow(results, plan.must_beat)
     for result, other in slow:
-        print(f"finding: {case_id(result.benchmark, result.params)}/{result.variant} does not beat {other}", file=sys.stderr)
+        print(
+            f"finding: {case_id(result.benchmark, result.params)}/{result.variant} does not beat {other}",
+            file=sys.stderr,
+        )
     return comparison.exit_code((result.status for result in results), bool(slow))
 
 
@@ -72,7 +79,9 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         isas = list(parse_isas(options.isa)) if options.isa else []
-        settings = Settings(isas, cpu_list(options.cpus), options.check, options.timeout, options.budget, options.memory)
+        settings = Settings(
+            isas, cpu_list(options.cpus), options.check, options.timeout, options.budget, options.memory
+        )
         labels = parse_labels(options.label)
         plan, _ = select(options.targets, options.k, settings)
         check_this_host(plan)

@@ -53,7 +53,11 @@ def main(parent: int, channel: int, shared: int) -> None:
 
     @functools.cache
     def load(origin: str) -> dict[str, Benchmark]:
-        return catalog.load_file(user_files.locate(origin, files[origin])) if origin in files else catalog.load_module(origin)
+        return (
+            catalog.load_file(user_files.locate(origin, files[origin]))
+            if origin in files
+            else catalog.load_module(origin)
+        )
 
     pools = Pools(cpus)
     while True:

@@ -32,7 +32,9 @@ class HostLock:
         try:
             self._lock, self._turnstile = _open(path), _open(path + ".next")
         except OSError as error:
-            raise InfrastructureError(f"cannot open the host lock {path}: {error.strerror}; set KERNELFLEET_LOCK") from error
+            raise InfrastructureError(
+                f"cannot open the host lock {path}: {error.strerror}; set KERNELFLEET_LOCK"
+            ) from error
 
     def try_acquire(self) -> bool:
         acquired = _take(self._turnstile) and _take(self._lock)

@@ -1,11 +1,12 @@
 """What a run measures and how, as plain data that travels to every host and is stored with the run."""
 
 import math
-from dataclasses import asdict, dataclass, field
+from collections.abc import Collection, Iterator
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from kernelfleet.kernels.errors import InputError
-from kernelfleet.workers.records import Result, Status
+from kernelfleet.workers.records import Key, Result, Status, case_key
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Settings:
     budget: float = 0.2
     #: GiB that the measuring process may hold. None means most of what is free.
     memory: float | None = None
-    #: Seconds to wait for a host that another run is measuring on.
+    #: Seconds to wait for a host that another run is measuring on, or for a database that is down.
     wait: float = 600.0
 
     def __post_init__(self) -> None:
@@ -57,9 +58,17 @@ class Plan:
         """Results per machine."""
         return sum(len(task.variants) for task in self.tasks)
 
+    def still_to_measure(self, machine: str, done: Collection[Key]) -> Iterator[Task]:
+        for task in self.tasks:
+            case = case_key(task.benchmark, task.params)
+            if variants := [variant for variant in task.variants if (machine, case, variant) not in done]:
+                yield replace(task, variants=variants)
+
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Plan":
-        return cls(**data | {"tasks": [Task(**task) for task in data["tasks"]], "settings": Settings(**data["settings"])})
+        return cls(
+            **data | {"tasks": [Task(**task) for task in data["tasks"]], "settings": Settings(**data["settings"])}
+        )

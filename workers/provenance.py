@@ -8,14 +8,8 @@ from typing import Any
 
 from kernelfleet import kernels
 from kernelfleet.kernels.errors import InputError
-from kernelfleet.kernels.hostfiles import sources_hash
+from kernelfleet.workers.identity import code_hash
 from kernelfleet.workers.plan import Plan
-from kernelfleet.workers.records import digest
-
-
-def code_hash() -> str:
-    """Of everything of kernelfleet's that runs on a host."""
-    return digest([sources_hash(Path(kernels.__file__).parent), sources_hash(Path(__file__).parent)])
 
 
 def provenance(plan: Plan) -> dict[str, Any]:
@@ -25,7 +19,9 @@ def provenance(plan: Plan) -> dict[str, Any]:
 
     def git(*arguments: str) -> str | None:
         try:
-            reply = subprocess.run(["git", "-C", file.parent, *arguments], capture_output=True, text=True, errors="replace")
+            reply = subprocess.run(
+                ["git", "-C", file.parent, *arguments], capture_output=True, text=True, errors="replace"
+            )
         except FileNotFoundError:
             return None
         return None if reply.returncode else reply.stdout.strip()

@@ -5,10 +5,13 @@ import json
 import math
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 NATIVE = "native"
 Status = Literal["ok", "skipped", "wrong", "crashed", "timeout", "lost"]
+#: What tells the results of a run apart: machine, `case_key` and variant.
+Key = tuple[str, str, str]
+STATUSES = get_args(Status)
 FAILED = ("wrong", "crashed", "timeout")
 
 
@@ -53,7 +56,10 @@ class Hardware:
         """What makes a hardware class."""
         shared = ("architecture", "cpu", "cpu_signature", "features", "usable_cores", "isa")
         gpus = sorted(gpu["name"] or "unknown" for gpu in self.gpus)
-        return {name: getattr(self, name) for name in shared} | {"memory_gib": nominal_gib(self.memory_bytes), "gpus": gpus}
+        return {name: getattr(self, name) for name in shared} | {
+            "memory_gib": nominal_gib(self.memory_bytes),
+            "gpus": gpus,
+        }
 
     @property
     def class_key(self) -> str:
@@ -131,13 +137,8 @@ class Result:
     measuring_s: float | None = None
 
     @property
-    def key(self) -> tuple[str, str, str]:
-        return result_key(self.machine, self.benchmark, self.params, self.variant)
-
-
-def result_key(machine: str, benchmark: str, params: dict[str, Any], variant: str) -> tuple[str, str, str]:
-    """What tells a run's results apart."""
-    return machine, case_key(benchmark, params), variant
+    def key(self) -> Key:
+        return self.machine, case_key(self.benchmark, self.params), self.variant
 
 
 def case_key(benchmark: str, params: dict[str, Any]) -> str:

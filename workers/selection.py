@@ -8,6 +8,7 @@ from kernelfleet.kernels import Benchmark, catalog
 from kernelfleet.kernels.api import Params, case_id
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.workers import user_files
+from kernelfleet.workers.id_filter import matching
 from kernelfleet.workers.plan import Plan, Settings, Task
 from kernelfleet.workers.records import case_key
 
@@ -72,13 +73,9 @@ def _suite(name: str) -> Iterator[tuple[str, Benchmark, list[Params]]]:
 
 
 def _filtered(tasks: list[Task], filters: Sequence[str]) -> list[Task]:
-    """Keep what any filter matches: a whole id, or else every id that holds all of the filter's words."""
     if not filters:
         return tasks
     ids = [{variant: f"{case_id(t.benchmark, t.params)}/{variant}" for variant in t.variants} for t in tasks]
-    every = {one for variants in ids for one in variants.values()}
-    kept: set[str] = set()
-    for text in filters:
-        kept |= {text} & every or {one for one in every if all(word in one for word in text.split())}
+    kept = matching({one for variants in ids for one in variants.values()}, filters)
     narrowed = [replace(t, variants=[v for v in t.variants if of[v] in kept]) for t, of in zip(tasks, ids, strict=True)]
     return [task for task in narrowed if task.variants]

@@ -22,7 +22,13 @@ from kernelfleet.workers.records import Machine, Result, Status
 
 _POLL_SECONDS = 0.1
 _SHARE_OF_FREE_MEMORY = 0.8
-_POOL_SIZES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+_POOL_SIZES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
 
 
 @dataclass
@@ -105,7 +111,9 @@ class _Child:
         with suppress(psutil.TimeoutExpired):
             self._process.wait(2)
         code = self._process.returncode or 0
-        cause = f"killed by {signal.Signals(-code).name}" if -code in signal.valid_signals() else f"exited with code {code}"
+        cause = (
+            f"killed by {signal.Signals(-code).name}" if -code in signal.valid_signals() else f"exited with code {code}"
+        )
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 300))
         last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
         variant, _ = watch.read(self._memory, task.variants)

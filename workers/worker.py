@@ -2,44 +2,18 @@
 
 import os
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Generator, Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.workers.detection import caps, machines
 from kernelfleet.workers.detection.hardware import choose_cpus, detect_hardware
+from kernelfleet.workers.events import Began, Event, Waiting
 from kernelfleet.workers.host_lock import HostLock
+from kernelfleet.workers.identity import host_name
 from kernelfleet.workers.plan import Plan, Task
-from kernelfleet.workers.records import Machine, Result, result_key
+from kernelfleet.workers.records import Key, Machine
 from kernelfleet.workers.supervisor import Supervisor
-
-Key = tuple[str, str, str]
-
-
-@dataclass(frozen=True)
-class Began:
-    """A case is being measured."""
-
-    machine: str
-    task: Task
-
-
-@dataclass(frozen=True)
-class Waiting:
-    """Another run or node is measuring on this host."""
-
-    machine: str
-
-
-#: None only shows that the worker is alive, and lets its consumer stop it.
-Event = Result | Began | Waiting | None
-
-
-def still_to_measure(plan: Plan, machine: str, done: Collection[Key]) -> Iterator[Task]:
-    for task in plan.tasks:
-        if variants := [v for v in task.variants if result_key(machine, task.benchmark, task.params, v) not in done]:
-            yield replace(task, variants=variants)
 
 
 class Worker:
@@ -54,12 +28,12 @@ class Worker:
         self.impossible_isas = [isa for isa in isas if not caps.can_run(hardware, isa)]
         self.machines = [machines.describe(hardware, isa) for isa in isas if isa not in self.impossible_isas]
 
-    def run(self, names: Collection[str] | None = None, done: Collection[Key] = ()) -> Iterator[Event]:
+    def run(self, names: Collection[str] | None = None, done: Collection[Key] = ()) -> Generator[Event, None, None]:
         """Measure the plan on the named machines (or all), but for the results in ``done``."""
         with closing(HostLock()) as lock:
             for machine in self.machines:
                 if names is None or machine.name in names:
-                    yield from self._run_on(machine, list(still_to_measure(self._plan, machine.name, done)), lock)
+                    yield from self._run_on(machine, list(self._plan.still_to_measure(machine.name, done)), lock)
 
     def _run_on(self, machine: Machine, tasks: list[Task], lock: HostLock) -> Iterator[Event]:
         patience = self._plan.settings.wait
@@ -83,8 +57,8 @@ class Worker:
 def check_this_host(plan: Plan) -> None:
     """Refuse settings that this host cannot meet, before anything slow starts."""
     hardware = detect_hardware()
-    machines.host_name()
+    if not host_name().isprintable() or len(host_name()) > 200:
+        raise InputError(f"KERNELFLEET_MACHINE must be at most 200 printable characters, not {host_name()[:40]!r}")
     choose_cpus(hardware, plan.settings.cpus)
     for isa in plan.settings.isas or machines.default_isas():
-        if not caps.can_run(hardware, isa):
-            raise InputError(f"this host ({hardware.cpu}) cannot run the {isa} instruction set")
+        caps.capped(hardware, isa)

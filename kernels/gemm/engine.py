@@ -8,7 +8,18 @@ import numpy as np
 from numba.core import cgutils
 
 from kernelfleet.kernels.jit import helper
-from kernelfleet.kernels.vector import LANES, REGISTERS, Ptr, add_tiles, load, load_rows, prefetch, repeat, splat, store_rows
+from kernelfleet.kernels.vector import (
+    LANES,
+    REGISTERS,
+    Ptr,
+    add_tiles,
+    load,
+    load_rows,
+    prefetch,
+    repeat,
+    splat,
+    store_rows,
+)
 from kernelfleet.kernels.vector.lanes import emit_fma
 from kernelfleet.kernels.vector.tiles import row_pointers
 from kernelfleet.kernels.vector.values import I64, Typed, broadcast, primitive

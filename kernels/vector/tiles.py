@@ -38,7 +38,9 @@ def load_rows_first(_: Any, source: Any, stride: Any, count: Any, rows: Any, lan
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         starts = row_pointers(builder, arguments[0], arguments[1], rows.literal_value)
-        return cgutils.pack_array(builder, [emit_load_first(builder, at, arguments[2], lanes.literal_value) for at in starts])
+        return cgutils.pack_array(
+            builder, [emit_load_first(builder, at, arguments[2], lanes.literal_value) for at in starts]
+        )
 
     tile = types.UniTuple(Vector(source.dtype, lanes.literal_value), rows.literal_value)
     return tile(source, types.int64, types.int64, rows, lanes), emit
@@ -95,16 +97,17 @@ def dot_tile(_: Any, sums: Any, left: Any, right: Any) -> Typed:
 
 
 @primitive
-def store_totals(_: Any, target: Any, stride: Any, sums: Any, columns: Any) -> Typed:
-    """Store the total of each vector of a `dot_tile`, ``columns`` to a row."""
+def store_totals(_: Any, target: Any, stride: Any, apart: Any, sums: Any, columns: Any) -> Typed:
+    """Store the total of each vector of a `dot_tile`, ``columns`` to a row and ``apart`` from each other."""
     width = columns.literal_value
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         starts = row_pointers(builder, arguments[0], arguments[1], sums.count // width)
-        for index, vector in enumerate(cgutils.unpack_tuple(builder, arguments[2])):
-            builder.store(emit_total(builder, vector), builder.gep(starts[index // width], [I64(index % width)]))
+        places = [place for start in starts for place in row_pointers(builder, start, arguments[2], width)]
+        for place, vector in zip(places, cgutils.unpack_tuple(builder, arguments[3]), strict=True):
+            builder.store(emit_total(builder, vector), place)
 
-    return types.void(Pointer(sums.dtype.dtype), types.int64, sums, columns), emit
+    return types.void(Pointer(sums.dtype.dtype), types.int64, types.int64, sums, columns), emit
 
 
 @primitive

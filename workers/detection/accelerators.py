@@ -12,7 +12,12 @@ from kernelfleet.workers.detection.system_files import ROOT, read
 
 _NVIDIA = "0x10de"
 _VENDORS = {"0x1002": "AMD", "0x1022": "AMD", "0x8086": "Intel", "0x1da3": "Habana", "0x1ae0": "Google"}
-_NPU_DEVICES = {"neuron0": "AWS Neuron", "apex_0": "Coral Edge TPU", "davinci0": "Huawei Ascend", "accel0": "Google TPU"}
+_NPU_DEVICES = {
+    "neuron0": "AWS Neuron",
+    "apex_0": "Coral Edge TPU",
+    "davinci0": "Huawei Ascend",
+    "accel0": "Google TPU",
+}
 
 
 @dataclass(frozen=True)

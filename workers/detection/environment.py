@@ -20,7 +20,7 @@ def detect_environment(root: Path = ROOT) -> dict[str, str]:
     import threadpoolctl
 
     cpus = root / "sys/devices/system/cpu"
-    blas = next((pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"), {})
+    blas: dict[str, str] = next((pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"), {})
     facts = {
         "os": platform.system(),
         "kernel": platform.release(),

@@ -2,20 +2,13 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
 
-from kernelfleet.kernels.errors import InfrastructureError, InputError
+from kernelfleet.kernels.errors import InfrastructureError
 from kernelfleet.workers.detection.caps import CAPS, capped, parse_isas
+from kernelfleet.workers.identity import host_name, machine_name
 from kernelfleet.workers.records import NATIVE, Hardware, Machine
-
-
-def host_name() -> str:
-    name = os.environ.get("KERNELFLEET_MACHINE", "").strip() or socket.gethostname()
-    if not name.isprintable() or len(name) > 200:
-        raise InputError(f"KERNELFLEET_MACHINE must be at most 200 printable characters, not {name[:40]!r}")
-    return name
 
 
 def default_isas() -> tuple[str, ...]:
@@ -24,7 +17,9 @@ def default_isas() -> tuple[str, ...]:
 
 def process_environment(isa: str) -> dict[str, str]:
     """The variables of a process that runs under a cap. Stray numba targets are dropped: they would mislabel it."""
-    inherited = {name: value for name, value in os.environ.items() if name not in ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES")}
+    inherited = {
+        name: value for name, value in os.environ.items() if name not in ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES")
+    }
     return inherited if isa == NATIVE else inherited | CAPS[isa].environment
 
 
@@ -36,4 +31,4 @@ def describe(hardware: Hardware, isa: str) -> Machine:
     if reply.returncode:
         cause = reply.stderr.strip().rpartition("\n")[2] or f"exit code {reply.returncode}"
         raise InfrastructureError(f"cannot read this host's environment: {cause}")
-    return Machine(host_name() + ("" if isa == NATIVE else f"+{isa}"), hardware, json.loads(reply.stdout))
+    return Machine(machine_name(host_name(), isa), hardware, json.loads(reply.stdout))

@@ -13,7 +13,9 @@ def sysctl() -> str:
 def parse(text: str) -> tuple[Cpuinfo, dict[str, int]]:
     """The CPU, and the bytes of each cache level of its fastest cores."""
     values = {key: value.strip() for key, _, value in (line.partition(":") for line in text.splitlines())}
-    options = [key.rpartition(".")[2] for key, value in values.items() if key.startswith("hw.optional.") and value == "1"]
+    options = [
+        key.rpartition(".")[2] for key, value in values.items() if key.startswith("hw.optional.") and value == "1"
+    ]
     flags = [option.removeprefix("FEAT_").replace("avx1_0", "avx").replace("avx2_0", "avx2") for option in options]
     sizes = {
         level: values.get(f"hw.perflevel0.{key}") or values.get(f"hw.{key}")

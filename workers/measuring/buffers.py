@@ -50,7 +50,8 @@ class Buffers:
             for edge in slab.guards:
                 edge[...] = guard
         columns = [
-            self._slabs[i].views if i in self._slabs else [value] * self._copies for i, value in enumerate(case.arguments)
+            self._slabs[i].views if i in self._slabs else [value] * self._copies
+            for i, value in enumerate(case.arguments)
         ]
         self.sets: list[tuple[Any, ...]] = list(zip(*columns, strict=True)) or [()]
 

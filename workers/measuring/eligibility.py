@@ -7,8 +7,8 @@ from kernelfleet.kernels import Variant, amx_permission
 from kernelfleet.kernels.api import Params
 from kernelfleet.kernels.errors import one_line
 from kernelfleet.kernels.needs import MODULE
-from kernelfleet.workers.detection.caps import CAPS
 from kernelfleet.workers.detection.capabilities import capabilities
+from kernelfleet.workers.detection.caps import CAPS
 from kernelfleet.workers.records import NATIVE, Hardware
 
 

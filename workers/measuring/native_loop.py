@@ -119,7 +119,7 @@ def address_table(sets: Sequence[Arguments]) -> np.ndarray:
 
 @kernel
 def core_ghz(rounds: int) -> float:
-    """The clock at which this core runs, from a chain of one-cycle additions. The cycle counter ticks at a fixed rate."""
+    """This core's real clock, from a chain of one-cycle additions. The cycle counter ticks at a fixed rate."""
     value, step, start = 0, opaque(3), _now()
     for _ in range(rounds):
         for _ in range(16):

@@ -46,7 +46,9 @@ class Trial:
         self._cold = False
         self._rng = random.Random()
         rotation = Rotation()
-        self._alive = [Contender(benchmark.variants[name], bench.pools, bench.watch, rotation) for name in task.variants]
+        self._alive = [
+            Contender(benchmark.variants[name], bench.pools, bench.watch, rotation) for name in task.variants
+        ]
 
     def run(self, memory: int) -> None:
         """Raises `verification.Overrun` after reporting one: the rest must be measured in a new process."""

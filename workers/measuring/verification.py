@@ -53,6 +53,7 @@ def _altered(inputs: Sequence[Any], rng: np.random.Generator) -> list[Any]:
     arrays = [value for value in inputs if isinstance(value, np.ndarray) and value.size]
     floats = [array for array in arrays if np.issubdtype(array.dtype, np.inexact)]
     changed = {}
+    new: Any
     for array in floats or arrays:
         if floats:
             new = array * rng.uniform(0.5, 0.9) if array.any() else rng.random(array.shape)

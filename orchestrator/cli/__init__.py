@@ -1,0 +1,51 @@
+"""The ``kernelfleet`` command. Each command imports what it needs when it runs, so that ``--help`` is quick."""
+
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+
+import typer
+
+from kernelfleet.kernels.errors import InfrastructureError, InputError
+from kernelfleet.orchestrator.cli import inventory, measure, stored
+from kernelfleet.orchestrator.cli.output import say
+
+app = typer.Typer(
+    help="Measure ML kernels on every machine of a Ray cluster, and keep the results in SQL.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("run")(measure.run)
+app.command("list")(inventory.list_benchmarks)
+app.command("detect")(inventory.detect)
+app.command("results")(stored.results)
+app.command("runs")(stored.runs)
+app.command("machines")(stored.machines)
+
+
+def guarded(command: Callable[[], object]) -> None:
+    """Run a command and exit. No failure of ours may exit with 1, which means a finding."""
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
+            signal.signal(number, signal.default_int_handler)
+    try:
+        command()
+    except (InputError, InfrastructureError) as error:
+        say(f"error: {error}")
+        sys.exit(2 if isinstance(error, InputError) else 4)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except typer.Exit as done:
+        sys.exit(done.exit_code)
+    except Exception:
+        traceback.print_exc()
+        sys.exit(4)
+
+
+def main() -> None:
+    guarded(app)

@@ -1,0 +1,60 @@
+"""A run as a table for each case."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from rich.text import Text
+
+from kernelfleet.kernels.api import case_id
+from kernelfleet.orchestrator.cli.output import Row, duration, figure, plain, table
+from kernelfleet.orchestrator.report import Report
+
+_NUMBERS = ("time", "rate", "cycles/op", "vs baseline", "vs peer")
+
+
+def draw(report: Report, rows: list[Row]) -> Iterator[Any]:
+    for machine in report.machines.values():
+        yield Text(plain(f"{machine.name}: {machine.hardware.summary}"))
+    several = len({row["machine"] for row in rows}) > 1
+    for title, case in itertools.groupby(rows, lambda row: case_id(row["benchmark"], row["params"])):
+        yield Text("\n" + plain(title), "bold")
+        lines = ([row["machine"] if several else "", row["variant"], *_numbers(row), _note(row)] for row in case)
+        yield table(lines, "machine", "variant", *_NUMBERS, "", right=_NUMBERS)
+    if any(row["clock"] == "native" and row["over_peer"] and row["median_ns"] < 10_000 for row in rows):
+        yield Text("\nAgainst a Python callable, a ratio times both sides from Python, overhead included.", "dim")
+    counts = ", ".join(f"{count} {status}" for status, count in Counter(row["status"] for row in rows).items())
+    yield Text(f"\nrun {report.run.id}, {report.run.status}: {counts or 'no results'}")
+
+
+def _numbers(row: Row) -> list[str]:
+    if not (time := row["median_ns"]):
+        return [""] * len(_NUMBERS)
+    return [
+        duration(time, max(row["high_ns"] - time, time - row["low_ns"])),
+        _rate(row),
+        figure(row["cycles_per_op"]) if row["cycles_per_op"] else "",
+        *(f"{figure(row[name])}×" if row[name] else "" for name in ("over_baseline", "over_peer")),
+    ]
+
+
+def _rate(row: Row) -> str:
+    if row["gflops"]:
+        return f"{figure(row['gflops'])} {'GOP/s' if row['arithmetic'] == 'int8' else 'GFLOP/s'}"
+    if row["gbytes_per_s"]:
+        return f"{figure(row['gbytes_per_s'])} GB/s"
+    return f"{figure(row['items_per_s'] / 1e6)} M/s" if row["items_per_s"] else ""
+
+
+def _note(row: Row) -> Text:
+    if row["status"] != "ok":
+        return Text(plain(f"{row['status']}: {row['reason']}"), "dim" if row["status"] == "skipped" else "red")
+    if not row["median_ns"]:
+        return Text("no reference" if row["error"] is None else f"verified, error {row['error']:.1g}")
+    parts = [
+        Text(row["rank"] or "", "bold green"),
+        Text(f"{row['threads']} threads" if row["threads"] > 1 else ""),
+        Text(f"disturbed ({', '.join(row['noise'])})" if row["noise"] else "", "yellow"),
+    ]
+    return Text(", ").join(part for part in parts if part.plain)

@@ -1,0 +1,119 @@
+"""``run``, and the options that it shares with ``submit``."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+from kernelfleet.kernels.errors import InputError
+from kernelfleet.orchestrator.cli.options import Db, Filters, Format, Isa, Shown, Targets
+from kernelfleet.orchestrator.cli.output import say, show
+from kernelfleet.workers.plan import Settings
+
+if TYPE_CHECKING:
+    from kernelfleet.orchestrator.fleet.campaign import Request
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What to measure, where and how. Each field is an option of the commands that start a run."""
+
+    targets: Targets = None
+    filters: Filters = None
+    isa: Isa = None
+    on: Annotated[
+        list[str] | None,
+        Option(metavar="MATCH", help="Hosts by name or pattern, Ray label K=V, hardware class or needs."),
+    ] = None
+    one_per_class: Annotated[bool, Option("--one-per-class", help="A single host of each hardware class.")] = False
+    expect: Annotated[
+        list[str] | None, Option(metavar="NAMES|COUNT", help="Hosts that must take part, by name or by number.")
+    ] = None
+    join_timeout: Annotated[float, Option(metavar="SECONDS", min=0, help="How long to wait for expected hosts.")] = 30.0
+    label: Annotated[list[str] | None, Option(metavar="K=V", help="Stored with the run. Repeatable.")] = None
+    cpus: Annotated[str | None, Option(metavar="LIST", help="The CPUs to measure on, such as 2-3.")] = None
+    check: Annotated[bool, Option("--check", help="Verify without timing, on ragged shapes too.")] = False
+    timeout: Annotated[float, Option(metavar="SECONDS", help="The most for one variant of one case.")] = (
+        Settings.timeout
+    )
+    budget: Annotated[float, Option(metavar="SECONDS", help="Sampling time for one variant.")] = Settings.budget
+    memory: Annotated[float | None, Option(metavar="GIB", help="The most that a measuring process may hold.")] = None
+    wait: Annotated[float, Option(metavar="SECONDS", help="Patience with a busy host or absent database.")] = (
+        Settings.wait
+    )
+    resume: Annotated[str | None, Option(metavar="RUN", help="Measure what an earlier run is missing.")] = None
+
+    def request(self) -> "Request":
+        from kernelfleet.orchestrator.fleet.campaign import Request
+        from kernelfleet.orchestrator.fleet.hosts import Wanted
+        from kernelfleet.workers.detection.caps import parse_isas
+        from kernelfleet.workers.detection.system_files import cpu_list
+        from kernelfleet.workers.provenance import parse_labels, provenance
+        from kernelfleet.workers.selection import select
+
+        if self.resume is not None:
+            given = [f.name for f in dataclasses.fields(self) if getattr(self, f.name) not in (f.default, [])]
+            if extra := [name for name in given if name not in ("resume", "join_timeout")]:
+                name = {"targets": "a suite or file", "filters": "-k"}.get(extra[0], f"--{extra[0].replace('_', '-')}")
+                raise InputError(f"--resume follows the run's own plan, so it does not go with {name}")
+            return Request(resume=self.resume, join_timeout=self.join_timeout)
+        isas = [] if self.isa is None else list(parse_isas(self.isa))
+        cpus = cpu_list(self.cpus or "")
+        settings = Settings(isas, cpus, self.check, self.timeout, self.budget, self.memory, self.wait)
+        labels = parse_labels(self.label or [])
+        plan, _ = select(self.targets or [], self.filters or [], settings)
+        expect = [name.strip() for names in self.expect or [] for name in names.split(",") if name.strip()]
+        wanted = Wanted(self.on or [], self.one_per_class, expect)
+        return Request(plan, provenance(plan), labels, wanted, join_timeout=self.join_timeout)
+
+
+def with_selection(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of `Selection` in place of a command's first parameter."""
+    shared = inspect.signature(Selection).parameters
+    parameters = [*shared.values(), *list(inspect.signature(command).parameters.values())[1:]]
+
+    @functools.wraps(command)
+    def expanded(**values: Any) -> None:
+        command(Selection(**{name: values.pop(name) for name in shared}), **values)
+
+    expanded.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])  # type: ignore[attr-defined]
+    expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return expanded
+
+
+@with_selection
+def run(
+    selection: Selection,
+    address: Annotated[
+        str | None, Option(metavar="RAY", help="A cluster's HOST:PORT, or auto. Default: a private Ray on this host.")
+    ] = None,
+    db: Db = None,
+    shown: Shown = Format.table,
+) -> None:
+    """Measure benchmarks, store the results and print them. The default suite is quick."""
+    carry_out(selection.request(), address, db, shown)
+
+
+def carry_out(request: "Request", address: str | None, db: str | None, shown: Format, ship_code: bool = True) -> None:
+    from kernelfleet.orchestrator.cli import case_tables
+    from kernelfleet.orchestrator.cli.progress import LiveProgress
+    from kernelfleet.orchestrator.fleet.campaign import conduct
+    from kernelfleet.orchestrator.report import Report
+    from kernelfleet.orchestrator.store import open_database
+
+    with open_database(db, write=True) as database:
+        with LiveProgress() as progress:
+            ended = conduct(database, request, progress, address, ship_code)
+        report = Report.load(database, ended)
+    rows = report.rows()
+    show(rows, shown, lambda: case_tables.draw(report, rows))
+    for finding in report.findings:
+        say(f"finding: {finding}")
+    if all(result.status == "skipped" for result in report.results):
+        say("nothing was measured: every variant was skipped")
+    raise typer.Exit(report.exit_code)

@@ -1,0 +1,85 @@
+"""Live progress on standard error: bars on a terminal, and a line for each case in a log."""
+
+import sys
+from types import TracebackType
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
+
+from kernelfleet.kernels.api import case_id
+from kernelfleet.orchestrator.cli.output import plain, say
+from kernelfleet.orchestrator.report import result_id
+from kernelfleet.workers.events import Began, Event, Waiting
+from kernelfleet.workers.records import FAILED, Machine, Result
+
+_MOST_BARS = 16
+
+
+class LiveProgress:
+    def __init__(self) -> None:
+        self._live = sys.stderr.isatty()
+        columns = (
+            TextColumn("{task.description}", markup=False),
+            BarColumn(20),
+            MofNCompleteColumn(),
+            TimeElapsedColumn(),
+            TextColumn("{task.fields[doing]}", markup=False),
+        )
+        # Drawing takes CPU from a host that is measuring itself, so it is rare.
+        self._bars = Progress(
+            *columns, console=Console(stderr=True), transient=True, disable=not self._live, refresh_per_second=1
+        )
+        self._tasks: dict[str, TaskID] = {}
+        self._others = self._bars.add_task("other machines", total=0, visible=False, doing="")
+        self._others_total = 0
+        self._counts: dict[str, list[int]] = {}
+        self._have_waited: set[str] = set()
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._bars.start()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if self._live:
+            self._bars.stop()
+
+    def say(self, message: str) -> None:
+        if self._live:
+            self._bars.console.print(plain(message), markup=False, highlight=False, emoji=False)
+        else:
+            say(message)
+
+    def expect(self, machine: Machine, results: int) -> None:
+        for warning in machine.warnings:
+            self.say(f"warning: {machine.name}: {warning}")
+        self._counts[machine.name] = [0, results]
+        if len(self._tasks) < _MOST_BARS:
+            self._tasks[machine.name] = self._bars.add_task(plain(machine.name), total=results, doing="")
+        else:
+            self._others_total += results
+            self._bars.update(self._others, total=self._others_total, visible=True)
+
+    def notice(self, event: Event) -> None:
+        if isinstance(event, Result):
+            self._counts[event.machine][0] += 1
+            self._bars.advance(self._tasks.get(event.machine, self._others))
+            if event.status in FAILED:
+                self.say(f"{event.machine}: {result_id(event)} {event.status}: {event.reason}")
+        elif isinstance(event, Began):
+            doing = case_id(event.task.benchmark, event.task.params)
+            self._update(event.machine, doing)
+            if not self._live:
+                say("{}: {}/{} {}".format(event.machine, *self._counts[event.machine], doing))
+        elif isinstance(event, Waiting):
+            self._update(event.machine, "waiting for its turn")
+            if event.machine not in self._have_waited:
+                self._have_waited.add(event.machine)
+                self.say(f"{event.machine}: another run or node is measuring on this host; waiting to take turns")
+
+    def _update(self, machine: str, doing: str) -> None:
+        if machine in self._tasks:
+            self._bars.update(self._tasks[machine], doing=plain(doing))

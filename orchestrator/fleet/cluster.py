@@ -1,0 +1,98 @@
+"""One actor on each node of a connected Ray cluster."""
+
+import time
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any
+
+import ray
+
+from kernelfleet.orchestrator.fleet.hosts import Deliver, Node
+from kernelfleet.workers.actor import NodeWorker
+from kernelfleet.workers.events import Ended
+from kernelfleet.workers.identity import code_hash
+from kernelfleet.workers.plan import Plan
+from kernelfleet.workers.records import Key
+
+_POLL_SECONDS = 3.0
+_START_SECONDS = 90.0
+
+
+def _cause(error: BaseException) -> str:
+    if isinstance(error, ray.exceptions.RayTaskError):
+        return f"its worker raised {error.cause!r}"
+    text = str(error)
+    if (
+        isinstance(error, ray.exceptions.ActorUnavailableError)
+        or "node has died" in text
+        or "node was terminated" in text
+    ):
+        return "its node died or cannot be reached"
+    lines = [line.strip() for line in text.splitlines() if "Error" in line.partition(":")[0]]
+    return "its worker died" + (f": {lines[-1][:300]}" if lines else "")
+
+
+class _ActorLink:
+    def __init__(self, node_id: str) -> None:
+        # By the node's id: this fails at once if the node is gone, and never lands on another.
+        pin = {"ray.io/node-id": node_id}
+        self.actor = NodeWorker.options(label_selector=pin, num_cpus=0, max_concurrency=2).remote()  # type: ignore[attr-defined]
+        self.started = False
+
+    def start(self, run_uid: str, names: list[str], done: set[Key], deliver: Deliver) -> None:
+        self.started = True
+        self._await(self.actor.start.remote(run_uid, names, done), deliver)
+
+    def collect(self, deliver: Deliver) -> None:
+        self._await(self.actor.collect.remote(_POLL_SECONDS), deliver)
+
+    @staticmethod
+    def _await(reply: Any, deliver: Deliver) -> None:
+        def arrived(future: Future[Any]) -> None:
+            error = future.exception()
+            deliver([Ended(_cause(error))] if error else future.result())
+
+        reply.future().add_done_callback(arrived)
+
+
+class Cluster:
+    def __init__(self, plan: Plan, variables: dict[str, str]) -> None:
+        self._greeting = (plan.to_json(), code_hash(), variables)
+        self._links: dict[str, _ActorLink] = {}
+        self.nodes: list[Node] = []
+
+    def gather(
+        self, missing: Callable[[Sequence[Node]], list[str]], patience: float, say: Callable[[str], None]
+    ) -> None:
+        """Greet every node, and wait a while for more while any is missing."""
+        deadline = time.monotonic() + patience
+        self._greet_new()
+        if absent := missing(self.nodes):
+            say(f"waiting up to {patience:g} s for hosts to join: {', '.join(absent[:20])}")
+        while missing(self.nodes) and time.monotonic() < deadline:
+            time.sleep(0.5)
+            self._greet_new()
+
+    def _greet_new(self) -> None:
+        # A node that offers no CPU is one that its operator keeps work away from, as heads often are.
+        new = [n for n in ray.nodes() if n["Alive"] and n["Resources"].get("CPU") and n["NodeID"] not in self._links]
+        self._links |= {info["NodeID"]: _ActorLink(info["NodeID"]) for info in new}
+        replies = [self._links[info["NodeID"]].actor.join.remote(*self._greeting) for info in new]
+        deadline = time.monotonic() + _START_SECONDS
+        for info, reply in zip(new, replies, strict=True):
+            unnamed = {"host": info["NodeManagerHostname"], "isas": self._greeting[0]["settings"]["isas"] or ["native"]}
+            try:
+                facts = ray.get(reply, timeout=max(0.1, deadline - time.monotonic()))
+            except ray.exceptions.GetTimeoutError:
+                facts = unnamed | {"problem": f"its worker did not start within {_START_SECONDS:g} s"}
+            except ray.exceptions.RayError as error:
+                facts = unnamed | {"problem": _cause(error)}
+            self.nodes.append(Node(link=self._links[info["NodeID"]], labels=info.get("Labels", {}), **facts))
+
+    def dismiss(self, stored: Collection[Node]) -> None:
+        """Stop every worker. Those in ``stored`` may forget their results."""
+        safe = {node.link for node in stored}
+        stops = [link.actor.stop.remote(link in safe) for link in self._links.values() if link.started]
+        with suppress(ray.exceptions.RayError):
+            ray.wait(stops, num_returns=len(stops), timeout=5) if stops else None

@@ -1,0 +1,144 @@
+"""Starting a private Ray, or joining a cluster, with Ray's own outside contact switched off."""
+
+import logging
+import os
+import secrets
+import signal
+import site
+import socket
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import psutil
+
+from kernelfleet.kernels.errors import InfrastructureError, InputError, one_line
+from kernelfleet.orchestrator.fleet.staging import stage
+
+#: Disabling the reports still sends one, hence the second.
+NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "disabled"}
+_LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+
+@contextmanager
+def _variables(**values: str) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def undisturbed() -> Iterator[None]:
+    """For cleaning up, which a second Ctrl-C must not cut short."""
+    with ExitStack() as stack:
+        for number in (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ():
+            stack.callback(signal.signal, number, signal.signal(number, signal.SIG_IGN))
+        yield
+
+
+def _init(what: str, **options: Any) -> None:
+    import ray
+
+    terminate = signal.getsignal(signal.SIGTERM)
+    try:
+        with redirect_stdout(sys.stderr):
+            ray.init(logging_level=logging.CRITICAL, log_to_driver=False, **options)
+    except Exception as error:
+        raise InfrastructureError(f"cannot {what}: {one_line(error)}") from error
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, terminate)  # Ray's handler would exit without ending the run.
+
+
+@contextmanager
+def private_ray() -> Iterator[dict[str, str]]:
+    """One node on loopback, which ends with this block. Yields the variables that its worker must put back."""
+    earlier = set(psutil.Process().children(recursive=True))
+    restore = {"HOME": str(Path.home())}
+    with ExitStack() as stack:
+        # Not under TMPDIR: the path of a socket in it may be only 107 bytes long.
+        folder = Path(
+            stack.enter_context(tempfile.TemporaryDirectory(prefix="kf-", dir="/tmp", ignore_cleanup_errors=True))
+        )
+        # A head probes cloud metadata addresses unless it finds this file in its home.
+        (folder / "ray_bootstrap_config.yaml").write_text("{}")
+        settings = {
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
+            "RAY_worker_niceness": "0",
+            "RAY_memory_monitor_refresh_ms": "0",  # The worker watches its child; Ray would kill the worker.
+            "PYTHONUSERBASE": site.getuserbase(),  # Packages in the real home stay importable.
+        }
+        stack.enter_context(_variables(**NO_REPORTS, **_LOOPBACK_ONLY, **settings))
+        import ray
+        from ray._private import ray_constants
+
+        if ray_constants.ENABLE_RAY_CLUSTER:
+            raise InfrastructureError("Ray was imported before it could be held to loopback; run this in a new process")
+        try:
+            with _variables(HOME=str(folder)):
+                options = {"num_cpus": 1, "num_gpus": 0, "object_store_memory": 80 << 20, "_temp_dir": str(folder)}
+                _init("start Ray", address="local", include_dashboard=False, **options)
+            yield restore
+        finally:
+            with undisturbed():
+                started = set(psutil.Process().children(recursive=True)) - earlier
+                ray.shutdown()
+                for process in started:
+                    with suppress(psutil.Error):
+                        process.kill()
+                _wait_until_gone(started)
+
+
+def _wait_until_gone(processes: set[psutil.Process]) -> None:
+    def running(process: psutil.Process) -> bool:
+        with suppress(psutil.Error):
+            return process.status() != psutil.STATUS_ZOMBIE
+        return False
+
+    for _ in range(100):
+        if not any(map(running, psutil.wait_procs(processes, timeout=0.05)[1])):
+            return
+
+
+def check_address(address: str) -> None:
+    """Ray would retry a wrong address for minutes."""
+    if address == "auto":
+        return
+    if "://" in address:
+        raise InputError("--address takes the head's HOST:PORT, or auto; for a dashboard URL, use `kernelfleet submit`")
+    try:
+        parts = urlsplit(f"//{address}")
+        if not (parts.hostname and parts.port) or parts.username:
+            raise ValueError
+        socket.create_connection((parts.hostname, parts.port), timeout=10).close()
+    except ValueError:
+        raise InputError("--address takes the head's HOST:PORT, or auto") from None
+    except OSError as error:
+        raise InfrastructureError(f"there is no Ray cluster at {address}: {error.strerror or error}") from None
+
+
+@contextmanager
+def existing_ray(address: str, ship_code: bool) -> Iterator[dict[str, str]]:
+    check_address(address)
+    with _variables(**NO_REPORTS), tempfile.TemporaryDirectory(prefix="kf-") as folder:
+        import ray
+
+        code = {"py_modules": [str(stage(Path(folder), "kernels", "workers"))]} if ship_code else None
+        try:
+            _init(f"join the Ray cluster at {address}", address=address, runtime_env=code)
+            yield {}
+        finally:
+            with undisturbed():
+                ray.shutdown()

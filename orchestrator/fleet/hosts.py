@@ -1,0 +1,148 @@
+"""The nodes of a cluster, and which of their machines a run is to measure."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Protocol
+
+from kernelfleet.kernels.errors import InputError
+from kernelfleet.kernels.needs import Needs
+from kernelfleet.workers.detection.capabilities import capabilities
+from kernelfleet.workers.events import Event
+from kernelfleet.workers.identity import machine_name
+from kernelfleet.workers.records import NATIVE, Key, Machine
+
+Deliver = Callable[[list[Event]], None]
+
+
+class Link(Protocol):
+    """The line to one node's worker. Each request is answered by one call of ``deliver``, from any thread."""
+
+    def start(self, run_uid: str, names: list[str], done: set[Key], deliver: Deliver) -> None: ...
+
+    def collect(self, deliver: Deliver) -> None: ...
+
+
+@dataclass(eq=False)
+class Node:
+    host: str
+    link: Link
+    machines: list[Machine] = field(default_factory=list)
+    labels: dict[str, str] = field(default_factory=dict)
+    boot_id: str = ""
+    #: The caps that it was asked for, and those of them that its CPU cannot run.
+    isas: list[str] = field(default_factory=lambda: [NATIVE])
+    impossible_isas: list[str] = field(default_factory=list)
+    #: Why it cannot measure at all.
+    problem: str | None = None
+
+    @property
+    def names(self) -> list[str]:
+        if self.problem:
+            return [machine_name(self.host, isa) for isa in self.isas]
+        return [machine.name for machine in self.machines]
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """``--on``, ``--one-per-class`` and ``--expect``. An expected entry is a host's name or a number of hosts."""
+
+    on: list[str] = field(default_factory=list)
+    one_per_class: bool = False
+    expect: list[str] = field(default_factory=list)
+
+    def missing(self, nodes: Sequence[Node]) -> list[str]:
+        seen = {name for node in nodes for name in (node.host, *node.names)}
+        hosts = len({node.host for node in nodes})
+        return [one for one in self.expect if one not in seen and not (one.isdecimal() and hosts >= int(one))]
+
+
+@dataclass
+class Assignment:
+    #: The machines that each node is to measure.
+    work: dict[Node, list[Machine]] = field(default_factory=dict)
+    #: Machines that belong to the run and cannot be measured, each with the reason.
+    absent: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    #: Why the run is incomplete even if every result arrives.
+    shortfalls: list[str] = field(default_factory=list)
+
+    @property
+    def machines(self) -> list[Machine]:
+        return [machine for machines in self.work.values() for machine in machines]
+
+
+NEVER_JOINED = "it is not in the cluster; a node needs the head's Ray version, and its Python version to the patch"
+
+
+def assign(nodes: Sequence[Node], wanted: Wanted, isas: Sequence[str], enrolled: Sequence[str] = ()) -> Assignment:
+    """``enrolled`` are the machines of a run that is being resumed: the choice has been made already."""
+    assignment = Assignment()
+    owners = _owners(nodes, assignment)
+    machines = {machine.name: machine for node in nodes for machine in node.machines if owners[machine.name] is node}
+    missing = wanted.missing(nodes)
+    assignment.shortfalls += [f"{one} hosts were expected, and fewer joined" for one in missing if one.isdecimal()]
+    chosen = list(enrolled)
+    if not enrolled:
+        chosen = _choose(owners, machines, wanted, strict=not missing)
+        for host in (one for one in missing if not one.isdecimal()):
+            chosen += [host] if "+" in host else [machine_name(host, isa) for isa in isas or [NATIVE]]
+    elif any(one.isdecimal() for one in wanted.expect):  # Hosts that were only counted may have come since.
+        chosen += [name for name in _choose(owners, machines, wanted, strict=False) if name not in enrolled]
+    for name in chosen:
+        if name in machines:
+            assignment.work.setdefault(owners[name], []).append(machines[name])
+        else:
+            assignment.absent[name] = str(owners[name].problem) if name in owners else NEVER_JOINED
+    for node in nodes:
+        if node.problem and not assignment.absent.keys() & node.names:
+            assignment.notes.append(f"{node.host} is left out: {node.problem}")
+        assignment.notes += [f"{node.host} cannot run the {isa} instruction set" for isa in node.impossible_isas]
+    return assignment
+
+
+def _owners(nodes: Sequence[Node], assignment: Assignment) -> dict[str, Node]:
+    """One node for each machine name, a working one if there is one."""
+    owners: dict[str, Node] = {}
+    for node in sorted(nodes, key=lambda node: (bool(node.problem), node.host, node.boot_id)):
+        for name in node.names:
+            first = owners.setdefault(name, node)
+            if first is not node and first.boot_id == node.boot_id:
+                assignment.notes.append(f"{name} runs more than one Ray node, and is measured once")
+            elif first is not node and not node.problem:
+                raise InputError(f"two hosts are both named {name!r}; give each its own KERNELFLEET_MACHINE")
+    return owners
+
+
+def _choose(owners: dict[str, Node], machines: dict[str, Machine], wanted: Wanted, strict: bool) -> list[str]:
+    matched: set[str] = set() if wanted.on else set(owners)
+    for text in wanted.on:
+        found = {name for name, node in owners.items() if _matches(text, name, node, machines.get(name))}
+        if strict and not found:
+            raise InputError(f"--on {text!r} matches none of {', '.join(sorted(owners)[:20])}")
+        matched |= found
+    expected = {name for name, node in owners.items() if {name, node.host} & set(wanted.expect)}
+    if wanted.one_per_class:
+        # By name, so that the same host stands for its class in every run.
+        first: dict[str, str] = {}
+        for name in sorted(matched & machines.keys(), key=lambda name: (name not in expected, name)):
+            first.setdefault(machines[name].hardware.class_key, name)
+        matched = set(first.values())
+    return [name for name in owners if name in matched | expected]
+
+
+def _matches(text: str, name: str, node: Node, machine: Machine | None) -> bool:
+    """A name or a pattern of names, a Ray label as ``KEY=VALUE``, a hardware class, or needs."""
+    key, equals, value = text.partition("=")
+    if any(text == one or fnmatchcase(one, text) for one in (name, node.host)):
+        return True
+    if equals or machine is None:
+        return bool(equals) and node.labels.get(key) == value
+    if text == machine.hardware.class_key:
+        return True
+    try:
+        needs = Needs.parse(text)
+    except InputError:
+        return False
+    words = capabilities(machine.hardware, machine.environment.get("os", ""), machine.hardware.usable_cores or 1)
+    return bool(needs.clauses) and not needs.unmet(words.__contains__)

@@ -1,0 +1,100 @@
+"""Every node works through the plan at its own pace. This collects what they say, and notices when they stop."""
+
+import queue
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Protocol
+
+from kernelfleet.orchestrator.fleet.hosts import Deliver, Node
+from kernelfleet.orchestrator.fleet.recorder import Recorder
+from kernelfleet.orchestrator.store.runs import Run
+from kernelfleet.workers.events import Ended, Event
+from kernelfleet.workers.records import Key, Machine, Result
+
+#: A healthy worker answers every few seconds, whatever it is measuring. Ray itself misses a frozen actor.
+SILENT_SECONDS = 30.0
+_TICK_SECONDS = 0.25
+_EVENTS_AT_A_TIME = 2_000
+
+
+class Observer(Protocol):
+    def say(self, message: str) -> None: ...
+
+    def expect(self, machine: Machine, results: int) -> None: ...
+
+    def notice(self, event: Event) -> None: ...
+
+
+class Scheduler:
+    def __init__(self, run: Run, recorder: Recorder, observer: Observer, stored: set[Key]) -> None:
+        self._run, self._recorder, self._observer = run, recorder, observer
+        self._done: defaultdict[str, set[Key]] = defaultdict(set)
+        for key in stored:
+            self._done[key[0]].add(key)
+        self._inbox: queue.SimpleQueue[tuple[Node, list[Event]]] = queue.SimpleQueue()
+        self._names: dict[Node, list[str]] = {}
+        #: When each node that is still at work was last asked. The longest silence comes first.
+        self._asked: dict[Node, float] = {}
+        #: The nodes that delivered everything.
+        self.finished: set[Node] = set()
+
+    def give_up(self, machine: str, reason: str) -> None:
+        """Record what is left of a machine's work as lost."""
+        tasks = self._run.plan.still_to_measure(machine, self._done[machine])
+        if lost := [result for task in tasks for result in task.unmeasured(machine, "lost", reason)]:
+            self._observer.say(f"{machine}: {len(lost)} results lost: {reason}")
+            self._recorder.add(lost)
+
+    def carry_out(self, work: Mapping[Node, Sequence[Machine]]) -> None:
+        for node, machines in work.items():
+            names = self._names[node] = [machine.name for machine in machines]
+            for machine in machines:
+                self._observer.expect(machine, self._run.plan.size - len(self._done[machine.name]))
+            self._asked[node] = time.monotonic()
+            done = set[Key]().union(*(self._done[name] for name in names))
+            node.link.start(self._run.uid, names, done, self._deliverer(node))
+        while self._asked:
+            if self._receive():
+                self._drop_silent()
+            self._recorder.flush()
+
+    def _deliverer(self, node: Node) -> Deliver:
+        return lambda events: self._inbox.put((node, events))
+
+    def _receive(self) -> bool:
+        """Handle a batch of replies. True if none is left waiting."""
+        handled = 0
+        with suppress(queue.Empty):
+            while handled < _EVENTS_AT_A_TIME:
+                node, events = self._inbox.get(block=not handled, timeout=_TICK_SECONDS)
+                handled += 1 + len(events)
+                if self._asked.pop(node, None) is not None:
+                    self._handle(node, events)
+        return handled < _EVENTS_AT_A_TIME
+
+    def _handle(self, node: Node, events: list[Event]) -> None:
+        for event in events:
+            if isinstance(event, Ended):
+                self._end(node, event.failure)
+                return
+            if isinstance(event, Result):
+                self._recorder.add([event])
+                self._done[event.machine].add(event.key)
+            self._observer.notice(event)
+        self._asked[node] = time.monotonic()
+        node.link.collect(self._deliverer(node))
+
+    def _drop_silent(self) -> None:
+        while self._asked and time.monotonic() - self._asked[node := next(iter(self._asked))] > SILENT_SECONDS:
+            del self._asked[node]
+            self._end(node, f"no answer from its node for {SILENT_SECONDS:g} s")
+
+    def _end(self, node: Node, failure: str | None) -> None:
+        if failure is None:
+            self.finished.add(node)
+        for name in self._names[node]:
+            if failure:
+                self.give_up(name, failure)
+            del self._done[name]

@@ -1,0 +1,143 @@
+"""The tables. A change here needs a migration; a test checks that the two agree."""
+
+import struct
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+metadata = sa.MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_name)s",
+    }
+)
+
+
+class Moment(sa.TypeDecorator[str]):
+    """ISO 8601 in Python, always in UTC. SQLite would drop a time zone without converting."""
+
+    impl = sa.DateTime(timezone=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> datetime | None:
+        return None if value is None else datetime.fromisoformat(value).astimezone(UTC)
+
+    def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> str | None:
+        return None if value is None else value.replace(tzinfo=value.tzinfo or UTC).astimezone(UTC).isoformat()
+
+
+class Samples(sa.TypeDecorator[list[float]]):
+    """Little-endian doubles."""
+
+    impl = sa.LargeBinary
+    cache_ok = True
+
+    def process_bind_param(self, value: list[float] | None, dialect: sa.Dialect) -> bytes | None:
+        return struct.pack(f"<{len(value)}d", *value) if value else None
+
+    def process_result_value(self, value: bytes | None, dialect: sa.Dialect) -> list[float]:
+        return list(struct.unpack(f"<{len(value) // 8}d", value)) if value else []
+
+
+def _id() -> sa.Column[int]:
+    return sa.Column("id", sa.Integer, primary_key=True)
+
+
+def _required(name: str, kind: Any, **options: Any) -> sa.Column[Any]:
+    return sa.Column(name, kind, nullable=False, **options)
+
+
+def _optional(kind: Any, *names: str) -> list[sa.Column[Any]]:
+    return [sa.Column(name, kind) for name in names]
+
+
+def _setting() -> list[sa.Column[int]]:
+    """Null for a machine that was expected but never seen."""
+    return [
+        sa.Column("hardware_class_id", sa.ForeignKey("hardware_classes.id")),
+        sa.Column("environment_id", sa.ForeignKey("environments.id")),
+    ]
+
+
+hardware_classes = sa.Table(
+    "hardware_classes", metadata, _id(), _required("key", sa.Text, unique=True), _required("facts", sa.JSON)
+)
+
+environments = sa.Table(
+    "environments", metadata, _id(), _required("key", sa.Text, unique=True), _required("facts", sa.JSON)
+)
+
+#: Each machine as it was last seen.
+machines = sa.Table(
+    "machines",
+    metadata,
+    _id(),
+    _required("name", sa.Text, unique=True),
+    *_setting(),
+    sa.Column("hardware", sa.JSON(none_as_null=True)),
+    sa.Column("last_seen", Moment),
+)
+
+runs = sa.Table(
+    "runs",
+    metadata,
+    _id(),
+    _required("uid", sa.Text, unique=True),
+    _required("kind", sa.Text),
+    _required("status", sa.Text),
+    _required("started_at", Moment),
+    _required("heartbeat_at", Moment),
+    sa.Column("finished_at", Moment),
+    _required("labels", sa.JSON),
+    *_optional(sa.Text, "git_commit", "git_branch", "version", "code_hash"),
+    sa.Column("git_dirty", sa.Boolean),
+    # The driver's process, to tell at once that it has died; and all that a resume needs.
+    *_optional(sa.JSON(none_as_null=True), "driver", "plan", "hosts"),
+)
+
+#: The machines that a run is to measure, each as it was then.
+run_machines = sa.Table(
+    "run_machines",
+    metadata,
+    sa.Column("run_id", sa.ForeignKey("runs.id"), primary_key=True),
+    sa.Column("machine_id", sa.ForeignKey("machines.id"), primary_key=True),
+    *_setting(),
+    sa.Column("hardware", sa.JSON(none_as_null=True)),
+)
+
+cases = sa.Table(
+    "cases",
+    metadata,
+    _id(),
+    _required("key", sa.Text, unique=True),
+    _required("benchmark", sa.Text),
+    _required("params", sa.JSON),
+)
+
+RESULT_KEY = ("run_id", "machine_id", "case_id", "variant", "device")
+
+results = sa.Table(
+    "results",
+    metadata,
+    sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+    sa.Column("run_id", sa.ForeignKey("runs.id"), nullable=False),
+    sa.Column("machine_id", sa.ForeignKey("machines.id"), nullable=False),
+    sa.Column("case_id", sa.ForeignKey("cases.id"), nullable=False),
+    *_setting(),
+    _required("variant", sa.Text),
+    _required("device", sa.Text),
+    _required("status", sa.Text),
+    _required("measured_at", Moment),
+    *_optional(sa.Text, "reason", "role", "backend", "clock", "arithmetic", "core_class"),
+    *_optional(sa.Text, "definition_hash", "code_hash", "noise"),
+    *_optional(sa.Double, "median_ns", "low_ns", "high_ns", "best_ns", "floor_ns"),
+    *_optional(sa.Double, "flops", "bytes", "items", "error", "cpu_ghz", "measuring_s"),
+    *_optional(sa.BigInteger, "calls_per_sample", "written_bytes", "footprint_bytes"),
+    sa.Column("threads", sa.Integer),
+    sa.Column("cold", sa.Boolean),
+    *_optional(Samples, "samples_ns", "python_samples_ns"),
+    sa.UniqueConstraint(*RESULT_KEY),
+    sa.Index("ix_results_series", "case_id", "machine_id", "variant", "measured_at"),
+)
