@@ -69,6 +69,5 @@ class Plan:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Plan":
-        return cls(
-            **data | {"tasks": [Task(**task) for task in data["tasks"]], "settings": Settings(**data["settings"])}
-        )
+        tasks = [Task(**task) for task in data["tasks"]]
+        return replace(cls(**data), tasks=tasks, settings=Settings(**data["settings"]))

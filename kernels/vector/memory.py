@@ -26,6 +26,10 @@ def emit_store(builder: Any, target: Any, vector: Any, align: int = 1) -> Any:
     return builder.store(vector, builder.bitcast(target, vector.type.as_pointer()), align=align)
 
 
+def emit_stream(builder: Any, target: Any, vector: Any, align: int) -> None:
+    emit_store(builder, target, vector, align).set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
+
+
 @primitive
 def pointer(_: Any, array: Any) -> Typed:
     """The first element of an array. The caller must keep the array alive: see `aligned`."""
@@ -97,8 +101,7 @@ def stream(_: Any, target: Any, vector: Any) -> Typed:
     """Store past the caches. ``target`` must be aligned to the vector's size, up to 64 bytes. End with `fence`."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        instruction = emit_store(builder, *arguments, align=min(64, vector.lanes * vector.dtype.bitwidth // 8))
-        instruction.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
+        emit_stream(builder, arguments[0], arguments[1], min(64, vector.lanes * vector.dtype.bitwidth // 8))
 
     return types.void(Pointer(vector.dtype), vector), emit
 

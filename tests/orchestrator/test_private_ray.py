@@ -1,0 +1,122 @@
+"""``run`` with no address, on real Ray."""
+
+import ipaddress
+import os
+import platform
+import re
+import shutil
+import signal
+import sys
+from contextlib import suppress
+
+import psutil
+import pytest
+from support.commands import ROOT, SAMPLES, finish, kernelfleet, rows, start, wait_for
+
+STEPS = SAMPLES / "steps.py"
+
+
+def is_loopback(text):
+    address = ipaddress.ip_address(text)
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def alive(processes):
+    def running(process):
+        with suppress(psutil.Error):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+    return [process for process in processes if running(process)]
+
+
+def follow(process, until):
+    """Every descendant and every address that they bind, seen until a condition holds."""
+    family, bound = set(), set()
+
+    def look():
+        with suppress(psutil.Error):
+            family.update([psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)])
+        for member in alive(family):
+            with suppress(psutil.Error):
+                bound.update(connection.laddr.ip for connection in member.net_connections() if connection.laddr)
+        return until()
+
+    wait_for(look, 200)
+    return family, bound
+
+
+def test_a_run_measures_stores_and_prints_and_leaves_nothing(tmp_path):
+    cap = "sse2" if platform.machine() == "x86_64" else "neon"
+    home = tmp_path / "home"
+    home.mkdir()
+    arguments = ("run", ROOT / "examples/saxpy.py", "-k", "n=1000]", "--isa", f"native,{cap}", "--label", "why=test")
+    process = start(*arguments, "--budget", 0.02, cwd=tmp_path, HOME=str(home))
+    family, bound = follow(process, lambda: process.poll() is not None)
+    done = finish(process)
+    assert done.returncode == 0, done.stderr
+    assert re.search(r"here +simd +[\d.]+ ± [\d.]+ .s +[\d.]+ GFLOP/s", done.stdout)
+    assert f"cannot be capped to {cap}" in done.stdout
+    assert len(family) > 4
+    assert bound
+    assert all(map(is_loopback, bound)), bound
+    assert alive(family) == []
+    assert list(home.iterdir()) == []
+    assert kernelfleet("results", cwd=tmp_path).stdout == done.stdout
+    (run,) = rows("runs", cwd=tmp_path)
+    assert (run["status"], run["ok"], run["skipped"], run["labels"]) == ("complete", 5, 1, {"why": "test"})
+    native, capped = rows("machines", cwd=tmp_path)
+    assert (native["machine"], capped["machine"], capped["features"]) == ("here", f"here+{cap}", [cap])
+    assert native["hardware_class"] != capped["hardware_class"]
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="strace is not installed")
+def test_a_wrong_variant_is_a_finding_and_only_loopback_is_contacted(tmp_path):
+    trace = [
+        "strace",
+        "-f",
+        "--seccomp-bpf",
+        "-e",
+        "trace=connect,bind,sendto,sendmsg,sendmmsg",
+        "-o",
+        tmp_path / "trace",
+    ]
+    filters = ("-k", "tiny zeros", "-k", "fixed/right")
+    found = rows("run", SAMPLES / "misbehaving.py", *filters, code=1, cwd=tmp_path, prefix=trace)
+    assert [row["status"] for row in found] == ["wrong", "ok"]
+    addresses = set(re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"([^"]+)"', (tmp_path / "trace").read_text()))
+    assert addresses
+    assert all(map(is_loopback, addresses)), addresses
+
+
+def stored(folder):
+    done = kernelfleet("results", "--format", "csv", cwd=folder)
+    return done.stdout.count(",ok,")
+
+
+@pytest.mark.parametrize(
+    ("number", "code", "status"), [(signal.SIGINT, 130, "interrupted"), (signal.SIGKILL, -9, "abandoned")]
+)
+def test_a_run_stopped_after_three_of_six_resumes_to_exactly_six(tmp_path, number, code, status):
+    if number == signal.SIGKILL and sys.platform != "linux":
+        pytest.skip("only Linux ends a killed process's children at once")
+    process = start("run", STEPS, "--budget", 0.01, cwd=tmp_path, STEP_SECONDS="1")
+    family, _ = follow(process, lambda: "3/6" in process.stderr.readline())
+    wait_for(lambda: stored(tmp_path) >= 3)
+    (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
+    assert process.wait(60) == code
+    wait_for(lambda: not alive(family), 0 if number == signal.SIGINT else 30)
+    assert rows("runs", cwd=tmp_path)[0]["status"] == status
+    before = [row for row in rows("results", cwd=tmp_path) if row["status"] == "ok"]
+    assert 3 <= len(before) < 6
+    after = rows("run", "--resume", 1, cwd=tmp_path)
+    assert [(row["run"], row["params"]["n"], row["status"]) for row in after] == [(1, n, "ok") for n in range(1, 7)]
+    assert after[: len(before)] == before
+
+
+def test_ctrl_c_while_ray_starts_leaves_nothing(tmp_path):
+    process = start("run", STEPS, cwd=tmp_path)
+    family, _ = follow(process, lambda: any("raylet" in c.name() for c in psutil.Process(process.pid).children()))
+    os.killpg(process.pid, signal.SIGINT)
+    later, _ = follow(process, lambda: process.poll() is not None)
+    assert finish(process).returncode == 130
+    assert alive(family | later) == []

@@ -1,0 +1,111 @@
+import json
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+from support.commands import SAMPLES
+from support.fixtures import measure_all, timed
+
+from kernelfleet.kernels import catalog
+from kernelfleet.workers import user_files
+from kernelfleet.workers.events import Waiting
+from kernelfleet.workers.host_lock import HostLock
+from kernelfleet.workers.plan import Settings
+from kernelfleet.workers.provenance import provenance
+from kernelfleet.workers.records import Result
+from kernelfleet.workers.selection import select
+from kernelfleet.workers.spool import Spool
+from kernelfleet.workers.worker import Worker
+
+STEPS = SAMPLES / "steps.py"
+
+
+def test_a_host_is_measured_without_the_fleets_libraries(tmp_path):
+    for library in ("ray", "sqlalchemy", "streamlit", "pydantic", "typer", "rich"):
+        (tmp_path / f"{library}.py").write_text("raise ImportError")
+    command = [sys.executable, "-m", "kernelfleet.workers", STEPS, "--budget", "0.01", "-o", "out.jsonl"]
+    assert subprocess.run(command, cwd=tmp_path).returncode == 0
+    written = (tmp_path / "out.jsonl").read_text()
+    assert [json.loads(line)["type"] for line in written.splitlines()] == ["run", "machine"] + ["result"] * 6
+    again = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (again.returncode, (tmp_path / "out.jsonl").read_text()) == (2, written)
+    assert "exists" in again.stderr
+
+
+def test_a_busy_host_is_waited_for_until_a_deadline():
+    plan, _ = select([str(STEPS)], [], Settings(wait=0.2))
+    with closing(HostLock()) as other:
+        assert other.try_acquire()
+        events = list(filter(None, Worker(plan).run()))
+    assert events[0] == Waiting("here")
+    assert [(event.status, "held this host" in event.reason) for event in events[1:]] == [("lost", True)] * 6
+
+
+def test_a_waiter_gets_the_next_turn():
+    with closing(HostLock()) as first, closing(HostLock()) as second:
+        assert first.try_acquire()
+        assert not second.try_acquire()
+        first.release()
+        assert not first.try_acquire()
+        assert second.try_acquire()
+
+
+def test_a_file_and_its_neighbours_are_measured_as_they_were_selected(tmp_path):
+    (tmp_path / "neighbour_of_op.py").write_text("FACTOR = 2\n")
+    (tmp_path / "op.py").write_text(
+        "from kernelfleet.kernels import Case, benchmark\nimport neighbour_of_op\n"
+        "op = benchmark(reference=lambda: 2, name='op')(lambda rng: Case())\n"
+        "op.variant('v')(lambda: neighbour_of_op.FACTOR)\n"
+    )
+    plan, _ = select([str(tmp_path / "op.py")], [], Settings(check=True))
+    (tmp_path / "neighbour_of_op.py").write_text("FACTOR = 3\n")
+    assert [event.status for event in Worker(plan).run() if isinstance(event, Result)] == ["ok"]
+
+
+@pytest.mark.parametrize(("head", "encoding"), [("", "utf-8-sig"), ("# coding: latin-1\n", "latin-1")])
+def test_a_file_saved_on_windows_travels_whole(tmp_path, head, encoding):
+    path = tmp_path / "windows.py"
+    path.write_text(head + STEPS.read_text().replace('"negate"', '"négate"'), encoding, newline="\r\n")
+    texts = user_files.gather(path)
+    path.unlink()
+    assert list(catalog.load_file(user_files.locate(str(path), texts))["step"].variants) == ["négate"]
+
+
+def test_a_spool_survives_a_line_cut_short(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERNELFLEET_CACHE", str(tmp_path))
+    spool, results = Spool("run", "m"), [timed("a"), timed("b")]
+    spool.append(results[0])
+    with next((tmp_path / "spool").iterdir()).open("a") as file:
+        file.write('\n{"machine": "m", "bench')
+    spool.append(results[1])
+    assert Spool("run", "m").read() == results
+
+
+def test_an_id_pastes_back_as_a_filter():
+    plan, _ = select([], ["linear[t=256,k=4096,n=4096]/numpy"], Settings())
+    assert [(task.params, task.variants) for task in plan.tasks] == [({"t": 256, "k": 4096, "n": 4096}, ["numpy"])]
+
+
+def test_a_run_knows_the_commit_of_the_users_file(tmp_path):
+    def git(*arguments):
+        command = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *arguments]
+        return subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True).stdout.strip()
+
+    path = tmp_path / "steps.py"
+    path.write_text(STEPS.read_text())
+    plan, _ = select([str(path)], [], Settings())
+    git("init", "-b", "tuning"), git("add", "."), git("commit", "-m", "first")
+    assert [provenance(plan)[key] for key in ("commit", "branch", "dirty")] == [
+        git("rev-parse", "HEAD"),
+        "tuning",
+        False,
+    ]
+    path.write_text("# changed")
+    assert provenance(plan)["dirty"] is True
+
+
+def test_every_built_in_variant_passes_its_own_check():
+    results = measure_all("quick", check=True)
+    assert [(r.benchmark, r.params, r.variant, r.reason) for r in results if r.status not in ("ok", "skipped")] == []
+    assert {result.benchmark for result in results if result.status == "ok"} >= {"linear"}
