@@ -113,6 +113,8 @@ class Benchmark:
     arithmetic: Arithmetic | None
     cold: bool | Callable[..., bool]
     footprint: Callable[..., float] | None
+    work: Callable[..., float] | None
+    effort: float
     variants: dict[str, Variant] = field(default_factory=dict)
 
     def is_cold(self, params: Params) -> bool:
@@ -182,6 +184,8 @@ def benchmark(
     arithmetic: Arithmetic | None = "f32",
     cold: bool | Callable[..., bool] = False,
     footprint: Callable[..., float] | None = None,
+    work: Callable[..., float] | None = None,
+    effort: float = 1.0,
 ) -> Callable[[Callable[..., Case]], Benchmark]:
     """Declare a benchmark. The decorated ``build(rng, **params)`` returns one `Case`, and runs on the worker.
 
@@ -190,7 +194,8 @@ def benchmark(
     ``suites`` names the cases that belong to suites such as ``quick``. ``checked`` cases are verified by
     ``run --check`` and never timed. ``arithmetic`` picks the ceiling for ``flops``. ``cold`` (or
     ``cold(**params)``) keeps the data out of the caches. ``footprint(**params)`` gives the bytes of a case's
-    arrays, so that one too large for the host is skipped before it is built.
+    arrays, so that one too large for the host is skipped before it is built. ``work(**params)`` gives its flops,
+    for the estimate of a run's length. ``effort`` scales the sampling budget.
     """
     if arithmetic is not None and arithmetic not in get_args(Arithmetic):
         raise unknown("arithmetic", arithmetic, get_args(Arithmetic))
@@ -203,7 +208,7 @@ def benchmark(
             raise InputError(f"{title} has no cases: an axis of its grid is empty")
         return Benchmark(
             title, build, timed, _points(checked), members, reference, _check_tolerance(tolerance), arithmetic, cold,
-            footprint,
+            footprint, work, effort,
         )  # fmt: skip
 
     return declare

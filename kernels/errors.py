@@ -1,4 +1,4 @@
-"""The two kinds of failure that are reported as one line, with no traceback."""
+"""Failures that are reported as one line, with no traceback."""
 
 import difflib
 from collections.abc import Iterable
@@ -10,6 +10,10 @@ class InputError(ValueError):
 
 class InfrastructureError(RuntimeError):
     """The database, the cluster or the host failed. Exit code 4."""
+
+
+class Unavailable(Exception):
+    """Raised by a benchmark's builder when this host lacks what the case needs. The case is skipped."""
 
 
 def one_line(error: BaseException) -> str:

@@ -83,7 +83,7 @@ class _LinkOnlyLibrary(codegen.JITCodeLibrary):
 
 
 def helper(function: Callable[..., Any], *, always_inline: bool = False) -> Any:
-    """A function that only jitted code calls, with positional arguments. It must not raise or allocate.
+    """A function that only jitted code calls, with positional arguments.
 
     ``numba.njit`` would do, but it optimises and assembles a function again at every level of the call tree above
     it, and once more for each literal argument, which more than doubles the time to compile a kernel.
@@ -104,7 +104,7 @@ def helper(function: Callable[..., Any], *, always_inline: bool = False) -> Any:
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             context.add_linking_libs([callee.library])
             values = cgutils.unpack_tuple(builder, arguments[0])
-            return context.call_internal_no_propagate(builder, callee.fndesc, callee.signature, values)[1]
+            return context.call_internal(builder, callee.fndesc, callee.signature, values)
 
         return callee.signature.return_type(types.StarArgTuple.from_types(callee.signature.args)), emit
 

@@ -4,12 +4,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernelfleet.kernels.api import case_id
+from kernelfleet.orchestrator.analysis.break_even import block_costs
+from kernelfleet.orchestrator.analysis.ceilings import BENCHMARKS, Ceilings, ceilings_of, share_of
 from kernelfleet.orchestrator.store import Database, reading
 from kernelfleet.orchestrator.store.runs import Run
 from kernelfleet.workers import comparison
 from kernelfleet.workers.records import Machine, Result, case_key
 
 Row = dict[str, Any]
+#: A ceiling is the best of this many runs, since a busy host can spoil any one of them.
+CEILING_RUNS = 5
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,7 @@ class Report:
     machines: dict[str, Machine]
     #: In the order of the plan, each case's machines together.
     results: list[Result]
+    ceilings: dict[str, dict[bool, Ceilings]]
 
     @classmethod
     def load(cls, database: Database, run: Run) -> "Report":
@@ -27,7 +32,11 @@ class Report:
             index, variants = places[result.key[1]]
             return index, result.machine, variants.index(result.variant)
 
-        return cls(run, reading.machines_of(database, run.id), sorted(reading.results_of(database, run.id), key=order))
+        results = sorted(reading.results_of(database, run.id), key=order)
+        return cls(run, reading.machines_of(database, run.id), results, load_ceilings(database, run.id))
+
+    def by_machine(self) -> dict[str, list[Result]]:
+        return _by_machine(self.results)
 
     @property
     def findings(self) -> list[str]:
@@ -41,16 +50,21 @@ class Report:
         return comparison.exit_code((result.status for result in self.results), bool(self.findings))
 
     def rows(self, samples: bool = False) -> list[Row]:
-        rows = []
+        rows, costs = [], block_costs(self.results)
         for case in comparison.by_case(self.results):
             standings = comparison.standings(case)
             for result in case:
                 row = self._row(result, standings.get(result.variant, comparison.Standing()))
+                classic = result.benchmark == "q4k_whole" and result.params.get("data") == "classic"
+                row["break_even_k"] = (
+                    costs[result.machine].break_even(result.variant) if classic and result.machine in costs else None
+                )
                 rows.append(row if samples else {k: v for k, v in row.items() if not k.endswith("samples_ns")})
         return rows
 
     def _row(self, result: Result, standing: comparison.Standing) -> Row:
         machine, time = self.machines.get(result.machine), result.median_ns
+        share = machine and share_of(result, self.ceilings.get(result.machine, {}), machine.hardware)
         operations = result.flops or result.items
         cycles = time * result.cpu_ghz if time and result.cpu_ghz else None
         return (
@@ -63,12 +77,29 @@ class Report:
                 "gbytes_per_s": result.bytes / time if time and result.bytes else None,
                 "items_per_s": result.items / time * 1e9 if time and result.items else None,
                 "cycles": cycles,
+                "best_cycles": result.best_ns * result.cpu_ghz if result.best_ns and result.cpu_ghz else None,
+                "cycles_per_multiply_add": 2 * cycles / result.flops if cycles and result.flops else None,
+                "ceiling": share and share.ceiling,
+                "ceiling_share": share and share.share,
                 "cycles_per_op": cycles / operations if cycles and operations else None,
                 "over_baseline": standing.over_baseline,
                 "over_peer": standing.over_peer,
                 "rank": standing.rank,
             }
         )
+
+
+def load_ceilings(database: Database, run_id: int | None = None) -> dict[str, dict[bool, Ceilings]]:
+    """Each machine's ceilings at the time of a run, or now."""
+    recent = reading.recent_results(database, run_id, BENCHMARKS, CEILING_RUNS)
+    return {name: ceilings_of(results) for name, results in _by_machine(recent).items()}
+
+
+def _by_machine(results: list[Result]) -> dict[str, list[Result]]:
+    found: dict[str, list[Result]] = {}
+    for result in results:
+        found.setdefault(result.machine, []).append(result)
+    return found
 
 
 def result_id(result: Result) -> str:

@@ -16,6 +16,7 @@ from kernelfleet.kernels.errors import InfrastructureError, InputError
 from kernelfleet.workers import comparison
 from kernelfleet.workers.detection.caps import parse_isas
 from kernelfleet.workers.detection.system_files import cpu_list
+from kernelfleet.workers.duration import forecast
 from kernelfleet.workers.events import Waiting
 from kernelfleet.workers.plan import Plan, Settings
 from kernelfleet.workers.provenance import parse_labels, provenance
@@ -33,6 +34,7 @@ def _parser() -> argparse.ArgumentParser:
     add("-k", action="append", default=[], metavar="TEXT", help="only ids that hold these words")
     add("-o", "--output", type=Path, help="a new file for the results (default: standard output)")
     add("--isa", help="instruction-set caps, such as native,avx2,sse2")
+    add("--gguf", type=Path, metavar="FILE", help="measure q4k on this model's Q4_K tensors")
     add("--label", action="append", default=[], metavar="K=V")
     add("--cpus", default="", metavar="LIST", help="CPUs to measure on, such as 2-3")
     add("--check", action="store_true", help="verify without timing")
@@ -83,8 +85,10 @@ def main() -> int:
             isas, cpu_list(options.cpus), options.check, options.timeout, options.budget, options.memory
         )
         labels = parse_labels(options.label)
-        plan, _ = select(options.targets, options.k, settings)
+        plan, benchmarks = select(options.targets, options.k, settings, options.gguf)
         check_this_host(plan)
+        if length := forecast(plan, benchmarks):
+            print(length, file=sys.stderr)
         try:
             output = options.output.open("x", encoding="utf-8") if options.output else nullcontext(sys.stdout)
         except OSError as error:

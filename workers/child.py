@@ -46,6 +46,7 @@ def main(parent: int, channel: int, shared: int) -> None:
 
     # Only now, so that thread pools start on the right CPUs.
     from kernelfleet.kernels import Benchmark, InputError, catalog
+    from kernelfleet.kernels.host import HOST
     from kernelfleet.workers import user_files
     from kernelfleet.workers.measuring.threads import Pools
     from kernelfleet.workers.measuring.trial import Bench, Trial
@@ -59,6 +60,7 @@ def main(parent: int, channel: int, shared: int) -> None:
             else catalog.load_module(origin)
         )
 
+    HOST.threads, HOST.caches, HOST.all_caches = len(cpus), machine.hardware.caches, machine.hardware.all_caches
     pools = Pools(cpus)
     while True:
         task, free_memory = connection.recv()

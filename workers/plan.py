@@ -17,6 +17,8 @@ class Task:
     benchmark: str
     params: dict[str, Any]
     variants: list[str]
+    #: More arguments for the builder, which are no part of the case's identity: where a model's tensor lies.
+    extras: dict[str, Any] = field(default_factory=dict)
 
     def unmeasured(self, machine: str, status: Status, reason: str) -> list[Result]:
         return [Result(machine, self.benchmark, self.params, variant, status, reason) for variant in self.variants]

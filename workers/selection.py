@@ -15,14 +15,17 @@ from kernelfleet.workers.records import case_key
 QUICK, FULL = "quick", "full"
 
 
-def select(targets: Sequence[str], filters: Sequence[str], settings: Settings) -> tuple[Plan, dict[str, Benchmark]]:
+def select(
+    targets: Sequence[str], filters: Sequence[str], settings: Settings, gguf: Path | None = None
+) -> tuple[Plan, dict[str, Benchmark]]:
     """The plan, and the benchmarks in it.
 
     With no target the suite is ``quick``; but a filter that matches nothing there is tried on ``full``, so that
-    any result's id can be pasted back.
+    any result's id can be pasted back. With ``gguf``, that model's tensors replace the cases of ``q4k``.
     """
-    for attempt in [targets] if targets else [[QUICK], [FULL]]:
+    for attempt in [targets] if targets else [["q4k"]] if gguf else [[QUICK], [FULL]]:
         tasks, declared = _collect(attempt, settings.check)
+        tasks = _with_model(tasks, gguf) if gguf else tasks
         if tasks := _filtered(tasks, filters):
             chosen = {task.benchmark: declared[task.benchmark] for task in tasks}
             files = {origin: user_files.gather(Path(origin)) for origin in {t.origin for t in tasks} if is_file(origin)}
@@ -70,6 +73,23 @@ def _suite(name: str) -> Iterator[tuple[str, Benchmark, list[Params]]]:
                 yield module, benchmark, benchmark.suites[name]
     if name not in known:
         raise unknown("suite", name, known)
+
+
+def _with_model(tasks: list[Task], path: Path) -> list[Task]:
+    from kernelfleet.kernels.q4k.model_file import tensors_of
+
+    models = {task.benchmark: task for task in tasks if task.benchmark in ("q4k_whole", "q4k_matvec")}
+    if not models:
+        raise InputError("--gguf goes with the q4k suite: kernelfleet run q4k --gguf FILE")
+    tasks = [task for task in tasks if not task.benchmark.startswith("q4k_")]
+    for tensor in tensors_of(path):
+        data = {"data": "".join(c if c.isprintable() else "?" for c in f"{path.name}:{tensor.name}")}
+        sizes = {"q4k_whole": {"blocks": tensor.blocks}, "q4k_matvec": {"rows": tensor.rows, "k": tensor.k}}
+        tasks += [
+            replace(task, params={**sizes[name], **data}, extras={"source": tensor.source})
+            for name, task in models.items()
+        ]
+    return tasks
 
 
 def _filtered(tasks: list[Task], filters: Sequence[str]) -> list[Task]:

@@ -24,7 +24,7 @@ from kernelfleet.kernels.vector.lanes import emit_fma
 from kernelfleet.kernels.vector.tiles import row_pointers
 from kernelfleet.kernels.vector.values import I64, Typed, broadcast, primitive
 
-#: Words along k that are handled at a time.
+#: The most words along k that are handled at a time.
 BLOCK_WORDS = 512
 #: Words from one row of a strip to the next. The extra cache line keeps the rows out of each other's cache sets.
 PITCH = BLOCK_WORDS + 16
@@ -53,17 +53,18 @@ class Engine:
     columns: int = COLUMNS
     #: ``tile`` consumes words in multiples of this.
     step: int = 4
-    #: Columns of B packed at a time, to fill about half of the L2 cache.
+    #: The block of B that is packed at a time, to fill about half of the L2 cache.
+    block_words: int = BLOCK_WORDS
     block_columns: int = 256 if LANES == 16 else 128
 
 
-def vector_tile(multiply_add: Callable[..., Any], result: type[np.generic], rows: int = ROWS) -> Any:
+def vector_tile(multiply_add: Callable[..., Any], result: type[np.generic]) -> Any:
     """A micro-kernel around one instruction: ``multiply_add(builder, a_words, b_words, sums)`` emits it."""
 
     @primitive
     def update(_: Any, sums: Any, strip: Any, b: Any) -> Typed:
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            starts = row_pointers(builder, arguments[1], I64(PITCH), rows)
+            starts = row_pointers(builder, arguments[1], I64(PITCH), ROWS)
             new = [
                 multiply_add(builder, broadcast(builder, builder.load(start), COLUMNS), arguments[2], old)
                 for start, old in zip(starts, cgutils.unpack_tuple(builder, arguments[0]), strict=True)
@@ -74,7 +75,7 @@ def vector_tile(multiply_add: Callable[..., Any], result: type[np.generic], rows
 
     @helper
     def tile(strip: Ptr, panel: Ptr, words: int, c: Ptr, ldc: int, add: bool, ahead: Ptr, further: Ptr) -> None:
-        sums = repeat(splat(result(0), COLUMNS), rows)
+        sums = repeat(splat(result(0), COLUMNS), ROWS)
         for quad in range(words >> 2):
             word = 4 * quad
             prefetch(ahead + word)
@@ -85,7 +86,7 @@ def vector_tile(multiply_add: Callable[..., Any], result: type[np.generic], rows
             sums = update(sums, a + 2, load(b + 2 * COLUMNS, COLUMNS))
             sums = update(sums, a + 3, load(b + 3 * COLUMNS, COLUMNS))
         if add:
-            sums = add_tiles(sums, load_rows(c, ldc, rows, COLUMNS))
+            sums = add_tiles(sums, load_rows(c, ldc, ROWS, COLUMNS))
         store_rows(c, ldc, sums)
 
     return tile

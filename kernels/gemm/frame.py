@@ -1,7 +1,7 @@
 """The loops around a micro-kernel.
 
-    for each block of B (block_columns × BLOCK_WORDS):   packed into panels, kept in L2
-        for each strip of A (rows × BLOCK_WORDS):        copied, kept in L1
+    for each block of B (block_columns × block_words):   packed into panels, kept in L2
+        for each strip of A (rows × block_words):        copied, kept in L1
             for each panel:                              one tile of C
 
 Both copies widen the operands if need be and pad ragged edges with zeros, so a micro-kernel only sees whole tiles.
@@ -13,9 +13,22 @@ from typing import Any
 
 import numpy as np
 
-from kernelfleet.kernels.gemm.engine import BLOCK_WORDS, PITCH, Engine
+from kernelfleet.kernels.gemm.engine import PITCH, Engine
+from kernelfleet.kernels.gemm.threaded import row_stride
 from kernelfleet.kernels.jit import helper, inline
-from kernelfleet.kernels.vector import LANES, Ptr, Vec, load, load_transposed, prefetch, recast, store, store_rows
+from kernelfleet.kernels.vector import (
+    LANES,
+    Ptr,
+    Vec,
+    aligned,
+    load,
+    load_transposed,
+    pointer,
+    prefetch,
+    recast,
+    store,
+    store_rows,
+)
 
 _COPY = 4 * LANES
 
@@ -43,10 +56,10 @@ def _unchanged(vector: Vec) -> Vec:
     return vector
 
 
-def _stager(operand: type[np.generic], widen: Any) -> Any:
+def _stager(operand: type[np.generic], widen: Any, define: Any) -> Any:
     group, convert = 4 // np.dtype(operand).itemsize, widen or _unchanged
 
-    @helper
+    @define
     def stage(source: Ptr, stride: int, rows: int, count: int, strip: Ptr, height: int, words: int) -> None:
         """Copy ``rows × count`` elements into a strip of ``height × words`` words."""
         for row in range(height):
@@ -65,26 +78,28 @@ def _stager(operand: type[np.generic], widen: Any) -> Any:
     return stage
 
 
-def frame(engine: Engine) -> Frame:
+def frame(engine: Engine, flatten: bool = False) -> Frame:
+    """``flatten`` inlines everything, so that a shape that is constant in the caller is so throughout."""
+    define = inline if flatten else helper
     tile, rows, columns, step, result = engine.tile, engine.rows, engine.columns, engine.step, engine.result
-    block_columns, b_is_words = engine.block_columns, engine.widen_b is None
+    block_words, block_columns, b_is_words = engine.block_words, engine.block_columns, engine.widen_b is None
     group = 4 // np.dtype(engine.operand).itemsize
-    stage_a = _stager(engine.operand, engine.widen_a)
-    stage_b = stage_a if engine.widen_b is engine.widen_a else _stager(engine.operand, engine.widen_b)
+    stage_a = _stager(engine.operand, engine.widen_a, define)
+    stage_b = stage_a if engine.widen_b is engine.widen_a else _stager(engine.operand, engine.widen_b, define)
     edge_at = max(rows, LANES) * PITCH
     panels_at = edge_at + round_up.py_func(rows * columns, 16)
 
     @inline
     def depth(k: int) -> int:
         """Elements along k in each block: equal blocks, so that the last is no sliver."""
-        blocks = (k + BLOCK_WORDS * group - 1) // (BLOCK_WORDS * group)
+        blocks = (k + block_words * group - 1) // (block_words * group)
         return round_up((k + blocks - 1) // blocks, 32 * group)
 
     @inline
     def in_words(count: int) -> int:
         return round_up(count, step * group) // group
 
-    @helper
+    @define
     def pack_block(b: Ptr, ldb: int, n: int, count: int, panels: Ptr, scratch: Ptr) -> None:
         words = in_words(count)
         in_place = b_is_words and count == words * group and ldb % group == 0
@@ -97,7 +112,7 @@ def frame(engine: Engine) -> Frame:
             for word in range(0, words, 4):
                 store_rows(target + word * columns, columns, load_transposed(source + word, stride, LANES))
 
-    @helper
+    @define
     def multiply_block(
         a: Ptr, lda: int, m: int, count: int, panels: Ptr, n: int, c: Ptr, ldc: int, add: bool, strip: Ptr
     ) -> None:
@@ -156,4 +171,25 @@ def frame(engine: Engine) -> Frame:
                 multiply_block(a + p, k, m, count, packed, width, c + j, ldc, p > 0, scratch)
                 packed += round_up(width, columns) * in_words(count)
 
-    return Frame(multiply, pack, multiply_packed, panels_at + BLOCK_WORDS * block_columns)
+    return Frame(multiply, pack, multiply_packed, panels_at + block_words * block_columns)
+
+
+@inline
+def shape_of(a: np.ndarray, b: np.ndarray) -> tuple[int, int, int]:
+    return len(a), len(b), a.shape[1]
+
+
+def on_arrays(engine: Engine, flatten: bool = False) -> Any:
+    """``multiply(a, b, out, (m, n, k))``, with its own scratch space."""
+    loops, result = frame(engine, flatten), engine.result
+    multiply, words = loops.multiply, loops.scratch_words + 16
+
+    @inline
+    def within(a: np.ndarray, b: np.ndarray, out: np.ndarray, shape: Any, space: np.ndarray) -> None:
+        multiply(pointer(a), pointer(b), pointer(out), shape[0], shape[1], shape[2], row_stride(out), aligned(space))
+
+    @inline
+    def allocating(a: np.ndarray, b: np.ndarray, out: np.ndarray, shape: Any) -> None:
+        within(a, b, out, shape, np.empty(words, result))
+
+    return allocating

@@ -31,6 +31,7 @@ def _uniform(rng: np.random.Generator, *shape: int) -> np.ndarray:
     tolerance=2e-5,
     suites={"quick": CLASSIC + grid(t=[1, 64], k=1152, n=1152)},
     checked=grid(t=[1, 7, 141], k=[1, 1037], n=[1, 35]),
+    work=lambda t, k, n: 2 * t * k * n,
     footprint=lambda t, k, n: 4 * (t * k + n * k + t * n),
 )
 def linear(rng: np.random.Generator, t: int, k: int, n: int) -> Case:

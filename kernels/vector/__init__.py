@@ -4,23 +4,43 @@ A vector may be wider than a register; LLVM splits it. Lane counts must be compi
 checks bounds.
 """
 
-from kernelfleet.kernels.vector.lanes import bitcast, convert, fma, opaque, scalar_only, shuffle, splat, total
+from kernelfleet.kernels.vector.constants import Fixed, fixed
+from kernelfleet.kernels.vector.dots import dot_bytes, dot_pairs
+from kernelfleet.kernels.vector.lanes import (
+    bitcast,
+    concatenate,
+    convert,
+    fma,
+    from_half,
+    largest_size,
+    look_up,
+    opaque,
+    rounded,
+    scalar_only,
+    shuffle,
+    splat,
+    total,
+    vector_of,
+)
 from kernelfleet.kernels.vector.memory import (
     address,
     aligned,
+    copy_bytes,
     fence,
     load,
-    load_first,
+    on_stack,
     pointer,
     prefetch,
     recast,
     store,
     stream,
+    zero_bytes,
 )
 from kernelfleet.kernels.vector.target import FEATURES, LANES, REGISTERS
 from kernelfleet.kernels.vector.tiles import (
     add_tiles,
     dot_tile,
+    keep,
     load_rows,
     load_rows_first,
     load_transposed,
@@ -28,33 +48,43 @@ from kernelfleet.kernels.vector.tiles import (
     store_rows,
     store_totals,
 )
-from kernelfleet.kernels.vector.values import Ptr, Tile, Vec
+from kernelfleet.kernels.vector.values import Ptr, Vec
 
 __all__ = [
     "FEATURES",
     "LANES",
     "REGISTERS",
+    "Fixed",
     "Ptr",
-    "Tile",
     "Vec",
     "add_tiles",
     "address",
     "aligned",
     "bitcast",
+    "concatenate",
     "convert",
+    "copy_bytes",
+    "dot_bytes",
+    "dot_pairs",
     "dot_tile",
     "fence",
+    "fixed",
     "fma",
+    "from_half",
+    "keep",
+    "largest_size",
     "load",
-    "load_first",
     "load_rows",
     "load_rows_first",
     "load_transposed",
+    "look_up",
+    "on_stack",
     "opaque",
     "pointer",
     "prefetch",
     "recast",
     "repeat",
+    "rounded",
     "scalar_only",
     "shuffle",
     "splat",
@@ -63,4 +93,6 @@ __all__ = [
     "store_totals",
     "stream",
     "total",
+    "vector_of",
+    "zero_bytes",
 ]

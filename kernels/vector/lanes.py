@@ -5,8 +5,8 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from kernelfleet.kernels.vector.target import ARM, X86
-from kernelfleet.kernels.vector.values import I32, Typed, Vector, broadcast, call, pick, primitive, split, suffix
+from kernelfleet.kernels.vector.target import ARM, FEATURES, X86
+from kernelfleet.kernels.vector.values import I32, Typed, Vector, broadcast, call, join, pick, primitive, split, suffix
 
 
 def emit_fma(builder: Any, first: Any, second: Any, addend: Any) -> Any:
@@ -98,3 +98,90 @@ def scalar_only(_: Any) -> Typed:
         builder.function.attributes.add("noimplicitfloat")
 
     return types.void(), emit
+
+
+@primitive
+def vector_of(_: Any, dtype: Any, values: Any) -> Typed:
+    """A vector from a tuple of numbers."""
+    result = Vector(dtype.instance_type, len(values))
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = context.get_value_type(result)(ir.Undefined)
+        for lane, kind in enumerate(values):
+            value = context.cast(builder, builder.extract_value(arguments[1], lane), kind, result.dtype)
+            vector = builder.insert_element(vector, value, I32(lane))
+        return vector
+
+    return result(dtype, values), emit
+
+
+@primitive
+def concatenate(_: Any, first: Any, second: Any) -> Typed:
+    return Vector(first.dtype, 2 * first.lanes)(first, first), lambda context, builder, _, parts: join(builder, parts)
+
+
+@primitive
+def rounded(_: Any, vector: Any) -> Typed:
+    """Floats below 2^22 to the nearest int32, ties to even. Adding 1.5·2^23 leaves the integer in the low bits."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        magic, integers = arguments[0].type(1.5 * 2**23), context.get_value_type(signature.return_type)
+        return builder.sub(builder.bitcast(builder.fadd(arguments[0], magic), integers), integers(0x4B400000))
+
+    return Vector(types.int32, vector.lanes)(vector), emit
+
+
+@primitive
+def from_half(_: Any, bits: Any) -> Typed:
+    """IEEE half-precision numbers, given as uint16, as float32."""
+    result = Vector(types.float32, bits.lanes)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        floats, words = context.get_value_type(result), ir.VectorType(I32, bits.lanes)
+        if FEATURES & {"f16c", "neon"}:
+            return builder.fpext(builder.bitcast(arguments[0], ir.VectorType(ir.HalfType(), bits.lanes)), floats)
+        wide = builder.zext(arguments[0], words)
+        size = builder.and_(wide, words(0x7FFF))
+        bias = builder.select(builder.icmp_unsigned(">=", size, words(0x7C00)), words(224 << 23), words(112 << 23))
+        normal = builder.add(builder.shl(size, words(13)), bias)
+        subnormal = builder.bitcast(builder.fmul(builder.sitofp(size, floats), floats(2.0**-24)), words)
+        value = builder.select(builder.icmp_unsigned("<", size, words(0x400)), subnormal, normal)
+        return builder.bitcast(builder.or_(value, builder.shl(builder.xor(wide, size), words(16))), floats)
+
+    return result(bits), emit
+
+
+@primitive
+def largest_size(_: Any, vector: Any) -> Typed:
+    """The largest absolute value among float lanes, whose number must be a power of two."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        sizes = call(builder, f"llvm.fabs.{suffix(arguments[0].type)}", arguments[0].type, arguments[0])
+        while sizes.type.count > 1:
+            low, high = split(builder, sizes, sizes.type.count // 2)
+            sizes = builder.select(builder.fcmp_ordered(">", low, high), low, high)
+        return builder.extract_element(sizes, I32(0))
+
+    return vector.dtype(vector), emit
+
+
+@primitive
+def look_up(_: Any, table: Any, indices: Any) -> Typed:
+    """For 32 bytes: each index picks from its own half of ``table``, and an index of 128 gives zero."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if "avx2" in FEATURES:
+            return call(builder, "llvm.x86.avx2.pshuf.b", arguments[0].type, *arguments)
+        halves = list(zip(*(split(builder, argument, 16) for argument in arguments), strict=True))
+        if FEATURES & {"ssse3", "neon"}:
+            name = "llvm.aarch64.neon.tbl1.v16i8" if ARM else "llvm.x86.ssse3.pshuf.b.128"
+            return join(builder, [call(builder, name, source.type, source, index) for source, index in halves])
+        found = arguments[0].type(ir.Undefined)
+        for lane in range(32):  # The indices are constants, so this folds to a shuffle.
+            index = builder.extract_element(arguments[1], I32(lane))
+            byte = builder.extract_element(halves[lane // 16][0], builder.and_(index, index.type(15)))
+            byte = builder.select(builder.icmp_signed("<", index, index.type(0)), index.type(0), byte)
+            found = builder.insert_element(found, byte, I32(lane))
+        return found
+
+    return table(table, table), emit

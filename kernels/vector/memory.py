@@ -4,7 +4,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
+from kernelfleet.kernels.vector.lanes import emit_opaque
 from kernelfleet.kernels.vector.target import X86
 from kernelfleet.kernels.vector.values import I32, I64, Pointer, Typed, Vector, broadcast, call, primitive, suffix
 
@@ -79,16 +81,6 @@ def load(_: Any, source: Any, lanes: Any) -> Typed:
 
 
 @primitive
-def load_first(_: Any, source: Any, count: Any, lanes: Any) -> Typed:
-    """``count`` elements, then zeros. Memory past them is not touched."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return emit_load_first(builder, arguments[0], arguments[1], lanes.literal_value)
-
-    return Vector(source.dtype, lanes.literal_value)(source, types.int64, lanes), emit
-
-
-@primitive
 def store(_: Any, target: Any, vector: Any) -> Typed:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         emit_store(builder, *arguments)
@@ -127,3 +119,34 @@ def prefetch(_: Any, source: Any) -> Typed:
         call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.bitcast(arguments[0], _BYTES), I32(0), I32(3), I32(1))
 
     return types.void(source), emit
+
+
+@primitive
+def on_stack(_: Any, dtype: Any, count: Any) -> Typed:
+    """Uninitialised space in the calling function's frame. LLVM leaves it in memory, where a broadcast is free."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        with builder.goto_entry_block():
+            space = builder.alloca(context.get_data_type(dtype.instance_type), count.literal_value)
+        space.align = 64
+        return emit_opaque(builder, space)
+
+    return Pointer(dtype.instance_type)(dtype, count), emit
+
+
+@primitive
+def copy_bytes(_: Any, target: Any, source: Any, count: Any) -> Typed:
+    """The C library's ``memcpy``."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        cgutils.raw_memcpy(builder, *arguments, 1)
+
+    return types.void(target, source, types.int64), emit
+
+
+@primitive
+def zero_bytes(_: Any, target: Any, count: Any) -> Typed:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        cgutils.memset(builder, *arguments, 0)
+
+    return types.void(target, types.int64), emit

@@ -5,7 +5,7 @@ from typing import Any
 from numba import types
 from numba.core import cgutils
 
-from kernelfleet.kernels.vector.lanes import emit_fma, emit_total
+from kernelfleet.kernels.vector.lanes import emit_fma, emit_opaque, emit_total
 from kernelfleet.kernels.vector.memory import emit_load, emit_load_first, emit_store
 from kernelfleet.kernels.vector.values import I64, Pointer, Typed, Vector, join, pick, primitive
 
@@ -117,3 +117,14 @@ def add_tiles(_: Any, first: Any, second: Any) -> Typed:
         return cgutils.pack_array(builder, list(map(add, *(cgutils.unpack_tuple(builder, a) for a in arguments))))
 
     return first(first, first), emit
+
+
+@primitive
+def keep(_: Any, tile: Any) -> Typed:
+    """Make the optimiser produce every row, each one register wide, though nothing uses them."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        for row in cgutils.unpack_tuple(builder, arguments[0]):
+            emit_opaque(builder, row)
+
+    return types.void(tile), emit

@@ -12,7 +12,6 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 # These annotate jitted code, where the values exist only at compile time.
 Vec: TypeAlias = Any
 Ptr: TypeAlias = Any
-Tile: TypeAlias = Any
 #: What an intrinsic's definition returns: its signature and its code generator.
 Typed: TypeAlias = tuple[Any, Callable[..., Any]]
 

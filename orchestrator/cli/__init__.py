@@ -8,7 +8,7 @@ from collections.abc import Callable
 import typer
 
 from kernelfleet.kernels.errors import InfrastructureError, InputError
-from kernelfleet.orchestrator.cli import inventory, measure, stored
+from kernelfleet.orchestrator.cli import ceilings, export, inventory, measure, stored
 from kernelfleet.orchestrator.cli.output import say
 
 app = typer.Typer(
@@ -25,6 +25,8 @@ app.command("detect")(inventory.detect)
 app.command("results")(stored.results)
 app.command("runs")(stored.runs)
 app.command("machines")(stored.machines)
+app.command("ceilings")(ceilings.ceilings)
+app.command("export")(export.export)
 
 
 def guarded(command: Callable[[], object]) -> None:

@@ -8,20 +8,37 @@ from typing import Any
 from rich.text import Text
 
 from kernelfleet.kernels.api import case_id
+from kernelfleet.orchestrator.analysis.break_even import block_costs
+from kernelfleet.orchestrator.analysis.ceilings import BENCHMARKS
+from kernelfleet.orchestrator.cli import ceilings
 from kernelfleet.orchestrator.cli.output import Row, duration, figure, plain, table
 from kernelfleet.orchestrator.report import Report
 
-_NUMBERS = ("time", "rate", "cycles/op", "vs baseline", "vs peer")
+_NUMBERS = ("time", "rate", "cycles/op", "vs baseline", "vs peer", "of ceiling")
 
 
 def draw(report: Report, rows: list[Row]) -> Iterator[Any]:
     for machine in report.machines.values():
         yield Text(plain(f"{machine.name}: {machine.hardware.summary}"))
     several = len({row["machine"] for row in rows}) > 1
-    for title, case in itertools.groupby(rows, lambda row: case_id(row["benchmark"], row["params"])):
+    # Beside other benchmarks, the dozens of tiny ceiling cases show as one table, and only their failures as cases.
+    folded = {row["id"] for row in rows if row["benchmark"] in BENCHMARKS and row["median_ns"]}
+    listed = [row for row in rows if row["benchmark"] not in BENCHMARKS or row["status"] not in ("ok", "skipped")]
+    if not (listed and folded):
+        listed = rows
+    if folded and report.ceilings:
+        yield Text("\nceilings", "bold")
+        yield ceilings.draw(ceilings.ceiling_rows(report.ceilings))
+    for title, case in itertools.groupby(listed, lambda row: case_id(row["benchmark"], row["params"])):
         yield Text("\n" + plain(title), "bold")
         lines = ([row["machine"] if several else "", row["variant"], *_numbers(row), _note(row)] for row in case)
         yield table(lines, "machine", "variant", *_NUMBERS, "", right=_NUMBERS)
+    for name, costs in block_costs(report.results).items():
+        points = {variant: costs.break_even(variant) for variant in ("simd", "scalar")}
+        if found := [f"{k:.1f} against {variant}" for variant, k in points.items() if k is not None]:
+            yield Text("\n" + plain(f"{name}: the Q4_K iterator breaks even at K = {', '.join(found)}"))
+    if any(row["median_ns"] and row["machine"] not in report.ceilings for row in rows):
+        yield Text("\n`kernelfleet run ceilings` adds each result's share of its machine's limit.", "dim")
     if any(row["clock"] == "native" and row["over_peer"] and row["median_ns"] < 10_000 for row in rows):
         yield Text("\nAgainst a Python callable, a ratio times both sides from Python, overhead included.", "dim")
     counts = ", ".join(f"{count} {status}" for status, count in Counter(row["status"] for row in rows).items())
@@ -36,15 +53,15 @@ def _numbers(row: Row) -> list[str]:
         _rate(row),
         figure(row["cycles_per_op"]) if row["cycles_per_op"] else "",
         *(f"{figure(row[name])}×" if row[name] else "" for name in ("over_baseline", "over_peer")),
+        f"{row['ceiling_share']:.0%} {row['ceiling'].removesuffix(', all cores')}" if row["ceiling"] else "",
     ]
 
 
 def _rate(row: Row) -> str:
     if row["gflops"]:
         return f"{figure(row['gflops'])} {'GOP/s' if row['arithmetic'] == 'int8' else 'GFLOP/s'}"
-    if row["gbytes_per_s"]:
-        return f"{figure(row['gbytes_per_s'])} GB/s"
-    return f"{figure(row['items_per_s'] / 1e6)} M/s" if row["items_per_s"] else ""
+    rates = [f"{figure(row['gbytes_per_s'])} GB/s"] if row["gbytes_per_s"] else []
+    return ", ".join(rates + ([f"{figure(row['items_per_s'] / 1e6)} M/s"] if row["items_per_s"] else []))
 
 
 def _note(row: Row) -> Text:

@@ -5,12 +5,14 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
 
 from kernelfleet.kernels.errors import InputError
+from kernelfleet.orchestrator.analysis.ceilings import IMPOSSIBLE
 from kernelfleet.orchestrator.cli.options import Db, Filters, Format, Isa, Shown, Targets
 from kernelfleet.orchestrator.cli.output import say, show
 from kernelfleet.workers.plan import Settings
@@ -25,6 +27,7 @@ class Selection:
 
     targets: Targets = None
     filters: Filters = None
+    gguf: Annotated[Path | None, Option(metavar="FILE", help="Measure q4k on this model's Q4_K tensors.")] = None
     isa: Isa = None
     on: Annotated[
         list[str] | None,
@@ -53,6 +56,7 @@ class Selection:
         from kernelfleet.orchestrator.fleet.hosts import Wanted
         from kernelfleet.workers.detection.caps import parse_isas
         from kernelfleet.workers.detection.system_files import cpu_list
+        from kernelfleet.workers.duration import forecast
         from kernelfleet.workers.provenance import parse_labels, provenance
         from kernelfleet.workers.selection import select
 
@@ -66,7 +70,9 @@ class Selection:
         cpus = cpu_list(self.cpus or "")
         settings = Settings(isas, cpus, self.check, self.timeout, self.budget, self.memory, self.wait)
         labels = parse_labels(self.label or [])
-        plan, _ = select(self.targets or [], self.filters or [], settings)
+        plan, benchmarks = select(self.targets or [], self.filters or [], settings, self.gguf)
+        if length := forecast(plan, benchmarks):
+            say(length)
         expect = [name.strip() for names in self.expect or [] for name in names.split(",") if name.strip()]
         wanted = Wanted(self.on or [], self.one_per_class, expect)
         return Request(plan, provenance(plan), labels, wanted, join_timeout=self.join_timeout)
@@ -114,6 +120,12 @@ def carry_out(request: "Request", address: str | None, db: str | None, shown: Fo
     show(rows, shown, lambda: case_tables.draw(report, rows))
     for finding in report.findings:
         say(f"finding: {finding}")
+    for row in rows:
+        if (row["ceiling_share"] or 0) > IMPOSSIBLE:
+            say(
+                f"warning: {row['machine']}: {row['id']} reads {row['ceiling_share']:.0%} of {row['ceiling']}; "
+                "check its work counts, and run ceilings again"
+            )
     if all(result.status == "skipped" for result in report.results):
         say("nothing was measured: every variant was skipped")
     raise typer.Exit(report.exit_code)

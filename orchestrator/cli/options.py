@@ -29,3 +29,4 @@ Isa = Annotated[
     str | None,
     typer.Option("--isa", metavar="LIST", help="Caps, each a machine of its own: native, avx512, avx2, sse2, neon."),
 ]
+RunName = Annotated[str | None, typer.Option("--run", metavar="RUN", help="Default: the newest.")]

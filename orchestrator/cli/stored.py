@@ -5,14 +5,14 @@ from typing import Annotated
 from typer import Option
 
 from kernelfleet.orchestrator.cli.inventory import machine_row
-from kernelfleet.orchestrator.cli.options import Db, Filters, Format, Shown
+from kernelfleet.orchestrator.cli.options import Db, Filters, Format, RunName, Shown
 from kernelfleet.orchestrator.cli.output import say, show, table
 from kernelfleet.workers.id_filter import matching
 from kernelfleet.workers.records import STATUSES
 
 
 def results(
-    run: Annotated[str | None, Option("--run", metavar="RUN", help="Default: the newest.")] = None,
+    run: RunName = None,
     filters: Filters = None,
     samples: Annotated[bool, Option("--samples", help="Add the raw samples to JSON and CSV.")] = False,
     db: Db = None,

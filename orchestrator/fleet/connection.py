@@ -10,14 +10,13 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-import psutil
-
 from kernelfleet.kernels.errors import InfrastructureError, InputError, one_line
+from kernelfleet.orchestrator.fleet.reaper import reaping
 from kernelfleet.orchestrator.fleet.staging import stage
 
 #: Disabling the reports still sends one, hence the second.
@@ -64,13 +63,11 @@ def _init(what: str, **options: Any) -> None:
 @contextmanager
 def private_ray() -> Iterator[dict[str, str]]:
     """One node on loopback, which ends with this block. Yields the variables that its worker must put back."""
-    earlier = set(psutil.Process().children(recursive=True))
     restore = {"HOME": str(Path.home())}
     with ExitStack() as stack:
         # Not under TMPDIR: the path of a socket in it may be only 107 bytes long.
-        folder = Path(
-            stack.enter_context(tempfile.TemporaryDirectory(prefix="kf-", dir="/tmp", ignore_cleanup_errors=True))
-        )
+        folder = Path(tempfile.mkdtemp(prefix="kf-", dir="/tmp"))
+        take_note = stack.enter_context(reaping(folder))
         # A head probes cloud metadata addresses unless it finds this file in its home.
         (folder / "ray_bootstrap_config.yaml").write_text("{}")
         settings = {
@@ -90,26 +87,13 @@ def private_ray() -> Iterator[dict[str, str]]:
             with _variables(HOME=str(folder)):
                 options = {"num_cpus": 1, "num_gpus": 0, "object_store_memory": 80 << 20, "_temp_dir": str(folder)}
                 _init("start Ray", address="local", include_dashboard=False, **options)
+            take_note()
             yield restore
         finally:
             with undisturbed():
-                started = set(psutil.Process().children(recursive=True)) - earlier
+                take_note()
                 ray.shutdown()
-                for process in started:
-                    with suppress(psutil.Error):
-                        process.kill()
-                _wait_until_gone(started)
-
-
-def _wait_until_gone(processes: set[psutil.Process]) -> None:
-    def running(process: psutil.Process) -> bool:
-        with suppress(psutil.Error):
-            return process.status() != psutil.STATUS_ZOMBIE
-        return False
-
-    for _ in range(100):
-        if not any(map(running, psutil.wait_procs(processes, timeout=0.05)[1])):
-            return
+                stack.close()
 
 
 def check_address(address: str) -> None:

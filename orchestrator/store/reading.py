@@ -1,6 +1,7 @@
 """Queries on what is stored."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -15,12 +16,12 @@ Row = dict[str, Any]
 _results, _runs, _machines, _cases = schema.results, schema.runs, schema.machines, schema.cases
 
 
-def _select_results() -> sa.Select[Any]:
+def _select_results(samples: bool = True) -> sa.Select[Any]:
     columns = (
         _machines.c.name.label("machine"),
         _cases.c.benchmark,
         _cases.c.params,
-        *(_results.c[n] for n in COLUMNS),
+        *(_results.c[n] for n in COLUMNS if samples or "samples" not in n),
     )
     return sa.select(*columns).select_from(_results.join(_machines).join(_cases))
 
@@ -34,6 +35,44 @@ def _result(row: sa.Row[Any]) -> Result:
 def results_of(database: Database, run_id: int) -> list[Result]:
     with database.reading() as connection:
         return list(map(_result, connection.execute(_select_results().where(_results.c.run_id == run_id))))
+
+
+def runs_that_timed(database: Database, benchmark: str | None, machine: str | None) -> list[int]:
+    """The newest first. ``benchmark`` is the start of a name."""
+    query = (
+        sa.select(_results.c.run_id).select_from(_results.join(_machines).join(_cases)).where(_results.c.median_ns > 0)
+    )
+    query = query.where(_cases.c.benchmark.startswith(benchmark, autoescape=True)) if benchmark else query
+    query = query.where(_machines.c.name == machine) if machine else query
+    with database.reading() as connection:
+        return list(connection.scalars(query.distinct().order_by(_results.c.run_id.desc())))
+
+
+def recent_results(database: Database, run_id: int | None, benchmarks: Sequence[str], runs: int) -> list[Result]:
+    """Timed results of some benchmarks from a few runs of each machine, on the hardware that it had then.
+
+    For a run, these are its machines, and the runs are the nearest up to it, or else after it. With no run, they are
+    every machine's newest. Samples are left out.
+    """
+    link = schema.run_machines
+    hosts = sa.select(link.c.machine_id, link.c.hardware_class_id).where(link.c.run_id == run_id)
+    hosts = hosts if run_id else sa.select(_machines.c.id, _machines.c.hardware_class_id)
+    chosen = sa.and_(
+        _results.c.case_id.in_(sa.select(_cases.c.id).where(_cases.c.benchmark.in_(benchmarks))),
+        sa.tuple_(_results.c.machine_id, _results.c.hardware_class_id).in_(hosts),
+        _results.c.median_ns > 0,
+    )
+    later = _results.c.run_id > run_id if run_id else _results.c.run_id < 0
+    nearest = (later, sa.case((later, _results.c.run_id), else_=-_results.c.run_id))
+    rank = sa.func.dense_rank().over(partition_by=(_results.c.machine_id, _results.c.case_id), order_by=nearest)
+    first = sa.func.min(_results.c.run_id).over(partition_by=(_results.c.machine_id, _results.c.case_id))
+    ranked = sa.select(
+        _results.c.id, rank.label("rank"), later.label("later"), (first == _results.c.run_id).label("first")
+    )
+    near = ranked.where(chosen).subquery()
+    kept = sa.select(near.c.id).where(near.c.rank <= runs, sa.or_(sa.not_(near.c.later), near.c.first))
+    with database.reading() as connection:
+        return list(map(_result, connection.execute(_select_results(samples=False).where(_results.c.id.in_(kept)))))
 
 
 def machines_of(database: Database, run_id: int) -> dict[str, Machine]:

@@ -1,7 +1,13 @@
+import csv
+
+import ml_dtypes
 import numpy as np
 import pytest
+from support.commands import shared
 
 from kernelfleet.kernels import ops
+from kernelfleet.kernels.packw.benchmarks import MODELS, formula
+from kernelfleet.kernels.vector import Fixed
 
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
 W = np.arange(20, dtype=np.float32).reshape(5, 4)
@@ -49,3 +55,39 @@ def test_linear_of_nothing_is_zeros(t, k, n):
 def test_linear_refuses_what_a_pointer_cannot_be_trusted_with(arguments, error, cause):
     with pytest.raises(error, match=cause):
         ops.linear(*arguments)
+
+
+@pytest.mark.parametrize(("function", "dtype"), [(ops.matmul_bf16, ml_dtypes.bfloat16), (ops.matmul_int8, np.int8)])
+def test_the_matrix_multiplies_share_work_between_threads(function, dtype):
+    a, b = np.random.default_rng(0).integers(-99, 99, (2, 101, 67))
+    np.testing.assert_array_equal(function(a.astype(dtype), b.astype(dtype), threads=3), a @ b.T)
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: ops.matmul_bf16(X, W), "bfloat16"),
+        (lambda: ops.matmul_int8(X.astype(np.uint8), W.astype(np.int8)), "int8, not uint8"),
+        (lambda: ops.matmul_int8(*np.zeros((2, 1, 2**17), np.int8)), "overflow"),
+        (lambda: ops.dequantize_q4_k(np.zeros((2, 143), np.uint8)), r"\(b, 144\)"),
+        (lambda: ops.dequantize_q4_k(np.zeros((2, 144), np.uint8), np.zeros((1, 256), np.float32)), "shape"),
+        (lambda: ops.pack_weights(W, 4), "3 dimensions"),
+        (lambda: ops.pack_weights(W[None], 0), "nr must be"),
+        (lambda: ops.pack_weights(W[None], 4, kr=3), "powers of two"),
+        (lambda: ops.pack_weights(W[None], 4, bias=W), "bias must have shape"),
+    ],
+)
+def test_the_other_ops_check_their_arguments(call, cause):
+    with pytest.raises((TypeError, ValueError), match=cause):
+        call()
+
+
+def test_weights_large_enough_to_stream_are_packed_the_same():
+    w = np.random.default_rng(0).random((1, 2051, 3203), np.float32)
+    np.testing.assert_array_equal(ops.pack_weights(w, 8), formula(w, np.empty(0), Fixed(8, 1, 1)))
+
+
+def test_the_packing_shapes_are_those_of_the_reference_table():
+    table = csv.DictReader(shared("data/bgemm_shapes.csv").read_text().splitlines())
+    shapes = [(row["net"], (int(row["b"]), int(row["n"]), int(row["k"]))) for row in table]
+    assert [(model, shape) for model, own in MODELS.items() for shape in own] == shapes

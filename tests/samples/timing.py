@@ -20,7 +20,7 @@ calls = itertools.count()
 
 @start.variant("slow_at_first")
 def _(x, out):
-    if next(calls) < 9:
+    if next(calls) < 15:
         time.sleep(0.05)
     out[:] = x
 

@@ -32,6 +32,49 @@ def linear(rows):
     report("linear: threads over threaded numpy, t > 64", peer("threads", lambda t, k, n: t > 64), 1)
 
 
+def q4k(rows):
+    def whole(where):
+        return column(rows, "over_peer", "q4k_whole", "simd", where)
+
+    if any(row["variant"] == "ggml" and row["median_ns"] for row in rows):
+        report("q4k: simd over ggml, in cache", whole(lambda blocks, data: blocks in (256, 4096)), 1.7)
+        report("q4k: simd over ggml, out of cache", whole(lambda blocks, data: blocks > 100_000), 1.5)
+        report("q4k: fused product over ggml's", column(rows, "over_peer", "q4k_matvec", "fused"), 1.2)
+
+
+def matmul(rows):
+    for name in ("matmul_bf16", "matmul_int8"):
+        peers = column(rows, "over_peer", name, "no_amx", lambda m, n, k: m >= 64)
+        report(f"{name}: no_amx over the best peer, worst size from 64", peers, 1.3 if "int8" in name else 1, min)
+        shares = column(rows, "ceiling_share", name, "no_amx", lambda m, n, k: m >= 256)
+        report(f"{name}: share of the ceiling, worst size from 256", shares, 0.8, min)
+
+
+def packw(rows):
+    cases = {}
+    for row in rows:
+        if row["benchmark"] == "packw" and row["median_ns"]:
+            cases.setdefault((row["machine"], *row["params"].values()), {})[row["variant"]] = row
+    ratios = [
+        (
+            case["memcpy"]["footprint_bytes"],
+            case["memcpy"]["median_ns"] / min(r["median_ns"] for v, r in case.items() if v != "memcpy"),
+        )
+        for case in cases.values()
+    ]
+    report("packw: best variant over memcpy", [ratio for _, ratio in ratios], 0.9)
+    report("packw: best variant over memcpy, above 16 MB", [ratio for size, ratio in ratios if size > 16e6], 1.3)
+
+
+def ceilings(rows):
+    report(
+        "linear: simd's share of the f32 ceiling, t > 64",
+        column(rows, "ceiling_share", "linear", "simd", lambda t, k, n: t > 64),
+        0.9,
+    )
+    report("the largest share of any ceiling", [row["ceiling_share"] for row in rows], 1, max, at_most=True)
+
+
 def harness(rows):
     report("an empty jitted variant, ns", column(rows, "median_ns", "empty", "jitted"), 1, max, at_most=True)
     medians = zip(*(column(rows, "median_ns", "twice", name) for name in ("first", "second")), strict=True)
@@ -63,5 +106,5 @@ def harness(rows):
 
 if __name__ == "__main__":
     results = json.load(sys.stdin)
-    for check in (linear, harness):
+    for check in (linear, q4k, matmul, packw, ceilings, harness):
         check(results)

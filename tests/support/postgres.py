@@ -8,8 +8,6 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-import psycopg
-
 PASSWORD = "s3cret-Pw"
 
 
@@ -54,6 +52,8 @@ class Postgres:
         return f"postgresql://fleet:{PASSWORD}@127.0.0.1:{self.port}/{name}"
 
     def new_database(self):
+        import psycopg
+
         name = next(self._names)
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")

@@ -9,6 +9,7 @@ from support.fixtures import measure_all, timed
 
 from kernelfleet.kernels import catalog
 from kernelfleet.workers import user_files
+from kernelfleet.workers.duration import forecast
 from kernelfleet.workers.events import Waiting
 from kernelfleet.workers.host_lock import HostLock
 from kernelfleet.workers.plan import Settings
@@ -108,4 +109,19 @@ def test_a_run_knows_the_commit_of_the_users_file(tmp_path):
 def test_every_built_in_variant_passes_its_own_check():
     results = measure_all("quick", check=True)
     assert [(r.benchmark, r.params, r.variant, r.reason) for r in results if r.status not in ("ok", "skipped")] == []
-    assert {result.benchmark for result in results if result.status == "ok"} >= {"linear"}
+    assert {result.benchmark for result in results if result.status == "ok"} >= {
+        "linear",
+        "q4k_whole",
+        "q4k_iter",
+        "q4k_matvec",
+        "matmul_bf16",
+        "matmul_int8",
+        "packw",
+        "peak_f32",
+        "copy",
+    }
+
+
+def test_a_long_run_says_beforehand_how_long():
+    assert " min on each host" in forecast(*select(["full"], [], Settings()))
+    assert forecast(*select(["quick"], [], Settings())) is None

@@ -23,6 +23,8 @@ ONE_PATH_ABOVE_NS = 200_000
 #: Above this, a call spends too little of its time refilling caches and waking threads to need a lead-in.
 LEAD_IN_BELOW_NS = 10_000_000
 WARM_UP_SECONDS = 0.03
+#: A call far slower than its work explains may still be loading or tuning something, so it gets longer to settle.
+PATIENT_SECONDS, PATIENT_CALLS = 1.0, 50
 
 
 @dataclass
@@ -58,7 +60,7 @@ class Contender:
         self.errors: list[float] = []
         self.noise: set[str] = set()
         self.threads = self._count
-        self.call_ns = 0.0
+        self.call_ns = self._plausible_ns = 0.0
         self.measuring_s = self.sampling_s = 0.0
 
     @contextmanager
@@ -74,6 +76,8 @@ class Contender:
         """Prepare the arguments from these buffers, and compile for them."""
         with self._watch.setting_up(self.variant.name):
             self._pools.limit(1)
+            case = buffers.case
+            self._plausible_ns = 1e6 + 10 * max(case.flops, case.bytes, case.footprint)
             self._restore, prepare = buffers.restore_in_place, self.variant.prepare
             self._sets = [_as_tuple(prepare(*arguments)) for arguments in buffers.sets] if prepare else buffers.sets
             if not self.tracks:
@@ -155,7 +159,9 @@ class Contender:
                     continue
                 times.append(self.call_ns)
                 steady = len(times) >= 3 and max(times[-3:]) < 1.05 * min(times[-3:])
-                if steady or time.monotonic() - start > WARM_UP_SECONDS:
+                elapsed = time.monotonic() - start
+                patient = len(times) < PATIENT_CALLS and elapsed < min(PATIENT_SECONDS, self.seconds_left / 4)
+                if (steady or elapsed > WARM_UP_SECONDS) and not (patient and self.call_ns > self._plausible_ns):
                     break
         self.call_ns = min(times)
         track.calls = math.ceil(SAMPLE_NS / self.call_ns)

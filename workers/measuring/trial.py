@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kernelfleet.kernels import Benchmark, Case
+from kernelfleet.kernels import Benchmark, Case, Unavailable
 from kernelfleet.kernels.errors import one_line
 from kernelfleet.kernels.fingerprint import fingerprint
 from kernelfleet.workers.measuring import sampling, verification
@@ -59,6 +59,8 @@ class Trial:
                 self._measure(memory)
         except verification.Overrun:
             raise
+        except Unavailable as error:
+            self._end_all("skipped", str(error))
         except MemoryError as error:
             self._end_all("skipped", f"too large for this host's memory: {error}")
         except Exception as error:
@@ -69,7 +71,7 @@ class Trial:
         self._cold = benchmark.is_cold(params)
         if benchmark.footprint:
             self._copies_within(memory, int(benchmark.footprint(**params)))
-        case = verification.build(benchmark, params)
+        case = verification.build(benchmark, self._task)
         self._copies = self._copies_within(memory, case.footprint)
         self._buffers = Buffers(case, self._copies, self._rng)
         self._verify("")
@@ -78,7 +80,7 @@ class Trial:
             host = self._time()
         if self._alive and any(contender.variant.reference for contender in self._alive):
             self._bench.pools.release()
-            self._buffers.load(verification.with_new_values(benchmark, params, case), guard=0x7F)
+            self._buffers.load(verification.with_new_values(benchmark, self._task, case), guard=0x7F)
             self._verify("on new inputs, ")
         for contender in list(self._alive):
             self._finish(contender, case, host)
@@ -96,9 +98,10 @@ class Trial:
     def _time(self) -> tuple[float, list[str]]:
         """Returns the core's clock, and what disturbed the host."""
         watch = HostWatch(self._bench.pools.cpus)
+        budget = self._bench.settings.budget * self._benchmark.effort
         gc.disable()
         try:
-            sampling.sample(self._alive, self._each, self._reallocate, watch, self._bench.settings.budget, self._rng)
+            sampling.sample(self._alive, self._each, self._reallocate, watch, budget, self._rng)
         finally:
             gc.enable()
         watch.probe()

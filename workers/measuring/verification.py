@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from kernelfleet.kernels import Benchmark, Case
-from kernelfleet.kernels.api import Params
 from kernelfleet.workers.measuring.buffers import Buffers
+from kernelfleet.workers.plan import Task
 from kernelfleet.workers.records import case_key
 
 _CHUNK = 1 << 16
@@ -22,19 +22,19 @@ class Overrun(Wrong):
     """It wrote outside its arrays, so nothing else in this process can be trusted."""
 
 
-def build(benchmark: Benchmark, params: Params, draw: int = 0) -> Case:
+def build(benchmark: Benchmark, task: Task, draw: int = 0) -> Case:
     """The same case and draw give the same values on every host."""
-    rng = np.random.default_rng([zlib.crc32(case_key(benchmark.name, params).encode()), draw])
-    case = benchmark.build(rng, **params)
+    rng = np.random.default_rng([zlib.crc32(case_key(benchmark.name, task.params).encode()), draw])
+    case = benchmark.build(rng, **task.params, **task.extras)
     if not isinstance(case, Case):
         raise TypeError(f"{benchmark.name} must return a Case, not {type(case).__name__}")
     return case
 
 
-def with_new_values(benchmark: Benchmark, params: Params, case: Case) -> Case:
+def with_new_values(benchmark: Benchmark, task: Task, case: Case) -> Case:
     """The case again, with inputs of the same layout but other values."""
     rng = np.random.default_rng(1)
-    inputs: Sequence[Any] = case.substitute(rng) if case.substitute else build(benchmark, params, draw=1).inputs
+    inputs: Sequence[Any] = case.substitute(rng) if case.substitute else build(benchmark, task, draw=1).inputs
     fits = list(map(_layout, inputs)) == list(map(_layout, case.inputs))
     if case.substitute and not fits:
         raise ValueError("substitute must return inputs with the shapes and types of the case's own")
@@ -104,11 +104,11 @@ def verify(call: Callable[[], Any], buffers: Buffers, truth: list[np.ndarray] | 
     returned = call()
     if overrun := buffers.overrun():
         raise Overrun(overrun)
+    if truth is None:
+        return None
     for position, value in enumerate(case.inputs):
         if position not in case.written and not _same(arguments[position], value):
             raise Wrong(f"changed its input, argument {position + 1}")
-    if truth is None:
-        return None
     if not case.outputs and returned is None:
         raise Wrong("returned nothing, and the case has no out")
     answers = [arguments[position] for position in case.written] or _as_arrays(returned)

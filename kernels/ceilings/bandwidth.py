@@ -1,0 +1,98 @@
+"""Loops that do nothing but move data, ``passes`` times over. ``data`` starts on a cache line."""
+
+from typing import Any
+
+import numpy as np
+
+from kernelfleet.kernels.jit import helper, kernel
+from kernelfleet.kernels.vector import (
+    LANES,
+    Ptr,
+    copy_bytes,
+    fence,
+    keep,
+    load,
+    load_rows,
+    opaque,
+    pointer,
+    splat,
+    store,
+    stream,
+)
+
+_STREAMS, _STEP = 8, 4 * LANES
+#: The number of floats in ``data`` is a multiple of this.
+GRAIN = _STREAMS * 16 * 2
+
+
+@kernel
+def read_in_order(data: np.ndarray, passes: int) -> None:
+    for _ in range(passes):
+        for i in range(0, data.size, 8 * LANES):
+            keep(load_rows(pointer(data) + i, LANES, 8, LANES))
+
+
+@kernel
+def read_streams(data: np.ndarray, passes: int) -> None:
+    """Beyond the caches, one core can have more lines on their way from several places than from one."""
+    share = data.size // _STREAMS
+    for _ in range(passes):
+        for i in range(0, share, LANES):
+            keep(load_rows(pointer(data) + i, share, _STREAMS, LANES))
+
+
+def _writer(put: Any) -> Any:
+    @helper
+    def write(data: Ptr, size: int, passes: int) -> None:
+        for _ in range(passes):
+            target, value = opaque(data), splat(opaque(np.float32(1)), _STEP)
+            for i in range(0, size, _STEP):
+                put(target + i, value)
+        fence()
+
+    return write
+
+
+def _copier(put: Any) -> Any:
+    @helper
+    def copy(data: Ptr, half: int, passes: int) -> None:
+        """From four places at once, a line or two at a time."""
+        share = half // 4
+        for _ in range(passes):
+            source = opaque(data)
+            for i in range(0, share, 32):
+                for part in range(4):
+                    put(source + (half + part * share + i), load(source + (part * share + i), 32))
+        fence()
+
+    return copy
+
+
+_write, _write_streaming, _copy, _copy_streaming = _writer(store), _writer(stream), _copier(store), _copier(stream)
+
+
+@kernel
+def write(data: np.ndarray, passes: int) -> None:
+    _write(pointer(data), data.size, passes)
+
+
+@kernel
+def write_streaming(data: np.ndarray, passes: int) -> None:
+    _write_streaming(pointer(data), data.size, passes)
+
+
+@kernel
+def copy(data: np.ndarray, passes: int) -> None:
+    _copy(pointer(data), data.size // 2, passes)
+
+
+@kernel
+def copy_streaming(data: np.ndarray, passes: int) -> None:
+    _copy_streaming(pointer(data), data.size // 2, passes)
+
+
+@kernel
+def memcpy(data: np.ndarray, passes: int) -> None:
+    for _ in range(passes):
+        source = opaque(pointer(data))
+        copy_bytes(source + data.size // 2, source, 2 * data.size)

@@ -1,0 +1,115 @@
+"""The ``ceilings`` benchmarks. They compute nothing, so they have no reference.
+
+Each comes twice: on one core, and as ``NAME_all`` on all of them, each with a row of the data to itself.
+"""
+
+from typing import Any
+
+import numba
+import numpy as np
+
+from kernelfleet.kernels.api import Arithmetic, Benchmark, Case, benchmark, grid
+from kernelfleet.kernels.ceilings import arithmetic, bandwidth
+from kernelfleet.kernels.errors import Unavailable
+from kernelfleet.kernels.host import HOST
+from kernelfleet.kernels.indirect import address_of, call_at, compile_for
+from kernelfleet.kernels.jit import parallel_kernel
+
+LEVELS = ("L1", "L2", "L3", "memory")
+_CORES = ("one", "all")
+_MULTIPLY_ADDS = 3 << 23
+_BYTES_A_CALL = 32 << 20
+_EFFORT = 0.12
+
+
+@parallel_kernel
+def _on_every_thread(address: int, data: np.ndarray, amount: int) -> None:
+    for row in numba.prange(len(data)):
+        call_at(address, (data[row], amount))
+
+
+def _one_row(data: np.ndarray, amount: int) -> tuple[Any, ...]:
+    return data[0], amount
+
+
+def _add(declared: Benchmark, name: str, loop: Any, cores: str, needs: str = "sse2|neon", **options: Any) -> None:
+    def with_address(data: np.ndarray, amount: int) -> tuple[Any, ...]:
+        return address_of(compile_for(loop, _one_row(data, amount)), _one_row(data, amount)), data, amount
+
+    if cores == "one":
+        declared.variant(name, needs=needs, prepare=_one_row, **options)(loop)
+    else:
+        declared.variant(name, needs=f"{needs} multicore", threads="all", prepare=with_address, **options)(
+            _on_every_thread
+        )
+
+
+def _declare(name: str, cores: str, cases: Any, **options: Any) -> Any:
+    title = name if cores == "one" else f"{name}_all"
+    return benchmark(cases, reference=None, name=title, suites={"quick": cases}, effort=_EFFORT, **options)
+
+
+def _peak(kind: Arithmetic, cores: str) -> Benchmark:
+    @_declare(f"peak_{kind}", cores, [{}], arithmetic=kind)
+    def peak(rng: np.random.Generator) -> Case:
+        rows = HOST.threads if cores == "all" else 1
+        # Real values, since power and so the clock depend on them. Read as bf16, both halves of each are normal.
+        bits = rng.uniform(0.5, 1, (rows, 2 * arithmetic.OPERANDS)).astype(np.float32).view(np.uint32) >> 16
+        data = (bits | rng.integers(0, 2, bits.shape, np.uint32) << 15).astype(np.uint16).view(np.float32)
+        return Case(data, _MULTIPLY_ADDS, flops=2 * _MULTIPLY_ADDS * rows)
+
+    if kind != "int8":  # On some CPUs, widening bf16 is faster than their bf16 instruction.
+        _add(peak, "fma", arithmetic.fma, cores)
+    if kind != "f32":
+        _add(
+            peak,
+            "dot",
+            getattr(arithmetic, f"{kind}_dot"),
+            cores,
+            "avx512_bf16|bf16" if kind == "bf16" else "sse2|neon",
+        )
+        _add(peak, "amx", getattr(arithmetic, f"{kind}_amx"), cores, f"amx_{kind}")
+    return peak
+
+
+def _bytes_each(level: str, threads: int) -> int:
+    """Data for one thread that fits in a level with room to spare, and overflows the level before it."""
+    if level == "memory":
+        return max(_BYTES_A_CALL // threads, 2 << 20)
+    if level not in HOST.caches:
+        raise Unavailable(f"the OS reports no {level} cache")
+    share = {name: min(size, HOST.all_caches[name] // threads) for name, size in HOST.caches.items()}
+    before = share.get(f"L{int(level[1]) - 1}", 0)
+    return before + min(share[level] // 2, 3 * before or share[level])
+
+
+def _bandwidth(kind: str, cores: str, **loops: Any) -> Benchmark:
+    @_declare(kind, cores, grid(level=LEVELS), arithmetic=None, cold=lambda level: level == "memory")
+    def move(rng: np.random.Generator, level: str) -> Case:
+        rows = HOST.threads if cores == "all" else 1
+        # An odd number of grains, so that streams do not share cache sets.
+        data = np.ones((rows, (_bytes_each(level, rows) // 4 // bandwidth.GRAIN | 1) * bandwidth.GRAIN), np.float32)
+        passes = 1 if level == "memory" else -(-_BYTES_A_CALL // data[0].nbytes)
+        return Case(data, passes, bytes=passes * data.nbytes)
+
+    for name, loop in loops.items():
+        _add(move, name, loop, cores, skip=_only_in_memory if name == "streaming" else None)
+    return move
+
+
+def _only_in_memory(level: str) -> str | None:
+    return None if level == "memory" else "streaming stores pass the caches by"
+
+
+BENCHMARKS = [
+    declared
+    for cores in _CORES
+    for declared in (
+        _peak("f32", cores),
+        _peak("bf16", cores),
+        _peak("int8", cores),
+        _bandwidth("read", cores, in_order=bandwidth.read_in_order, streams=bandwidth.read_streams),
+        _bandwidth("write", cores, vector=bandwidth.write, streaming=bandwidth.write_streaming),
+        _bandwidth("copy", cores, vector=bandwidth.copy, memcpy=bandwidth.memcpy, streaming=bandwidth.copy_streaming),
+    )
+]

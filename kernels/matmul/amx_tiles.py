@@ -1,0 +1,92 @@
+"""Three AMX micro-kernels for the GEMM frame, from the naive one to the one that keeps the unit busy.
+
+The frame's panels are what AMX wants of B: word p of column n holds elements G·p to G·p + G − 1 of B's row n.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from kernelfleet.kernels.gemm.engine import PITCH, Engine
+from kernelfleet.kernels.gemm.frame import on_arrays
+from kernelfleet.kernels.jit import helper, inline
+from kernelfleet.kernels.matmul.tile_unit import TileUnit
+from kernelfleet.kernels.vector import Ptr, on_stack
+
+_TYPES = {"bf16": (np.float32, np.uint16), "int8": (np.int32, np.int8)}
+
+
+def multiplier(unit: TileUnit, arithmetic: str, style: str) -> Any:
+    """``multiply(a, b, out, (m, n, k))``. The style ``fixed`` is ``2x2`` for a caller whose shape is constant."""
+    zero, load, store, dot, state_words = unit.zero, unit.load, unit.store, unit.dot[arithmetic], unit.state_words
+    define = inline if style == "fixed" else helper
+
+    @define
+    def naive(strip: Ptr, panel: Ptr, words: int, c: Ptr, ldc: int, add: bool, ahead: Ptr, further: Ptr) -> None:
+        """C goes through memory at every step."""
+        state = on_stack(np.int32, state_words)
+        if not add:
+            zero(state, 0)
+            store(state, 0, c, ldc)
+        for word in range(0, words, 16):
+            load(state, 0, c, ldc)
+            load(state, 4, strip + word, PITCH)
+            load(state, 6, panel + 16 * word, 16)
+            dot(state, 0, 4, 6)
+            store(state, 0, c, ldc)
+
+    @define
+    def one_by_one(strip: Ptr, panel: Ptr, words: int, c: Ptr, ldc: int, add: bool, ahead: Ptr, further: Ptr) -> None:
+        """C stays in its tile, but each product waits for the last, and needs two loads."""
+        state = on_stack(np.int32, state_words)
+        if add:
+            load(state, 0, c, ldc)
+        else:
+            zero(state, 0)
+        for word in range(0, words, 16):
+            load(state, 4, strip + word, PITCH)
+            load(state, 6, panel + 16 * word, 16)
+            dot(state, 0, 4, 6)
+        store(state, 0, c, ldc)
+
+    @define
+    def two_by_two(strip: Ptr, panel: Ptr, words: int, c: Ptr, ldc: int, add: bool, ahead: Ptr, further: Ptr) -> None:
+        """Four independent products from four loads."""
+        state, lower = on_stack(np.int32, state_words), c + 16 * ldc
+        if add:
+            load(state, 0, c, ldc)
+            load(state, 1, c + 16, ldc)
+            load(state, 2, lower, ldc)
+            load(state, 3, lower + 16, ldc)
+        else:
+            zero(state, 0)
+            zero(state, 1)
+            zero(state, 2)
+            zero(state, 3)
+        for word in range(0, words, 16):
+            load(state, 4, strip + word, PITCH)
+            load(state, 6, panel + 32 * word, 32)
+            dot(state, 0, 4, 6)
+            load(state, 7, panel + (32 * word + 16), 32)
+            dot(state, 1, 4, 7)
+            load(state, 5, strip + (16 * PITCH + word), PITCH)
+            dot(state, 2, 5, 6)
+            dot(state, 3, 5, 7)
+        store(state, 0, c, ldc)
+        store(state, 1, c + 16, ldc)
+        store(state, 2, lower, ldc)
+        store(state, 3, lower + 16, ldc)
+
+    tile, side = {"naive": (naive, 16), "1x1": (one_by_one, 16)}.get(style, (two_by_two, 32))
+    # A strip of 32 × 256 words fits the 48 KiB L1 of the CPUs that have AMX, and the block of B half of their L2.
+    engine = Engine(tile, *_TYPES[arithmetic], rows=side, columns=side, step=16, block_words=256, block_columns=1024)
+    multiply = on_arrays(engine, flatten=style == "fixed")
+    configure, release = unit.configure, unit.release
+
+    @inline
+    def configured(a: np.ndarray, b: np.ndarray, out: np.ndarray, shape: Any) -> None:
+        configure()
+        multiply(a, b, out, shape)
+        release()
+
+    return configured

@@ -1,0 +1,43 @@
+"""The matrix multiplies in vector code."""
+
+from typing import Any
+
+import numpy as np
+
+from kernelfleet.kernels.gemm.engine import Engine
+from kernelfleet.kernels.gemm.frame import on_arrays, shape_of
+from kernelfleet.kernels.gemm.threaded import row_stride
+from kernelfleet.kernels.jit import helper, kernel
+from kernelfleet.kernels.matmul import engines
+from kernelfleet.kernels.vector import pointer
+
+
+def exact_int8(engine: Engine) -> Any:
+    """Like `on_arrays`, with the correction that `engines.INT8_OFFSET` needs."""
+    multiply = on_arrays(engine)
+
+    @helper
+    def corrected(a: np.ndarray, b: np.ndarray, out: np.ndarray, shape: Any) -> None:
+        multiply(a, b, out, shape)
+        for i in range(len(a)):
+            row, target, excess = pointer(a) + i * a.shape[1], pointer(out) + i * row_stride(out), np.int32(0)
+            for p in range(a.shape[1]):
+                excess = np.int32(excess + row[p])
+            for j in range(len(b)):
+                target[j] -= 128 * excess
+
+    return corrected if engine is engines.INT8_OFFSET else multiply
+
+
+_bf16 = on_arrays(engines.BF16)
+_int8 = exact_int8(engines.INT8)
+
+
+@kernel
+def bf16(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+    _bf16(a, b, out, shape_of(a, b))
+
+
+@kernel
+def int8(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+    _int8(a, b, out, shape_of(a, b))

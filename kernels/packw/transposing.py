@@ -1,0 +1,112 @@
+"""Packing by transposes in registers, for ``kr = 1``, ``sr ≤ 4``, and ``nr`` of 2 or a multiple of 4.
+
+Four steps of a panel are the transpose of an nr × 4 piece of the weights, each row rotated by its lane if sr > 1.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+
+from kernelfleet.kernels.jit import inline, kernel
+from kernelfleet.kernels.packw.scalar import panel_loop, put_float
+from kernelfleet.kernels.vector import (
+    LANES,
+    Fixed,
+    Ptr,
+    bitcast,
+    fence,
+    fixed,
+    pointer,
+    prefetch,
+    recast,
+    splat,
+    stream,
+)
+from kernelfleet.kernels.vector.memory import emit_load, emit_store, emit_stream
+from kernelfleet.kernels.vector.tiles import emit_transpose
+from kernelfleet.kernels.vector.values import I32, I64, Typed, broadcast, pick, primitive
+
+
+def supports(nr: int, kr: int, sr: int) -> bool:
+    return kr == 1 and sr <= 4 and nr <= 64 and (nr == 2 or nr % 4 == 0)
+
+
+def _transposer(most_lanes: int, streaming: bool) -> Any:
+    @primitive
+    def transpose(_: Any, source: Any, kc: Any, channels: Any, layout: Any, target: Any) -> Typed:
+        nr, _, sr = layout.values
+        lanes = next((lanes for lanes in (16, 8) if lanes <= most_lanes and nr % lanes == 0), 4)
+
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            first, stride, real, _, out = arguments
+            quads = []
+            for j in range(nr):  # A channel that is not there reads the first one, and is masked below.
+                row = builder.select(builder.icmp_signed("<", I64(j), real), builder.mul(stride, I64(j)), I64(0))
+                quad = emit_load(builder, builder.gep(first, [row]), 4)
+                quads.append(pick(builder, quad, quad, [s // sr * sr + (s + j) % sr for s in range(4)]))
+            if nr == 2:
+                vectors = [pick(builder, quads[0], quads[1], order) for order in ((0, 4, 1, 5), (2, 6, 3, 7))]
+            else:
+                pieces = [emit_transpose(builder, quads[start : start + lanes]) for start in range(0, nr, lanes)]
+                vectors = [piece[step] for step in range(4) for piece in pieces]
+            limit = broadcast(builder, builder.trunc(real, I32), lanes)
+            for index, vector in enumerate(vectors):
+                channel = ir.VectorType(I32, lanes)([(index * lanes + lane) % nr for lane in range(lanes)])
+                masked = builder.select(builder.icmp_signed("<", channel, limit), vector, vector.type(None))
+                place = builder.gep(out, [I64(index * lanes)])
+                if streaming:
+                    emit_stream(builder, place, masked, 4 * min(lanes, nr))
+                else:
+                    emit_store(builder, place, masked)
+
+        return types.void(source, types.int64, types.int64, layout, target), emit
+
+    return transpose
+
+
+@inline
+def _stream_float(target: Ptr, value: np.float32) -> None:
+    """An ordinary store into a line that is being streamed would flush it half full."""
+    stream(recast(target, np.int32), bitcast(splat(value, 1), np.int32))
+
+
+def _packer(most_lanes: int, prefetching: bool, streaming: bool = False) -> Any:
+    transpose = _transposer(most_lanes, streaming)
+
+    @inline
+    def four_steps(source: Ptr, kc: int, channels: int, layout: Fixed, target: Ptr, k: int) -> None:
+        if prefetching:  # The weights ahead, in the order of memory, at the pace at which these are used.
+            ahead = source + (max(channels * kc, 512) + channels * k)
+            for line in range(0, 4 * fixed(layout, 0), 16):
+                prefetch(ahead + line)
+        transpose(source + k, kc, channels, layout, target)
+
+    return panel_loop(_stream_float if streaming else put_float, four_steps)
+
+
+_narrow, _narrow_prefetch = _packer(4, prefetching=False), _packer(4, prefetching=True)
+_widest, _streaming = _packer(LANES, prefetching=True), _packer(LANES, prefetching=True, streaming=True)
+
+
+@kernel
+def narrow(w: np.ndarray, bias: np.ndarray, layout: Fixed, out: np.ndarray) -> None:
+    _narrow(w, bias, layout, pointer(out))
+
+
+@kernel
+def narrow_prefetch(w: np.ndarray, bias: np.ndarray, layout: Fixed, out: np.ndarray) -> None:
+    _narrow_prefetch(w, bias, layout, pointer(out))
+
+
+@kernel
+def widest(w: np.ndarray, bias: np.ndarray, layout: Fixed, out: np.ndarray) -> None:
+    _widest(w, bias, layout, pointer(out))
+
+
+@kernel
+def streaming(w: np.ndarray, bias: np.ndarray, layout: Fixed, out: np.ndarray) -> None:
+    """``out`` must start on a cache line."""
+    _streaming(w, bias, layout, pointer(out))
+    fence()

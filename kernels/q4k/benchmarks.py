@@ -1,0 +1,96 @@
+"""The ``q4k`` benchmarks: whole blocks, the iterator, and the matrix-vector product."""
+
+from typing import Any
+
+import numpy as np
+
+from kernelfleet.kernels.api import Backend, Case, benchmark, grid
+from kernelfleet.kernels.q4k import BLOCK_BYTES, BLOCK_WEIGHTS, formula, ggml, matvec, scalar, simd
+from kernelfleet.kernels.q4k.model_file import read_blocks
+
+CLASSIC = grid(blocks=256, data="classic")
+ITERATED = grid(blocks=256, k=[1, 8, 32, 256])
+
+
+def _blocks(rng: np.random.Generator, count: int, data: str, source: dict[str, Any] | None) -> np.ndarray:
+    if source:
+        return read_blocks(count, **source)
+    return formula.classic_blocks(count) if data == "classic" else formula.random_blocks(rng, count)
+
+
+@benchmark(
+    CLASSIC + grid(blocks=[16, 256, 4096, 131072], data="random"),
+    reference=formula.dequantize,
+    tolerance=0,
+    name="q4k_whole",
+    suites={"quick": CLASSIC},
+    checked=grid(blocks=[1, 37], data="random"),
+    footprint=lambda blocks, data: blocks * (BLOCK_BYTES + 4 * BLOCK_WEIGHTS),
+)
+def whole(rng: np.random.Generator, blocks: int, data: str, source: dict[str, Any] | None = None) -> Case:
+    packed, out = _blocks(rng, blocks, data, source), np.empty((blocks, BLOCK_WEIGHTS), np.float32)
+    # The classic blocks have no minimums, so the second verification is on random ones.
+    return Case(
+        packed,
+        out=out,
+        bytes=packed.nbytes + out.nbytes,
+        items=blocks,
+        substitute=lambda rng: [formula.random_blocks(rng, blocks)],
+    )
+
+
+def _gguf(blocks: np.ndarray, out: np.ndarray) -> None:
+    import gguf
+
+    out[:] = gguf.quants.Q4_K.dequantize_blocks(blocks)
+
+
+whole.variant("scalar", backend=Backend.CPU_SCALAR, role="baseline")(scalar.whole)
+whole.variant("simd", needs="sse2|neon", must_beat="scalar")(simd.whole)
+whole.variant("gguf", needs="module:gguf", role="peer")(_gguf)
+whole.variant("ggml", needs="module:ggml", role="peer", prepare=ggml.for_dequantize)(ggml.dequantize)
+
+
+@benchmark(
+    ITERATED,
+    reference=lambda blocks, k: formula.dequantize(blocks)[:, :k].sum(axis=1, dtype=np.float64),
+    name="q4k_iter",
+    suites={"quick": ITERATED},
+    checked=grid(blocks=3, k=77),
+    effort=0.5,
+)
+def iterated(rng: np.random.Generator, blocks: int, k: int) -> Case:
+    out = np.empty(blocks, np.float32)
+    read = blocks * (16 + min(k, 32) + (k - 1) // 64 * 32)
+    return Case(
+        formula.classic_blocks(blocks),
+        k,
+        out=out,
+        bytes=read + out.nbytes,
+        items=blocks,
+        substitute=lambda rng: [formula.random_blocks(rng, blocks), k],
+    )
+
+
+iterated.variant("iter", backend=Backend.CPU_SCALAR)(scalar.iterate)
+
+
+@benchmark(
+    grid(rows=[256, 4096, 14336], k=4096, data="random") + grid(rows=4096, k=14336, data="random"),
+    reference=formula.matvec,
+    # An activation that lies between two steps may be rounded either way.
+    tolerance=1e-3,
+    name="q4k_matvec",
+    suites={"quick": grid(rows=256, k=4096, data="random")},
+    checked=grid(rows=[1, 5], k=[256, 768], data="random"),
+    arithmetic="int8",
+    footprint=lambda rows, k, data: rows * k // BLOCK_WEIGHTS * BLOCK_BYTES,
+)
+def product(rng: np.random.Generator, rows: int, k: int, data: str, source: dict[str, Any] | None = None) -> Case:
+    weights = _blocks(rng, rows * k // BLOCK_WEIGHTS, data, source).reshape(rows, -1, BLOCK_BYTES)
+    x, out = rng.standard_normal(k, np.float32), np.empty(rows, np.float32)
+    return Case(weights, x, out=out, flops=2 * rows * k, bytes=weights.nbytes + x.nbytes + out.nbytes)
+
+
+product.variant("fused", needs="sse2|neon")(matvec.fused)
+product.variant("ggml", needs="module:ggml", role="peer", prepare=ggml.for_matvec)(ggml.matvec)

@@ -1,0 +1,72 @@
+"""The Q4_K tensors of a GGUF file. The file is mapped, and only the tensor being measured is read."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kernelfleet.kernels.errors import InputError, Unavailable, one_line
+from kernelfleet.kernels.q4k import BLOCK_BYTES, BLOCK_WEIGHTS
+
+MAX_TENSORS = 20_000
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    rows: int
+    k: int
+    #: What `read_blocks` needs.
+    source: dict[str, Any]
+
+    @property
+    def blocks(self) -> int:
+        return self.rows * self.k // BLOCK_WEIGHTS
+
+
+def tensors_of(path: Path) -> list[Tensor]:
+    import gguf
+
+    class Reader(gguf.GGUFReader):
+        def _get(self, offset: int, dtype: Any, count: int = 1, override_order: Any = None) -> Any:
+            # The library would carry on with a short array.
+            if (end := int(offset) + np.dtype(dtype).itemsize * int(count)) > len(self.data):
+                raise InputError(f"{path} is truncated: it has {len(self.data):,} bytes, and needs at least {end:,}")
+            return super()._get(offset, dtype, count, override_order)
+
+        def _build_tensor_info(self, offset: int, count: int) -> Any:
+            if count > MAX_TENSORS:
+                raise InputError(f"{path} claims {count:,} tensors, and the limit is {MAX_TENSORS:,}")
+            return super()._build_tensor_info(offset, count)
+
+    try:
+        with path.open("rb") as file:
+            if file.read(4) != b"GGUF":
+                raise InputError(f"{path} is not a GGUF file")
+        reader = Reader(path)
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, LookupError, OverflowError, RecursionError) as error:
+        raise InputError(f"{path} is not a valid GGUF file: {one_line(error)}") from None
+    if reader.byte_order == "S":
+        raise InputError(f"{path} is big-endian; convert it with gguf-convert-endian")
+    place = {"path": str(path.resolve()), "file_bytes": len(reader.data)}
+    found = [
+        Tensor(t.name, math.prod(map(int, t.shape[1:])), int(t.shape[0]), place | {"offset": int(t.data_offset)})
+        for t in reader.tensors
+        if t.tensor_type.name == "Q4_K" and t.n_elements
+    ]
+    if not found:
+        kinds = ", ".join(sorted({tensor.tensor_type.name for tensor in reader.tensors})) or "no tensors at all"
+        raise InputError(f"{path} has no Q4_K tensor; it holds {kinds}")
+    return found
+
+
+def read_blocks(count: int, path: str, file_bytes: int, offset: int) -> np.ndarray:
+    if not Path(path).is_file() or Path(path).stat().st_size != file_bytes:
+        raise Unavailable(f"this host has no file of {file_bytes:,} bytes at {path}")
+    return np.asarray(np.memmap(path, np.uint8, "c", offset, (count, BLOCK_BYTES)))

@@ -1,0 +1,31 @@
+"""Integers that are part of an argument's type, so that a kernel is compiled, and cached, for their values."""
+
+from typing import Any
+
+from numba import types
+from numba.extending import NativeValue, models, register_model, unbox
+
+from kernelfleet.kernels.vector.values import Typed, primitive
+
+
+class FixedType(types.Type):
+    def __init__(self, values: tuple[int, ...]) -> None:
+        self.values = values
+        super().__init__(f"fixed{values}")
+
+
+register_model(FixedType)(models.OpaqueModel)
+unbox(FixedType)(lambda kind, value, unboxing: NativeValue(unboxing.context.get_dummy_value()))
+
+
+class Fixed:
+    def __init__(self, *values: int) -> None:
+        self.values = values
+        self._numba_type_ = FixedType(values)
+
+
+@primitive
+def fixed(_: Any, values: Any, index: Any) -> Typed:
+    """One integer of a `Fixed`, as a constant."""
+    value = values.values[index.literal_value]
+    return types.int64(values, index), lambda context, *_: context.get_constant(types.int64, value)

@@ -1,0 +1,121 @@
+"""Widening dot products. Each has the instruction that does it where the target has one, and a portable form."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
+from kernelfleet.kernels.vector.target import FEATURES, LANES
+from kernelfleet.kernels.vector.values import I32, Typed, Vector, call, join, pick, primitive, split
+
+I8, I16 = ir.IntType(8), ir.IntType(16)
+# Integer instructions are 128 bits wide until AVX2.
+_INTEGER_BITS = 32 * LANES if "avx2" in FEATURES else 128
+
+
+class _BFloat(ir.Type):
+    def _to_string(self) -> str:
+        return "bfloat"
+
+
+def _bits(vector: Any) -> int:
+    return vector.type.count * getattr(vector.type.element, "width", 32)
+
+
+def _viewed(builder: Any, vector: Any, element: Any) -> Any:
+    return builder.bitcast(vector, ir.VectorType(element, _bits(vector) // getattr(element, "width", 16)))
+
+
+def _by_register(builder: Any, instruction: Callable[..., Any], *vectors: Any) -> Any:
+    """LLVM will not split a target's own intrinsic."""
+    pieces = max(1, _bits(vectors[0]) // _INTEGER_BITS)
+    parts = zip(*(split(builder, vector, vector.type.count // pieces) for vector in vectors), strict=True)
+    return join(builder, [instruction(*part) for part in parts])
+
+
+def _portable(builder: Any, first: Any, second: Any, result: Any, first_signed: bool = True) -> Any:
+    """Products summed in groups of adjacent lanes, as many as fit in one lane of ``result``."""
+    lanes, group = first.type.count, result.width // first.type.element.width
+    wide = ir.VectorType(result, lanes)
+    products = builder.mul((builder.sext if first_signed else builder.zext)(first, wide), builder.sext(second, wide))
+    sums, *rest = (pick(builder, products, products, range(start, lanes, group)) for start in range(group))
+    for part in rest:
+        sums = builder.add(sums, part)
+    return sums
+
+
+def _x86(builder: Any, names: dict[int, str], result: Any, first: Any, second: Any) -> Any:
+    def instruction(a: Any, b: Any) -> Any:
+        return call(builder, f"llvm.x86.{names[_bits(a)]}", ir.VectorType(result, _bits(a) // result.width), a, b)
+
+    return _by_register(builder, instruction, first, second)
+
+
+def _emit_dot_pairs(builder: Any, first: Any, second: Any) -> Any:
+    if "sse2" not in FEATURES:
+        return _portable(builder, first, second, I32)
+    return _x86(builder, {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}, I32, first, second)
+
+
+@primitive
+def dot_pairs(_: Any, first: Any, second: Any) -> Typed:
+    """int16 × int16, with adjacent products summed into int32."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _emit_dot_pairs(builder, *arguments)
+
+    return Vector(types.int32, first.lanes // 2)(first, first), emit
+
+
+@primitive
+def dot_bytes(_: Any, unsigned: Any, signed: Any) -> Typed:
+    """uint8 × int8, with adjacent products summed into int16. The sums must fit."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if "ssse3" not in FEATURES:
+            return _portable(builder, arguments[0], arguments[1], I16, first_signed=False)
+        names = {128: "ssse3.pmadd.ub.sw.128", 256: "avx2.pmadd.ub.sw", 512: "avx512.pmaddubs.w.512"}
+        return _x86(builder, names, I16, *arguments)
+
+    return Vector(types.int16, unsigned.lanes // 2)(unsigned, signed), emit
+
+
+# The rest are micro-kernels' instructions: each takes words of A and of B, and adds their dot products to sums.
+
+
+def add_int16_pairs(builder: Any, a: Any, b: Any, sums: Any) -> Any:
+    return builder.add(sums, _emit_dot_pairs(builder, _viewed(builder, a, I16), _viewed(builder, b, I16)))
+
+
+def add_int8_quads(builder: Any, a: Any, b: Any, sums: Any) -> Any:
+    """Arm's ``sdot``."""
+
+    def instruction(old: Any, first: Any, second: Any) -> Any:
+        operands = (_viewed(builder, first, I8), _viewed(builder, second, I8))
+        return call(builder, "llvm.aarch64.neon.sdot.v4i32.v16i8", old.type, old, *operands)
+
+    return _by_register(builder, instruction, sums, a, b)
+
+
+def add_mixed_quads(builder: Any, a: Any, b: Any, sums: Any) -> Any:
+    """VNNI's ``vpdpbusd``, for signed bytes of A and unsigned bytes of B."""
+    if not FEATURES & {"avx_vnni", "avx512_vnni"}:
+        return builder.add(sums, _portable(builder, _viewed(builder, b, I8), _viewed(builder, a, I8), I32, False))
+
+    def instruction(old: Any, unsigned: Any, signed: Any) -> Any:
+        operands = (_viewed(builder, unsigned, I8), _viewed(builder, signed, I8))
+        return call(builder, f"llvm.x86.avx512.vpdpbusd.{_bits(old)}", old.type, old, *operands)
+
+    return _by_register(builder, instruction, sums, b, a)
+
+
+def add_bf16_pairs(builder: Any, a: Any, b: Any, sums: Any) -> Any:
+    """AVX-512's ``vdpbf16ps`` or Arm's ``bfdot``."""
+
+    def instruction(old: Any, first: Any, second: Any) -> Any:
+        name = "aarch64.neon.bfdot.v4f32.v8bf16" if "bf16" in FEATURES else f"x86.avx512bf16.dpbf16ps.{_bits(old)}"
+        operands = (_viewed(builder, first, _BFloat()), _viewed(builder, second, _BFloat()))
+        return call(builder, f"llvm.{name}", old.type, old, *operands)
+
+    return _by_register(builder, instruction, sums, a, b)

@@ -1,0 +1,92 @@
+"""How near a result is to its machine's limit.
+
+Each ceiling gives a least time for the result's work. The longest of those binds, and its share of the measured
+time is the result's share of the ceiling.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from kernelfleet.workers.records import Hardware, Result
+
+_PEAKS = ("peak_f32", "peak_bf16", "peak_int8")
+_MOVES = ("read", "write", "copy")
+_ALL = "_all"
+BENCHMARKS = tuple(name + cores for name in _PEAKS + _MOVES for cores in ("", _ALL))
+#: A share above this is more than noise: the work was miscounted, or a ceiling was measured too low.
+IMPOSSIBLE = 1.05
+
+
+@dataclass
+class Ceilings:
+    """One machine's limits on one core, or on all."""
+
+    threads: int = 1
+    #: By arithmetic. Per cycle, because a core's clock wanders from one case to the next.
+    ops_per_cycle: dict[str, float] = field(default_factory=dict)
+    #: By read, write or copy, and level. A copy counts its bytes twice, once in and once out.
+    bytes_per_ns: dict[tuple[str, str], float] = field(default_factory=dict)
+    ghz: float = 0.0
+
+
+@dataclass(frozen=True)
+class Share:
+    ceiling: str
+    share: float
+
+
+def ceilings_of(results: Iterable[Result]) -> dict[bool, Ceilings]:
+    """From one machine's results, by whether they are for all cores. Noise only slows, so the best figure stands."""
+    found: dict[bool, Ceilings] = {}
+    for result in results:
+        if result.benchmark not in BENCHMARKS or not (result.median_ns and result.best_ns and result.cpu_ghz):
+            continue
+        limits = found.setdefault(result.benchmark.endswith(_ALL), Ceilings(result.threads or 1))
+        limits.ghz = max(limits.ghz, result.cpu_ghz)
+        kind = result.benchmark.removesuffix(_ALL)
+        if kind in _PEAKS and result.flops:
+            rate, name = result.flops / result.median_ns / result.cpu_ghz, str(result.arithmetic)
+            limits.ops_per_cycle[name] = max(rate, limits.ops_per_cycle.get(name, 0))
+        elif result.bytes and "level" in result.params:
+            key = (kind, result.params["level"])
+            limits.bytes_per_ns[key] = max(result.bytes / result.best_ns, limits.bytes_per_ns.get(key, 0))
+    return found
+
+
+def share_of(result: Result, ceilings: dict[bool, Ceilings], hardware: Hardware) -> Share | None:
+    """None if the result counts no work, or if a ceiling that could bind it has not been measured."""
+    threaded = (result.threads or 1) > 1
+    limits = ceilings.get(threaded)
+    if not (limits and result.median_ns and result.cpu_ghz) or result.benchmark in BENCHMARKS:
+        return None
+    least: dict[str, float] = {}
+    try:
+        if result.flops and result.arithmetic:
+            least[f"{result.arithmetic} peak"] = result.flops / limits.ops_per_cycle[result.arithmetic] / result.cpu_ghz
+        if result.bytes:
+            least |= _moving_times(result, limits, hardware.all_caches if threaded else hardware.caches)
+    except KeyError:
+        return None
+    if not least:
+        return None
+    name = max(least, key=least.__getitem__)
+    return Share(name + ", all cores" * threaded, least[name] / result.median_ns)
+
+
+def _moving_times(result: Result, limits: Ceilings, caches: dict[str, int]) -> dict[str, float]:
+    """At best every cache is full of the case's data, and only the rest comes from the level beyond."""
+    total = result.bytes or 0
+    written = min(result.written_bytes or 0, total)
+    amounts = {"read": total - written, "write": written, "copy": 2 * min(written, total - written)}
+    left = size = min(result.footprint_bytes or total, total)
+    served: dict[str, float] = {}
+    for level in () if result.cold else sorted(caches):
+        if left and ("read", level) in limits.bytes_per_ns:
+            served[level] = min(left, caches[level]) / size
+            left -= min(left, caches[level])
+    served |= {"memory": left / size} if left else {}
+    times = {}
+    for kind, amount in amounts.items():
+        parts = {level: part * amount / limits.bytes_per_ns[kind, level] for level, part in served.items()}
+        times[f"{max(parts, key=parts.__getitem__)} {kind}"] = sum(parts.values())
+    return times
