@@ -6,6 +6,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
+from kernelfleet.kernels.vector.lanes import emit_opaque
 from kernelfleet.kernels.vector.target import FEATURES, LANES
 from kernelfleet.kernels.vector.values import I32, Typed, Vector, call, join, pick, primitive, split
 
@@ -85,7 +86,12 @@ def dot_bytes(_: Any, unsigned: Any, signed: Any) -> Typed:
 
 
 def add_int16_pairs(builder: Any, a: Any, b: Any, sums: Any) -> Any:
-    return builder.add(sums, _emit_dot_pairs(builder, _viewed(builder, a, I16), _viewed(builder, b, I16)))
+    def instruction(old: Any, first: Any, second: Any) -> Any:
+        products = _emit_dot_pairs(builder, _viewed(builder, first, I16), _viewed(builder, second, I16))
+        # Left alone, LLVM regroups the additions of an unrolled loop and runs out of registers.
+        return emit_opaque(builder, builder.add(old, products))
+
+    return _by_register(builder, instruction, sums, a, b)
 
 
 def add_int8_quads(builder: Any, a: Any, b: Any, sums: Any) -> Any:

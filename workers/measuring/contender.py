@@ -22,6 +22,7 @@ INLINE_BELOW_NS = 500
 ONE_PATH_ABOVE_NS = 200_000
 #: Above this, a call spends too little of its time refilling caches and waking threads to need a lead-in.
 LEAD_IN_BELOW_NS = 10_000_000
+COLD_LEAD_IN_NS = 4_000_000
 WARM_UP_SECONDS = 0.03
 #: A call far slower than its work explains may still be loading or tuning something, so it gets longer to settle.
 PATIENT_SECONDS, PATIENT_CALLS = 1.0, 50
@@ -121,11 +122,13 @@ class Contender:
 
     def sample(self) -> None:
         start = time.monotonic()
+        # On cold buffers the lead-in turns the cache over, or this variant would pay to write back the last one's lines.
+        lead_in = max(1, min(len(self._sets) // 2, int(COLD_LEAD_IN_NS / self.call_ns)))
         with self.running():
             for track in self.tracks:
                 self._restore()
                 if self.call_ns < LEAD_IN_BELOW_NS:
-                    self._rotation.run(track.batch, 1)
+                    self._rotation.run(track.batch, lead_in)
                 track.samples.append(self._rotation.run(track.batch, track.calls))
         self.charge(time.monotonic() - start)
 
