@@ -8,7 +8,7 @@ from collections.abc import Callable
 import typer
 
 from kernelfleet.kernels.errors import InfrastructureError, InputError
-from kernelfleet.orchestrator.cli import ceilings, export, inventory, measure, stored
+from kernelfleet.orchestrator.cli import ceilings, export, inventory, measure, stored, submit
 from kernelfleet.orchestrator.cli.output import say
 
 app = typer.Typer(
@@ -27,6 +27,9 @@ app.command("runs")(stored.runs)
 app.command("machines")(stored.machines)
 app.command("ceilings")(ceilings.ceilings)
 app.command("export")(export.export)
+app.command("copy")(stored.copy)
+app.command("submit")(submit.submit)
+app.command("jobs")(submit.jobs)
 
 
 def guarded(command: Callable[[], object]) -> None:

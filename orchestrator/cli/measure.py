@@ -105,16 +105,19 @@ def run(
     carry_out(selection.request(), address, db, shown)
 
 
-def carry_out(request: "Request", address: str | None, db: str | None, shown: Format, ship_code: bool = True) -> None:
+def carry_out(request: "Request", address: str | None, db: str | None, shown: Format) -> None:
     from kernelfleet.orchestrator.cli import case_tables
     from kernelfleet.orchestrator.cli.progress import LiveProgress
     from kernelfleet.orchestrator.fleet.campaign import conduct
+    from kernelfleet.orchestrator.fleet.connection import job_settings
     from kernelfleet.orchestrator.report import Report
-    from kernelfleet.orchestrator.store import open_database
+    from kernelfleet.orchestrator.store import location, open_database
 
+    if job_settings():
+        location.outlasting_a_job(db)
     with open_database(db, write=True) as database:
         with LiveProgress() as progress:
-            ended = conduct(database, request, progress, address, ship_code)
+            ended = conduct(database, request, progress, address)
         report = Report.load(database, ended)
     rows = report.rows()
     show(rows, shown, lambda: case_tables.draw(report, rows))

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from kernelfleet.orchestrator.cli.inventory import machine_row
 from kernelfleet.orchestrator.cli.options import Db, Filters, Format, RunName, Shown
@@ -74,3 +74,17 @@ def machines(db: Db = None, shown: Shown = Format.table) -> None:
     lines = ([m.name, m.hardware.class_key, m.hardware.summary, seen[:19] + "Z"] for m, seen in found)
     rows = [machine_row(machine) | {"last_seen": seen} for machine, seen in found]
     show(rows, shown, lambda: [table(lines, "machine", "class", "hardware", "last seen")])
+
+
+def copy(
+    source: Annotated[str, Argument(metavar="SOURCE", help="The database to read: a path or a URL.")],
+    db: Db = None,
+    shown: Shown = Format.table,
+) -> None:
+    """Copy another database's history into this one, as from SQLite to PostgreSQL. Safe to repeat."""
+    from kernelfleet.orchestrator.store import open_database
+    from kernelfleet.orchestrator.store.copying import copy_history
+
+    with open_database(source) as old, open_database(db, write=True) as new:
+        rows = copy_history(old, new)
+    show(rows, shown, lambda: [table((list(row.values()) for row in rows), "run there", "run here", "results added")])

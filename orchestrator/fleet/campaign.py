@@ -33,10 +33,10 @@ class Request:
         return replace(cls(**data), plan=data["plan"] and Plan.from_json(data["plan"]), wanted=Wanted(**data["wanted"]))
 
 
-def conduct(
-    database: Database, request: Request, observer: Observer, address: str | None, ship_code: bool = True
-) -> runs.Run:
+def conduct(database: Database, request: Request, observer: Observer, address: str | None) -> runs.Run:
     """Carry out a request on the cluster at ``address``, or else on a private Ray. Returns the run as it ended."""
+    if address:
+        connection.check_address(address)
     close_abandoned(database)
     run = _resumable(database, request.resume) if request.resume else None
     plan = run.plan if run else request.plan
@@ -48,7 +48,7 @@ def conduct(
         return run
     if address is None:
         check_this_host(plan)
-    with connection.existing_ray(address, ship_code) if address else connection.private_ray() as variables:
+    with connection.existing_ray(address) if address else connection.private_ray() as variables:
         from kernelfleet.orchestrator.fleet.cluster import Cluster  # Ray reads its settings when it is imported.
 
         cluster, stored = Cluster(plan, variables), set[Node]()
@@ -83,7 +83,10 @@ def measure(database: Database, run: runs.Run, assignment: Assignment, observer:
         nonlocal status
         if assignment.shortfalls or _progress_of(database, run)[1]:
             status = "incomplete"
-        writer.add([], status)
+        if status == "complete":
+            writer.add([], status)
+        else:
+            writer.close(status, "its worker never reported it")
 
     observer.say(f"run {run.id}: {run.plan.size} results on each of {len(writer.machines)} machine(s)")
     try:

@@ -1,5 +1,6 @@
 """Starting a private Ray, or joining a cluster, with Ray's own outside contact switched off."""
 
+import json
 import logging
 import os
 import secrets
@@ -96,8 +97,15 @@ def private_ray() -> Iterator[dict[str, str]]:
                 stack.close()
 
 
-def check_address(address: str) -> None:
+def reach(host: str, port: int) -> None:
     """Ray would retry a wrong address for minutes."""
+    try:
+        socket.create_connection((host, port), timeout=10).close()
+    except OSError as error:
+        raise InfrastructureError(f"there is no Ray cluster at {host}:{port}: {error.strerror or error}") from None
+
+
+def check_address(address: str) -> None:
     if address == "auto":
         return
     if "://" in address:
@@ -106,22 +114,26 @@ def check_address(address: str) -> None:
         parts = urlsplit(f"//{address}")
         if not (parts.hostname and parts.port) or parts.username:
             raise ValueError
-        socket.create_connection((parts.hostname, parts.port), timeout=10).close()
     except ValueError:
         raise InputError("--address takes the head's HOST:PORT, or auto") from None
-    except OSError as error:
-        raise InfrastructureError(f"there is no Ray cluster at {address}: {error.strerror or error}") from None
+    reach(parts.hostname, parts.port)
+
+
+def job_settings() -> dict[str, Any]:
+    """Those of the Ray job that this process is the driver of. Empty outside one."""
+    return dict(json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")))
 
 
 @contextmanager
-def existing_ray(address: str, ship_code: bool) -> Iterator[dict[str, str]]:
-    check_address(address)
-    with _variables(**NO_REPORTS), tempfile.TemporaryDirectory(prefix="kf-") as folder:
+def existing_ray(address: str) -> Iterator[dict[str, str]]:
+    # The driver takes its address from the node that it runs on. Held to loopback, it never asks the way to 8.8.8.8.
+    with _variables(**NO_REPORTS, **_LOOPBACK_ONLY), tempfile.TemporaryDirectory(prefix="kf-") as folder:
         import ray
 
-        code = {"py_modules": [str(stage(Path(folder), "kernels", "workers"))]} if ship_code else None
+        shipped = "py_modules" in job_settings().get("runtime_env", {})
+        code = None if shipped else {"py_modules": [str(stage(Path(folder), "kernels", "workers"))]}
         try:
-            _init(f"join the Ray cluster at {address}", address=address, runtime_env=code)
+            _init(f"join the Ray cluster at {address} from one of its nodes", address=address, runtime_env=code)
             yield {}
         finally:
             with undisturbed():

@@ -1,6 +1,7 @@
 """Where a database is. Its password is never shown."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -13,7 +14,16 @@ _SECRET_OPTIONS = ("password", "sslpassword")
 
 def locate(text: str | None = None) -> sa.URL:
     """A path or a URL; else ``KERNELFLEET_DB``; else a file in the current folder."""
-    text = text or os.environ.get("KERNELFLEET_DB") or DEFAULT
+    default = os.environ.get("KERNELFLEET_DB") or DEFAULT
+    url = _parse(text or default)
+    # So that a job can name the head's database without carrying its password.
+    with suppress(InputError):
+        if not secrets(url) and public_name(_parse(default)) == public_name(url):
+            return _parse(default)
+    return url
+
+
+def _parse(text: str) -> sa.URL:
     if "://" not in text:
         if "password=" in text or text.startswith(("postgres:", "postgresql:")):
             raise InputError("give a PostgreSQL database as postgresql://USER@HOST:PORT/NAME")
@@ -47,3 +57,14 @@ def public_name(url: sa.URL) -> str:
         return str(url.database)
     bare = sa.URL.create("postgresql", url.username, None, url.host, url.port, url.database, url.query)
     return bare.difference_update_query(_SECRET_OPTIONS).render_as_string()
+
+
+def outlasting_a_job(text: str | None) -> sa.URL:
+    """Like `locate`, for a Ray job, whose folder is deleted when it ends."""
+    url = locate(text)
+    if is_file(url) and not Path(str(url.database)).is_absolute():
+        raise InputError(
+            f"{url.database} would be deleted with the job's folder; give --db, or KERNELFLEET_DB on the head, "
+            "as a PostgreSQL URL or an absolute path on the head"
+        )
+    return url

@@ -6,6 +6,8 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
+from kernelfleet.orchestrator.store import schema
+
 _BATCH = 5_000
 
 
@@ -28,3 +30,23 @@ def ids_for(connection: sa.Connection, table: sa.Table, key: str, rows: Sequence
         connection.execute(insert(connection, table).on_conflict_do_nothing(), [by_key[one] for one in new])
         ids |= look_up(new)
     return ids
+
+
+def put_results(connection: sa.Connection, rows: Sequence[dict[str, Any]]) -> None:
+    """A result is stored once. Only a lost one is ever replaced."""
+    statement = insert(connection, schema.results)
+    replaced = {name: statement.excluded[name] for name in rows[0] if name not in schema.RESULT_KEY}
+    lost = schema.results.c.status == "lost"
+    connection.execute(
+        statement.on_conflict_do_update(index_elements=schema.RESULT_KEY, set_=replaced, where=lost), rows
+    )
+
+
+def enrol(connection: sa.Connection, row: dict[str, Any]) -> None:
+    """Add a machine to a run. If it is there already, a row that describes it replaces the description."""
+    statement = insert(connection, schema.run_machines)
+    if row.get("hardware"):
+        replaced = {name: statement.excluded[name] for name in row}
+        connection.execute(statement.on_conflict_do_update(index_elements=["run_id", "machine_id"], set_=replaced), row)
+    else:
+        connection.execute(statement.on_conflict_do_nothing(), row)

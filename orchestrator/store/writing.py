@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from kernelfleet.orchestrator.store import runs, schema
 from kernelfleet.orchestrator.store.database import Database
-from kernelfleet.orchestrator.store.upserts import ids_for, insert
+from kernelfleet.orchestrator.store.upserts import enrol, ids_for, put_results
 from kernelfleet.workers.records import Key, Machine, Result, case_key, digest, now
 
 #: The fields of a result that are columns of the same name.
@@ -17,7 +17,7 @@ _SETTING = ("hardware_class_id", "environment_id", "hardware")
 
 
 class RunWriter:
-    """A result is stored once. Only a lost one is ever replaced."""
+    """One run's way into the database."""
 
     def __init__(self, database: Database, run: runs.Run) -> None:
         self._database, self._run = database, run
@@ -51,12 +51,8 @@ class RunWriter:
             environments = ids_for(connection, schema.environments, "key", facts)
             names = [machine.name for machine in present] + absent
             ids = ids_for(connection, schema.machines, "name", [{"name": name} for name in names])
-            link = insert(connection, schema.run_machines)
             for name in absent:
-                connection.execute(link.on_conflict_do_nothing(), {"run_id": self._run.id, "machine_id": ids[name]})
-            relink = link.on_conflict_do_update(
-                index_elements=["run_id", "machine_id"], set_={name: link.excluded[name] for name in _SETTING}
-            )
+                enrol(connection, {"run_id": self._run.id, "machine_id": ids[name]})
             for machine in present:
                 values = (
                     classes[machine.hardware.class_key],
@@ -66,7 +62,7 @@ class RunWriter:
                 setting = dict(zip(_SETTING, values, strict=True))
                 seen = schema.machines.update().where(schema.machines.c.id == ids[machine.name])
                 connection.execute(seen, setting | {"last_seen": now()})
-                connection.execute(relink, setting | {"run_id": self._run.id, "machine_id": ids[machine.name]})
+                enrol(connection, setting | {"run_id": self._run.id, "machine_id": ids[machine.name]})
             self._machines = self._enrolled(connection)
 
     def stored(self, *, with_lost: bool = False) -> set[Key]:
@@ -84,12 +80,7 @@ class RunWriter:
         """In one transaction, with the run's status and heartbeat."""
         with self._database.writing() as connection:
             if results:
-                statement = insert(connection, schema.results)
-                replaced = {name: statement.excluded[name] for name in (*COLUMNS, *_SETTING[:2])}
-                statement = statement.on_conflict_do_update(
-                    index_elements=schema.RESULT_KEY, set_=replaced, where=schema.results.c.status == "lost"
-                )
-                connection.execute(statement, [self._row(result) for result in results])
+                put_results(connection, [self._row(result) for result in results])
             runs.set_status(connection, self._run.id, status)
 
     def close(self, status: str, reason: str) -> None:

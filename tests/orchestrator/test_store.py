@@ -12,6 +12,7 @@ from support.postgres import PASSWORD, free_port
 
 from kernelfleet.kernels.errors import InfrastructureError, InputError
 from kernelfleet.orchestrator.store import migrate, open_database, reading, runs, schema
+from kernelfleet.orchestrator.store.copying import copy_history
 from kernelfleet.orchestrator.store.writing import RunWriter, close_abandoned
 
 
@@ -133,6 +134,7 @@ WRITER = """
 import sys
 from support.fixtures import *
 from kernelfleet.orchestrator.store import open_database, runs
+from kernelfleet.orchestrator.store.copying import copy_history
 from kernelfleet.orchestrator.store.writing import RunWriter
 import alembic.command
 print(flush=True); input()
@@ -172,3 +174,20 @@ def test_a_reader_sees_true_counts_while_two_runs_write(database, location):
     assert [writer.returncode for writer in writers] == [0, 0]
     assert totals == sorted(totals)
     assert any(0 < total < 600 for total in totals)
+
+
+def test_a_history_is_copied_whole_and_only_once(database, tmp_path):
+    begin(database, machine("there", cpu="Other CPU"))
+    with open_database(str(tmp_path / "source.db"), write=True) as source:
+        run, writer = begin(source)
+        writer.enrol([], ["ghost"])
+        writer.add([timed(noise=["steal"], python_samples_ns=[0.1])])
+        writer.close("interrupted", "stopped")
+        assert copy_history(source, database) == [{"source_run": 1, "run": 2, "added": 12}]
+        writer.add([timed("b")], "incomplete")
+        assert copy_history(source, database) == [{"source_run": 1, "run": 2, "added": 0}]
+        for read in (reading.results_of, reading.machines_of):
+            assert sorted(map(repr, read(database, 2))) == sorted(map(repr, read(source, 1)))
+        assert reading.list_runs(database)[0] == reading.list_runs(source)[0] | {"run": 2}
+        assert runs.find_run(database, 2).plan == run.plan
+    assert begin(database)[0].id == 3

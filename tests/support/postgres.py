@@ -58,3 +58,7 @@ class Postgres:
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return self.url(name)
+
+    def dump(self, url):
+        command = [find_binaries() / "pg_dump", url.replace(f":{PASSWORD}", "")]
+        return subprocess.check_output(command, env=os.environ | {"PGPASSWORD": PASSWORD}, text=True)

@@ -122,7 +122,7 @@ class Contender:
 
     def sample(self) -> None:
         start = time.monotonic()
-        # On cold buffers the lead-in turns the cache over, or this variant would pay to write back the last one's lines.
+        # A cold lead-in turns the cache over, or this variant would pay to write back the last one's lines.
         lead_in = max(1, min(len(self._sets) // 2, int(COLD_LEAD_IN_NS / self.call_ns)))
         with self.running():
             for track in self.tracks:

@@ -1,0 +1,81 @@
+"""A real Ray cluster on loopback: a head that offers no CPU, and nodes with names and variables of their own.
+
+Ray's settings are read at import, so the cluster is kept by a process of its own: this file, run as a script.
+"""
+
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+
+class Cluster:
+    def __init__(self, dashboard_port=None, **head_variables):
+        self._folder = Path(tempfile.mkdtemp(prefix="kf-", dir="/tmp"))
+        (self._folder / "ray_bootstrap_config.yaml").write_text("{}")
+        #: What a client needs.
+        self.variables = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(16)}
+        offline = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "disabled", "HOME": str(self._folder)}
+        offline |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_worker_niceness": "0"}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "start_new_session": True}
+        self._keeper = psutil.Popen(
+            [sys.executable, "-P", __file__], env=os.environ | offline | self.variables, **pipes
+        )
+        self.raylets, self._known = {}, set()
+        head = {"num_cpus": 0, "temp_dir": str(self._folder), "include_dashboard": bool(dashboard_port)}
+        self.address = self._ask(head | {"dashboard_port": dashboard_port}, head_variables)["address"]
+        self.url = f"http://127.0.0.1:{dashboard_port}"
+
+    def _ask(self, options, variables):
+        print(json.dumps([options, variables]), file=self._keeper.stdin, flush=True)
+        reply = json.loads(next(line for line in self._keeper.stdout if line.startswith("{")))
+        self._known.update(self._keeper.children(recursive=True))
+        return reply
+
+    def add(self, name, labels=None, **variables):
+        reply = self._ask({"num_cpus": 1, "labels": labels or {}}, {"KERNELFLEET_MACHINE": name} | variables)
+        self.raylets[name] = psutil.Process(reply["raylet"])
+
+    def processes(self, name, words):
+        """A node's processes whose command line holds these words."""
+        found = []
+        for process in self.raylets[name].children(recursive=True):
+            with suppress(psutil.Error):
+                found += [process] if words in " ".join(process.cmdline()) else []
+        return found
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in {self._keeper, *self._keeper.children(recursive=True), *self._known}:
+            with suppress(psutil.Error):
+                process.kill()
+        self._keeper.wait()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def keep():
+    import ray.cluster_utils
+
+    cluster, usual = ray.cluster_utils.Cluster(), dict(os.environ)
+    for line in sys.stdin:
+        options, variables = json.loads(line)
+        os.environ.update(variables)
+        node = cluster.add_node(object_store_memory=80 << 20, **options)
+        os.environ.clear()
+        os.environ.update(usual)
+        print(
+            json.dumps({"address": cluster.address, "raylet": node.all_processes["raylet"][0].process.pid}), flush=True
+        )
+
+
+if __name__ == "__main__":
+    keep()

@@ -1,0 +1,87 @@
+"""Kill one part of a real fleet in mid-run, resume, and check that every planned result is stored exactly once."""
+
+import os
+import random
+import signal
+import time
+from contextlib import contextmanager
+
+import psycopg
+
+from support.cluster import Cluster
+from support.commands import SAMPLES, finish, kernelfleet, start, wait_for
+
+KINDS = ("child", "actor", "raylet", "driver", "database")
+HOSTS = ("north", "south")
+PLANNED = sorted((host, n) for host in HOSTS for n in range(1, 7))
+_STORED = """
+    SELECT m.name, (c.params ->> 'n')::int, r.status, r.measured_at, r.median_ns
+    FROM results r JOIN machines m ON m.id = r.machine_id JOIN cases c ON c.id = r.case_id WHERE r.run_id = 1
+"""
+
+
+def stored(url):
+    try:
+        with psycopg.connect(url) as connection:
+            return connection.execute(_STORED).fetchall()
+    except psycopg.errors.UndefinedTable:
+        return []
+
+
+class Fleet:
+    def __init__(self, cluster, postgres, folder):
+        self.cluster, self._postgres, self._folder = cluster, postgres, folder
+        for host in HOSTS:
+            self._add(host)
+
+    def _add(self, host):
+        # A lock each: these stand for separate hosts.
+        self.cluster.add(host, STEP_SECONDS="0.4", KERNELFLEET_LOCK=str(self._folder / host))
+
+    def survive(self, kind, seed):
+        """Returns the exit code of the run that was hit."""
+        rng, url = random.Random(seed), self._postgres.new_database()
+        common = ("--address", self.cluster.address)
+        variables = self.cluster.variables | {"KERNELFLEET_DB": url}
+        driver = start("run", SAMPLES / "steps.py", "--budget", 0.05, *common, **variables)
+        host, count = rng.choice(HOSTS), rng.randint(1, 3)
+        wait_for(lambda: sum(row[0] == host for row in stored(url)) >= count)
+        before = stored(url)
+        time.sleep(rng.uniform(0, 0.4))
+        self._strike(kind, host, driver)
+        hit = finish(driver)
+        assert hit.returncode in {"child": (0, 1), "database": (0,), "driver": (-9,)}.get(kind, (3,)), hit.stderr
+        if kind != "driver":
+            assert sorted(row[:2] for row in stored(url)) == PLANNED
+        if kind in ("raylet", "frozen"):
+            self._add(host) if kind == "raylet" else self._frozen.kill()
+        resumed = kernelfleet("run", "--resume", 1, *common, **variables)
+        after = stored(url)
+        assert sorted(row[:2] for row in after) == PLANNED, resumed.stderr
+        assert set(before) <= set(after)
+        # A child that is killed while a variant runs cannot be told from a variant that crashed.
+        statuses = [row[2] for row in after if row[2] != "ok"]
+        assert statuses in ([], ["crashed"] * (kind == "child")), resumed.stderr
+        assert resumed.returncode == len(statuses), resumed.stderr
+        return hit.returncode
+
+    def _strike(self, kind, host, driver):
+        if kind == "driver":
+            os.kill(driver.pid, signal.SIGKILL)
+        elif kind == "database":
+            self._postgres.crash()
+            time.sleep(3)
+            self._postgres.start()
+        elif kind == "raylet":
+            self.cluster.raylets[host].kill()
+        else:
+            words = "kernelfleet.workers.child" if kind == "child" else "NodeWorker"
+            (victim,) = wait_for(lambda: self.cluster.processes(host, words))
+            self._frozen = victim
+            victim.suspend() if kind == "frozen" else victim.kill()
+
+
+@contextmanager
+def fleet(postgres, folder):
+    with Cluster() as cluster:
+        yield Fleet(cluster, postgres, folder)
