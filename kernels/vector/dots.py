@@ -19,6 +19,15 @@ class _BFloat(ir.Type):
     def _to_string(self) -> str:
         return "bfloat"
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _BFloat)
+
+    def __hash__(self) -> int:
+        return hash(_BFloat)
+
+
+_BF16 = _BFloat()
+
 
 def _bits(vector: Any) -> int:
     return vector.type.count * getattr(vector.type.element, "width", 32)
@@ -121,7 +130,7 @@ def add_bf16_pairs(builder: Any, a: Any, b: Any, sums: Any) -> Any:
 
     def instruction(old: Any, first: Any, second: Any) -> Any:
         name = "aarch64.neon.bfdot.v4f32.v8bf16" if "bf16" in FEATURES else f"x86.avx512bf16.dpbf16ps.{_bits(old)}"
-        operands = (_viewed(builder, first, _BFloat()), _viewed(builder, second, _BFloat()))
+        operands = (_viewed(builder, first, _BF16), _viewed(builder, second, _BF16))
         return call(builder, f"llvm.{name}", old.type, old, *operands)
 
     return _by_register(builder, instruction, sums, a, b)

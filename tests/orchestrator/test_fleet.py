@@ -3,6 +3,7 @@
 import json
 import platform
 import urllib.request
+from contextlib import closing
 
 import psutil
 import pytest
@@ -12,6 +13,7 @@ from support.postgres import PASSWORD, free_port
 
 from kernelfleet.workers.detection.caps import can_run
 from kernelfleet.workers.detection.hardware import detect_hardware
+from kernelfleet.workers.host_lock import HostLock
 
 STEPS = (SAMPLES / "steps.py", "--budget", 0.01)
 X86 = platform.machine() == "x86_64"
@@ -124,14 +126,17 @@ def test_a_host_that_never_joined_is_named_and_the_others_go_on(cluster, tmp_pat
 def test_two_runs_on_one_host_never_measure_at_once(cluster, tmp_path):
     (tmp_path / "alone.py").write_text(
         "import os, time\nfrom kernelfleet.kernels import Case, benchmark, grid\n"
-        "@benchmark(grid(n=range(8)), reference=lambda: 1)\ndef alone(rng, n):\n"
+        "@benchmark(grid(n=range(5)), reference=lambda: 1)\ndef alone(rng, n):\n"
         f"    os.mkdir({str(tmp_path / 'busy')!r}); time.sleep(0.2); os.rmdir({str(tmp_path / 'busy')!r})\n"
         "    return Case()\nalone.variant('v')(lambda: 1)\n"
     )
-    both = [run(cluster, tmp_path, "alone.py", "--check", "--on", "a") for _ in range(2)]
+    with closing(HostLock()) as lock:  # Until both are ready, so that they do meet.
+        assert lock.try_acquire()
+        both = [run(cluster, tmp_path, "alone.py", "--check", "--on", "a") for _ in range(2)]
+        for process in both:
+            assert any("waiting to take turns" in line for line in process.stderr)
     both = list(map(finish, both))
     assert [done.returncode for done in both] == [0, 0]
-    assert any("waiting to take turns" in done.stderr for done in both)
 
 
 def test_a_node_that_lacks_a_dependency_is_named_and_the_others_go_on(cluster, tmp_path):

@@ -24,12 +24,13 @@ class Cluster:
         self.variables = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(16)}
         offline = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "disabled", "HOME": str(self._folder)}
         offline |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_worker_niceness": "0"}
+        offline["RAY_TMPDIR"] = str(self._folder)
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "start_new_session": True}
         self._keeper = psutil.Popen(
             [sys.executable, "-P", __file__], env=os.environ | offline | self.variables, **pipes
         )
         self.raylets, self._known = {}, set()
-        head = {"num_cpus": 0, "temp_dir": str(self._folder), "include_dashboard": bool(dashboard_port)}
+        head = {"num_cpus": 0, "include_dashboard": bool(dashboard_port)}
         self.address = self._ask(head | {"dashboard_port": dashboard_port}, head_variables)["address"]
         self.url = f"http://127.0.0.1:{dashboard_port}"
 

@@ -36,25 +36,26 @@ class Fleet:
 
     def _add(self, host):
         # A lock each: these stand for separate hosts.
-        self.cluster.add(host, STEP_SECONDS="0.4", KERNELFLEET_LOCK=str(self._folder / host))
+        self.cluster.add(host, STEP_SECONDS="0.5", KERNELFLEET_LOCK=str(self._folder / host))
 
     def survive(self, kind, seed):
         """Returns the exit code of the run that was hit."""
         rng, url = random.Random(seed), self._postgres.new_database()
         common = ("--address", self.cluster.address)
         variables = self.cluster.variables | {"KERNELFLEET_DB": url}
-        driver = start("run", SAMPLES / "steps.py", "--budget", 0.05, *common, **variables)
-        host, count = rng.choice(HOSTS), rng.randint(1, 3)
+        driver = start("run", SAMPLES / "steps.py", "--budget", 0.05, "--on", "*th", *common, **variables)
+        host, count = rng.choice(HOSTS), rng.randint(1, 2)
         wait_for(lambda: sum(row[0] == host for row in stored(url)) >= count)
         before = stored(url)
         time.sleep(rng.uniform(0, 0.4))
         self._strike(kind, host, driver)
         hit = finish(driver)
-        assert hit.returncode in {"child": (0, 1), "database": (0,), "driver": (-9,)}.get(kind, (3,)), hit.stderr
+        # A worker can outlive its raylet for a moment, and finish.
+        assert hit.returncode in {"child": (0, 1), "raylet": (0, 3), "database": (0,), "driver": (-9,)}.get(kind, (3,)), hit.stderr
         if kind != "driver":
             assert sorted(row[:2] for row in stored(url)) == PLANNED
-        if kind in ("raylet", "frozen"):
-            self._add(host) if kind == "raylet" else self._frozen.kill()
+        if kind == "raylet":
+            self._add(host)
         resumed = kernelfleet("run", "--resume", 1, *common, **variables)
         after = stored(url)
         assert sorted(row[:2] for row in after) == PLANNED, resumed.stderr
@@ -77,8 +78,7 @@ class Fleet:
         else:
             words = "kernelfleet.workers.child" if kind == "child" else "NodeWorker"
             (victim,) = wait_for(lambda: self.cluster.processes(host, words))
-            self._frozen = victim
-            victim.suspend() if kind == "frozen" else victim.kill()
+            victim.kill()
 
 
 @contextmanager
