@@ -33,7 +33,7 @@ class Settings:
     #: Seconds that one variant of one case may take in all.
     timeout: float = 120.0
     #: Seconds of sampling for one variant of one case, if its interval is not narrow sooner.
-    budget: float = 0.2
+    budget: float = 0.15
     #: GiB that the measuring process may hold. None means most of what is free.
     memory: float | None = None
     #: Seconds to wait for a host that another run is measuring on, or for a database that is down.

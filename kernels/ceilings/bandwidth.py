@@ -15,6 +15,7 @@ from kernelfleet.kernels.vector import (
     load_rows,
     opaque,
     pointer,
+    prefetch,
     splat,
     store,
     stream,
@@ -53,22 +54,27 @@ def _writer(put: Any) -> Any:
     return write
 
 
-def _copier(put: Any) -> Any:
+def _copier(put: Any, ahead: int = 0) -> Any:
     @helper
     def copy(data: Ptr, half: int, passes: int) -> None:
-        """From four places at once, a line or two at a time."""
-        share = half // 4
         for _ in range(passes):
             source = opaque(data)
-            for i in range(0, share, 32):
-                for part in range(4):
-                    put(source + (half + part * share + i), load(source + (part * share + i), 32))
+            for i in range(0, half, 32):
+                if ahead:
+                    prefetch(source + (i + ahead))
+                    prefetch(source + (i + ahead + 16))
+                put(source + (half + i), load(source + i, 32))
         fence()
 
     return copy
 
 
-_write, _write_streaming, _copy, _copy_streaming = _writer(store), _writer(stream), _copier(store), _copier(stream)
+_write, _write_streaming, _copy, _copy_streaming = (
+    _writer(store),
+    _writer(stream),
+    _copier(store),
+    _copier(stream, ahead=3072),
+)
 
 
 @kernel
@@ -96,3 +102,17 @@ def memcpy(data: np.ndarray, passes: int) -> None:
     for _ in range(passes):
         source = opaque(pointer(data))
         copy_bytes(source + data.size // 2, source, 2 * data.size)
+
+
+@kernel
+def copy_streams(data: np.ndarray, passes: int) -> None:
+    """Reads from several places at once, and streams to one."""
+    half = data.size // 2
+    share = half // _STREAMS
+    for _ in range(passes):
+        source = opaque(pointer(data))
+        for i in range(0, share, 16):
+            for part in range(_STREAMS):
+                prefetch(source + (part * share + i + 256))
+                stream(source + (half + _STREAMS * i + 16 * part), load(source + (part * share + i), 16))
+    fence()

@@ -32,12 +32,21 @@ def _one_row(data: np.ndarray, amount: int) -> tuple[Any, ...]:
     return data[0], amount
 
 
+def _clean_row(data: np.ndarray, amount: int) -> tuple[Any, ...]:
+    """Written past the caches. Lines that are dirty from being filled can read a quarter slower from L3."""
+    bandwidth.write_streaming(data.reshape(-1), 1)
+    return data[0], amount
+
+
 def _add(declared: Benchmark, name: str, loop: Any, cores: str, needs: str = "sse2|neon", **options: Any) -> None:
+    first_row = _clean_row if declared.name.startswith("read") else _one_row
+
     def with_address(data: np.ndarray, amount: int) -> tuple[Any, ...]:
-        return address_of(compile_for(loop, _one_row(data, amount)), _one_row(data, amount)), data, amount
+        row = first_row(data, amount)
+        return address_of(compile_for(loop, row), row), data, amount
 
     if cores == "one":
-        declared.variant(name, needs=needs, prepare=_one_row, **options)(loop)
+        declared.variant(name, needs=needs, prepare=first_row, **options)(loop)
     else:
         declared.variant(name, needs=f"{needs} multicore", threads="all", prepare=with_address, **options)(
             _on_every_thread
@@ -93,7 +102,7 @@ def _bandwidth(kind: str, cores: str, **loops: Any) -> Benchmark:
         return Case(data, passes, bytes=passes * data.nbytes)
 
     for name, loop in loops.items():
-        _add(move, name, loop, cores, skip=_only_in_memory if name == "streaming" else None)
+        _add(move, name, loop, cores, skip=_only_in_memory if name.startswith("streaming") else None)
     return move
 
 
@@ -110,6 +119,13 @@ BENCHMARKS = [
         _peak("int8", cores),
         _bandwidth("read", cores, in_order=bandwidth.read_in_order, streams=bandwidth.read_streams),
         _bandwidth("write", cores, vector=bandwidth.write, streaming=bandwidth.write_streaming),
-        _bandwidth("copy", cores, vector=bandwidth.copy, memcpy=bandwidth.memcpy, streaming=bandwidth.copy_streaming),
+        _bandwidth(
+            "copy",
+            cores,
+            vector=bandwidth.copy,
+            memcpy=bandwidth.memcpy,
+            streaming=bandwidth.copy_streaming,
+            streaming_gather=bandwidth.copy_streams,
+        ),
     )
 ]

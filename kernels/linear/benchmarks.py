@@ -29,7 +29,7 @@ def _uniform(rng: np.random.Generator, *shape: int) -> np.ndarray:
     CLASSIC + SHAPES,
     reference=lambda x, w: x.astype(np.float64) @ w.astype(np.float64).T,
     tolerance=2e-5,
-    suites={"quick": CLASSIC + grid(t=[1, 64], k=1152, n=1152)},
+    suites={"quick": CLASSIC + grid(t=64, k=1152, n=1152)},
     checked=grid(t=[1, 7, 141], k=[1, 1037], n=[1, 35]),
     work=lambda t, k, n: 2 * t * k * n,
     footprint=lambda t, k, n: 4 * (t * k + n * k + t * n),

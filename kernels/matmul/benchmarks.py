@@ -109,4 +109,7 @@ matmul_int8.variant("numpy", needs="module:numpy", role="peer")(_numpy_int8)
 matmul_bf16.variant(
     "torch", needs="module:torch", role="peer", tolerance=2**-7, prepare=_tensors, skip=_emulated_and_large
 )(_torch_bf16)
-matmul_int8.variant("torch", needs="module:torch", role="peer", prepare=_tensors)(_torch_int8)
+# Without these instructions, torch's int8 product either saturates or falls back on a scalar loop.
+matmul_int8.variant("torch", needs="avx512_vnni|avx_vnni|dotprod module:torch", role="peer", prepare=_tensors)(
+    _torch_int8
+)

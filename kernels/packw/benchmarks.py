@@ -54,7 +54,7 @@ def formula(w: np.ndarray, bias: np.ndarray, layout: Fixed) -> np.ndarray:
     arithmetic=None,
     cold=True,
     footprint=lambda model, g, nc, kc, layout: 4 * (g * nc * kc + packed_size((g, nc, kc), *LAYOUTS[layout])),
-    effort=0.3,
+    effort=0.4,
 )
 def packw(rng: np.random.Generator, model: str, g: int, nc: int, kc: int, layout: str) -> Case:
     w, out = rng.random((g, nc, kc), np.float32), np.empty(packed_size((g, nc, kc), *LAYOUTS[layout]), np.float32)

@@ -51,7 +51,9 @@ class Fleet:
         self._strike(kind, host, driver)
         hit = finish(driver)
         # A worker can outlive its raylet for a moment, and finish.
-        assert hit.returncode in {"child": (0, 1), "raylet": (0, 3), "database": (0,), "driver": (-9,)}.get(kind, (3,)), hit.stderr
+        assert hit.returncode in {"child": (0, 1), "raylet": (0, 3), "database": (0,), "driver": (-9,)}.get(
+            kind, (3,)
+        ), hit.stderr
         if kind != "driver":
             assert sorted(row[:2] for row in stored(url)) == PLANNED
         if kind == "raylet":

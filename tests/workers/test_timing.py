@@ -60,8 +60,8 @@ def test_checking_verifies_and_does_not_time():
     assert (result.status, result.error, result.median_ns) == ("ok", 0, None)
 
 
-def test_cold_copies_outgrow_the_cache():
-    assert all((cold_copies(size, 1 << 20) - 1) * size >= 2 << 20 for size in (4096, 1 << 20, 3 << 20))
+def test_the_cold_inputs_alone_outgrow_the_cache():
+    assert all((cold_copies(2 * size, size, 1 << 20) - 1) * size >= 2 << 20 for size in (4096, 1 << 20, 3 << 20))
 
 
 def test_the_native_loop_goes_round_every_copy():

@@ -70,6 +70,11 @@ class Buffers:
         return None
 
 
-def cold_copies(footprint: int, cache_bytes: int) -> int:
-    """Enough copies that each has left the caches when its turn comes again."""
-    return 1 if footprint >= 4 * cache_bytes else 1 + -(-2 * cache_bytes // max(footprint, GUARD))
+def cold_copies(footprint: int, written: int, cache_bytes: int) -> int:
+    """Enough copies that each has left the caches when its turn comes again.
+
+    Outputs do not count: a variant that streams them past the caches would find its inputs still there. But inputs
+    count for at least a quarter of the case, or a case that is mostly output would take all of memory.
+    """
+    evicting = max(footprint - written, footprint // 4, GUARD)
+    return 1 if evicting >= 4 * cache_bytes else 1 + -(-2 * cache_bytes // evicting)

@@ -72,7 +72,7 @@ class Trial:
         if benchmark.footprint:
             self._copies_within(memory, int(benchmark.footprint(**params)))
         case = verification.build(benchmark, self._task)
-        self._copies = self._copies_within(memory, case.footprint)
+        self._copies = self._copies_within(memory, case.footprint, sum(out.nbytes for out in case.outputs))
         self._buffers = Buffers(case, self._copies, self._rng)
         self._verify("")
         host = None
@@ -85,11 +85,11 @@ class Trial:
         for contender in list(self._alive):
             self._finish(contender, case, host)
 
-    def _copies_within(self, memory: int, footprint: int) -> int:
+    def _copies_within(self, memory: int, footprint: int, written: int = 0) -> int:
         hardware = self._bench.machine.hardware
         threaded = any(contender.variant.threads != 1 for contender in self._alive)
         cache = sum((hardware.all_caches if threaded else hardware.caches).values()) or _ASSUMED_CACHE
-        copies = cold_copies(footprint, cache) if self._cold and not self._bench.settings.check else 1
+        copies = cold_copies(footprint, written, cache) if self._cold and not self._bench.settings.check else 1
         needed = _COPIES_HELD * footprint + 2 * (copies - 1) * (footprint + 2 * GUARD)
         if needed > memory:
             raise MemoryError(f"it needs about {needed / 2**30:.2f} GiB, and {memory / 2**30:.2f} GiB can be used")
