@@ -16,12 +16,17 @@ from kernelfleet.workers.records import Key, Machine
 from kernelfleet.workers.supervisor import Supervisor
 
 
+def _regain_priority() -> None:
+    """Ray lowers its workers' priority. On Linux this acts on one thread, and on the processes that it starts."""
+    with suppress(PermissionError):
+        os.setpriority(os.PRIO_PROCESS, 0, min(0, os.getpriority(os.PRIO_PROCESS, 0)))
+
+
 class Worker:
     def __init__(self, plan: Plan) -> None:
         """Detects the host. Caps that it cannot run are left out, and listed in ``impossible_isas``."""
         self._plan = plan
-        with suppress(PermissionError):  # Ray lowers its workers' priority.
-            os.setpriority(os.PRIO_PROCESS, 0, min(0, os.getpriority(os.PRIO_PROCESS, 0)))
+        _regain_priority()
         hardware = detect_hardware()
         self._core_class, self._cpus = choose_cpus(hardware, plan.settings.cpus)
         isas = plan.settings.isas or machines.default_isas()
@@ -30,6 +35,7 @@ class Worker:
 
     def run(self, names: Collection[str] | None = None, done: Collection[Key] = ()) -> Generator[Event, None, None]:
         """Measure the plan on the named machines (or all), but for the results in ``done``."""
+        _regain_priority()
         with closing(HostLock()) as lock:
             for machine in self.machines:
                 if names is None or machine.name in names:

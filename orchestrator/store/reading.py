@@ -37,12 +37,12 @@ def results_of(database: Database, run_id: int) -> list[Result]:
         return list(map(_result, connection.execute(_select_results().where(_results.c.run_id == run_id))))
 
 
-def runs_that_timed(database: Database, benchmark: str | None, machine: str | None) -> list[int]:
+def runs_that_timed(database: Database, benchmark: str, machine: str | None) -> list[int]:
     """The newest first. ``benchmark`` is the start of a name."""
     query = (
         sa.select(_results.c.run_id).select_from(_results.join(_machines).join(_cases)).where(_results.c.median_ns > 0)
     )
-    query = query.where(_cases.c.benchmark.startswith(benchmark, autoescape=True)) if benchmark else query
+    query = query.where(_cases.c.benchmark.startswith(benchmark, autoescape=True))
     query = query.where(_machines.c.name == machine) if machine else query
     with database.reading() as connection:
         return list(connection.scalars(query.distinct().order_by(_results.c.run_id.desc())))

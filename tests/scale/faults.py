@@ -1,4 +1,7 @@
-"""Seeded kills on a real two-node fleet with PostgreSQL.   PYTHONPATH=tests python tests/scale/faults.py [KILLS]"""
+"""Seeded kills, and then one frozen worker, on a real two-node fleet with PostgreSQL.
+
+PYTHONPATH=tests python tests/scale/faults.py [KILLS]
+"""
 
 import sys
 import tempfile
@@ -11,8 +14,8 @@ from support.postgres import Postgres
 if __name__ == "__main__":
     kills = int(sys.argv[1]) if sys.argv[1:] else 30
     with tempfile.TemporaryDirectory() as folder, Postgres() as postgres, fleet(postgres, Path(folder)) as running:
-        for seed in range(kills):
-            kind, start = KINDS[seed % len(KINDS)], time.monotonic()
+        for seed, kind in enumerate([*(KINDS[seed % len(KINDS)] for seed in range(kills)), "freeze"]):
+            start = time.monotonic()
             code = running.survive(kind, seed)
-            print(f"seed {seed}: {kind} killed, exit {code}, whole after the resume ({time.monotonic() - start:.0f} s)")
-    print(f"{kills} passed, 0 failed")
+            print(f"seed {seed}: {kind}, exit {code}, whole after the resume ({time.monotonic() - start:.0f} s)")
+    print(f"{kills + 1} passed, 0 failed")

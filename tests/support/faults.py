@@ -80,7 +80,7 @@ class Fleet:
         else:
             words = "kernelfleet.workers.child" if kind == "child" else "NodeWorker"
             (victim,) = wait_for(lambda: self.cluster.processes(host, words))
-            victim.kill()
+            victim.suspend() if kind == "freeze" else victim.kill()
 
 
 @contextmanager
