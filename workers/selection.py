@@ -57,7 +57,19 @@ def _collect(targets: Sequence[str], check: bool) -> tuple[list[Task], dict[str,
         origins.setdefault(name, origin)
         for params in cases + (benchmark.checked if check else []):
             tasks.setdefault(case_key(name, params), Task(origins[name], name, params, list(benchmark.variants)))
-    return list(tasks.values()), declared
+    return _spread_ceilings(list(tasks.values())), declared
+
+
+def _spread_ceilings(tasks: list[Task]) -> list[Task]:
+    """The takes of the ceilings go first, last, and evenly between, so that one busy spell cannot spoil them all."""
+    module = catalog.families()["ceilings"]
+    others = [task for task in tasks if task.origin != module]
+    takes = max((task.params["take"] for task in tasks if task.origin == module), default=1)
+    places = [(index + 0.5, task) for index, task in enumerate(others)]
+    places += [
+        ((t.params["take"] - 1) / max(1, takes - 1) * (len(others) or 0.1), t) for t in tasks if t.origin == module
+    ]
+    return [task for _, task in sorted(places, key=lambda place: place[0])]
 
 
 def _suite(name: str) -> Iterator[tuple[str, Benchmark, list[Params]]]:

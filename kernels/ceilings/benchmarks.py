@@ -3,6 +3,7 @@
 Each comes twice: on one core, and as ``NAME_all`` on all of them, each with a row of the data to itself.
 """
 
+import itertools
 from typing import Any
 
 import numba
@@ -16,6 +17,8 @@ from kernelfleet.kernels.indirect import address_of, call_at, compile_for
 from kernelfleet.kernels.jit import parallel_kernel
 
 LEVELS = ("L1", "L2", "L3", "memory")
+#: A neighbour on a shared host can halve a limit for seconds on end, so each is taken again through a long run.
+TAKES = 5
 _CORES = ("one", "all")
 _MULTIPLY_ADDS = 3 << 23
 _BYTES_A_CALL = 32 << 20
@@ -55,12 +58,15 @@ def _add(declared: Benchmark, name: str, loop: Any, cores: str, needs: str = "ss
 
 def _declare(name: str, cores: str, cases: Any, **options: Any) -> Any:
     title = name if cores == "one" else f"{name}_all"
-    return benchmark(cases, reference=None, name=title, suites={"quick": cases}, effort=_EFFORT, **options)
+    first, *rest = ([case | {"take": take} for case in cases] for take in range(1, TAKES + 1))
+    return benchmark(
+        itertools.chain(first, *rest), reference=None, name=title, suites={"quick": first}, effort=_EFFORT, **options
+    )
 
 
 def _peak(kind: Arithmetic, cores: str) -> Benchmark:
     @_declare(f"peak_{kind}", cores, [{}], arithmetic=kind)
-    def peak(rng: np.random.Generator) -> Case:
+    def peak(rng: np.random.Generator, take: int) -> Case:
         rows = HOST.threads if cores == "all" else 1
         # Real values, since power and so the clock depend on them. Read as bf16, both halves of each are normal.
         bits = rng.uniform(0.5, 1, (rows, 2 * arithmetic.OPERANDS)).astype(np.float32).view(np.uint32) >> 16
@@ -93,8 +99,8 @@ def _bytes_each(level: str, threads: int) -> int:
 
 
 def _bandwidth(kind: str, cores: str, **loops: Any) -> Benchmark:
-    @_declare(kind, cores, grid(level=LEVELS), arithmetic=None, cold=lambda level: level == "memory")
-    def move(rng: np.random.Generator, level: str) -> Case:
+    @_declare(kind, cores, grid(level=LEVELS), arithmetic=None, cold=lambda level, take: level == "memory")
+    def move(rng: np.random.Generator, level: str, take: int) -> Case:
         rows = HOST.threads if cores == "all" else 1
         # An odd number of grains, so that streams do not share cache sets.
         data = np.ones((rows, (_bytes_each(level, rows) // 4 // bandwidth.GRAIN | 1) * bandwidth.GRAIN), np.float32)
@@ -106,7 +112,7 @@ def _bandwidth(kind: str, cores: str, **loops: Any) -> Benchmark:
     return move
 
 
-def _only_in_memory(level: str) -> str | None:
+def _only_in_memory(level: str, take: int) -> str | None:
     return None if level == "memory" else "streaming stores pass the caches by"
 
 

@@ -13,7 +13,7 @@ from kernelfleet.kernels.jit import helper, inline
 from kernelfleet.kernels.matmul.tile_unit import TileUnit
 from kernelfleet.kernels.vector import Ptr, on_stack
 
-_TYPES = {"bf16": (np.float32, np.uint16), "int8": (np.int32, np.int8)}
+_TYPES: dict[str, tuple[Any, Any]] = {"bf16": (np.float32, np.uint16), "int8": (np.int32, np.int8)}
 
 
 def multiplier(unit: TileUnit, arithmetic: str, style: str) -> Any:

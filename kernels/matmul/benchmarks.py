@@ -27,7 +27,7 @@ _COMMON: dict[str, Any] = {
 
 
 def _case(a: np.ndarray, b: np.ndarray, result: type) -> Case:
-    out = np.empty((len(a), len(b)), result)
+    out: np.ndarray = np.empty((len(a), len(b)), result)
     return Case(a, b, out=out, flops=2 * a.size * len(b), bytes=a.nbytes + b.nbytes + out.nbytes)
 
 

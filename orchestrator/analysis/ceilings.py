@@ -45,7 +45,9 @@ def ceilings_of(results: Iterable[Result]) -> dict[bool, Ceilings]:
         limits.ghz = max(limits.ghz, result.cpu_ghz)
         kind = result.benchmark.removesuffix(_ALL)
         if kind in _PEAKS and result.flops:
-            rate, name = result.flops / result.median_ns / result.cpu_ghz, str(result.arithmetic)
+            # The median pairs with the median clock. But on all cores, few samples have every one undisturbed.
+            time = result.best_ns if limits.threads > 1 else result.median_ns
+            rate, name = result.flops / time / result.cpu_ghz, str(result.arithmetic)
             limits.ops_per_cycle[name] = max(rate, limits.ops_per_cycle.get(name, 0))
         elif result.bytes and "level" in result.params:
             key = (kind, result.params["level"])

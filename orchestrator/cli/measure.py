@@ -123,12 +123,12 @@ def carry_out(request: "Request", address: str | None, db: str | None, shown: Fo
     show(rows, shown, lambda: case_tables.draw(report, rows))
     for finding in report.findings:
         say(f"finding: {finding}")
-    for row in rows:
-        if (row["ceiling_share"] or 0) > IMPOSSIBLE:
-            say(
-                f"warning: {row['machine']}: {row['id']} reads {row['ceiling_share']:.0%} of {row['ceiling']}; "
-                "check its work counts, and run ceilings again"
-            )
+    impossible = sorted(
+        (row for row in rows if (row["ceiling_share"] or 0) > IMPOSSIBLE), key=lambda row: row["ceiling_share"]
+    )
+    for row in {(row["machine"], row["ceiling"]): row for row in impossible}.values():  # The worst of each.
+        reading = f"{row['machine']}: {row['id']} reads {row['ceiling_share']:.0%} of {row['ceiling']}"
+        say(f"warning: {reading}; check its work counts, and `run ceilings` on a quiet host")
     if all(result.status == "skipped" for result in report.results):
         say("nothing was measured: every variant was skipped")
     raise typer.Exit(report.exit_code)

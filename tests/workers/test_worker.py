@@ -125,3 +125,9 @@ def test_every_built_in_variant_passes_its_own_check():
 def test_a_long_run_says_beforehand_how_long():
     assert " min on each host" in forecast(*select(["full"], [], Settings()))
     assert forecast(*select(["quick"], [], Settings())) is None
+
+
+def test_the_ceilings_are_taken_throughout_a_full_run():
+    tasks = select(["full"], [], Settings())[0].tasks
+    places = [index / len(tasks) for index, task in enumerate(tasks) if task.benchmark == "peak_f32"]
+    assert places == pytest.approx([0, 0.25, 0.5, 0.75, 1], abs=0.1)
