@@ -21,6 +21,7 @@ from kernelfleet.workers.plan import Plan, Task
 from kernelfleet.workers.records import Machine, Result, Status
 
 _POLL_SECONDS = 0.1
+_SENT_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM)
 _SHARE_OF_FREE_MEMORY = 0.8
 _POOL_SIZES = (
     "OMP_NUM_THREADS",
@@ -38,6 +39,8 @@ class _Death(Exception):
     variant: str | None
     status: Status
     reason: str
+    #: By a signal that others send too: an operator, or Ray as it ends a worker.
+    perhaps_outside: bool = False
 
 
 class _Child:
@@ -118,7 +121,9 @@ class _Child:
         last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
         variant, _ = watch.read(self._memory, task.variants)
         when = "" if variant else " while the case was being set up"
-        return _Death(variant, "crashed", cause + when + (f": {last_words}" if last_words else ""))
+        return _Death(
+            variant, "crashed", cause + when + (f": {last_words}" if last_words else ""), -code in _SENT_FROM_OUTSIDE
+        )
 
     def close(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
@@ -136,7 +141,7 @@ class Supervisor:
 
     def measure(self, task: Task) -> Iterator[Result | None]:
         """Yields one result for each variant, and None every so often while it waits."""
-        second_chance = True
+        second_chance, excused = True, set[str | None]()
         while task.variants:
             self._child = self._child or _Child(*self._recipe)
             left = list(task.variants)
@@ -148,7 +153,10 @@ class Supervisor:
             except _Death as death:
                 self.close()
                 blamed = [death.variant] if death.variant in left else []
-                if not blamed and left == task.variants:
+                if death.perhaps_outside and death.variant not in excused:
+                    excused.add(death.variant)
+                    blamed = []
+                elif not blamed and left == task.variants:
                     # An earlier case may have left the process damaged or swollen, so a fresh one tries first.
                     blamed = [] if second_chance and death.status != "timeout" else list(left)
                     second_chance = False

@@ -36,6 +36,7 @@ tiny.variant("prepared", prepare=lambda x, out: (2 * x, out))(lambda twice, out:
 tiny.variant("exits")(lambda x, out: os._exit(7))
 tiny.variant("segfault")(lambda x, out: ctypes.string_at(0))
 tiny.variant("illegal")(lambda x, out: os.kill(os.getpid(), signal.SIGILL))
+tiny.variant("killed")(lambda x, out: os.kill(os.getpid(), signal.SIGKILL))
 tiny.variant("no_module", needs="module:no_such_module")(double)
 tiny.variant("no_feature", needs="altivec|rvv")(double)
 tiny.variant("raises")(lambda x, out: {}["nul\0"])

@@ -51,9 +51,9 @@ class Fleet:
         self._strike(kind, host, driver)
         hit = finish(driver)
         # A worker can outlive its raylet for a moment, and finish.
-        assert hit.returncode in {"child": (0, 1), "raylet": (0, 3), "database": (0,), "driver": (-9,)}.get(
-            kind, (3,)
-        ), hit.stderr
+        assert hit.returncode in {"child": (0,), "raylet": (0, 3), "database": (0,), "driver": (-9,)}.get(kind, (3,)), (
+            hit.stderr
+        )
         if kind != "driver":
             assert sorted(row[:2] for row in stored(url)) == PLANNED
         if kind == "raylet":
@@ -62,10 +62,7 @@ class Fleet:
         after = stored(url)
         assert sorted(row[:2] for row in after) == PLANNED, resumed.stderr
         assert set(before) <= set(after)
-        # A child that is killed while a variant runs cannot be told from a variant that crashed.
-        statuses = [row[2] for row in after if row[2] != "ok"]
-        assert statuses in ([], ["crashed"] * (kind == "child")), resumed.stderr
-        assert resumed.returncode == len(statuses), resumed.stderr
+        assert ({row[2] for row in after}, resumed.returncode) == ({"ok"}, 0), resumed.stderr
         return hit.returncode
 
     def _strike(self, kind, host, driver):

@@ -27,6 +27,7 @@ def results():
         ("integers/idle", "wrong", "exact"),
         ("tiny/segfault", "crashed", "SIGSEGV"),
         ("tiny/illegal", "crashed", "SIGILL"),
+        ("tiny/killed", "crashed", "SIGKILL"),
         ("tiny/dies_later", "crashed", "SIGABRT"),
         ("tiny/exits", "crashed", "code 7"),
         ("tiny/raises", "crashed", "KeyError"),
