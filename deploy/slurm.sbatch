@@ -26,8 +26,6 @@ ray_node() {
     export KERNELFLEET_MACHINE=$SLURMD_NODENAME
     local options=(--block --node-ip-address "$(address_of "$SLURMD_NODENAME")" --object-store-memory 100000000)
     mkdir -m 700 "$FLEET_FOLDER"
-    trap 'rm -rf "$FLEET_FOLDER"' EXIT
-    trap : TERM
     if [ "$SLURMD_NODENAME" = "$FLEET_HEAD" ]; then
         # A head probes cloud metadata addresses unless its home holds this file.
         echo '{}' >"$FLEET_FOLDER/ray_bootstrap_config.yaml"
@@ -46,8 +44,15 @@ export -f address_of ray_node
 srun --nodes "$SLURM_JOB_NUM_NODES" --ntasks-per-node 1 --cpu-bind none --kill-on-bad-exit=0 --wait 0 \
     --output /dev/null --error /dev/stderr bash -c ray_node &
 step=$!
-# Slurm ends whatever is left of a step, and nobody else's processes.
-trap 'scancel --quiet --signal TERM "$SLURM_JOB_ID.0"; wait "$step" || true' EXIT
+
+# Slurm kills the step's processes, and nobody else's. On SIGTERM, Ray would spend 30 s draining.
+finish() {
+    echo "ending Ray" >&2
+    scancel --quiet --signal KILL "$SLURM_JOB_ID.0" || true
+    wait "$step" || true
+    srun --ntasks-per-node 1 rm -rf "$FLEET_FOLDER" || true
+}
+trap finish EXIT
 
 for _ in $(seq 120); do
     (exec 3<>"/dev/tcp/${FLEET_ADDRESS%:*}/$FLEET_PORT") 2>/dev/null && break

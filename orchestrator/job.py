@@ -5,19 +5,26 @@ import json
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
+from typing import Any
 
 ORDER = "kernelfleet-order.json"
-#: Ray merges a job's two streams. The run's exit code and standard output come last, as JSON after this mark.
+#: Ray merges a job's two streams. The run's exit code, rows and table come last, as JSON after this mark.
 OUTPUT = "kernelfleet output: "
 
 
-def _carry_out() -> None:
+def _carry_out(output: dict[str, Any]) -> None:
     from kernelfleet.orchestrator.cli.measure import carry_out
     from kernelfleet.orchestrator.cli.options import Format
+    from kernelfleet.orchestrator.cli.output import show
     from kernelfleet.orchestrator.fleet.campaign import Request
 
+    def present(rows: list[Any], draw: Any) -> None:
+        with redirect_stdout(io.StringIO()) as printed:
+            show(rows, Format.table, draw)
+        output.update(rows=rows, table=printed.getvalue())
+
     order = json.loads(Path(ORDER).read_text())
-    carry_out(Request.from_json(order["request"]), "auto", order["db"], Format(order["format"]))
+    carry_out(Request.from_json(order["request"]), "auto", order["db"], present)
 
 
 def main() -> None:
@@ -25,14 +32,13 @@ def main() -> None:
         from kernelfleet.orchestrator.cli import guarded
     except ModuleNotFoundError as error:
         sys.exit(f"error: the head lacks the Python module {error.name}; install kernelfleet there, or give --python")
-    code, printed = 0, io.StringIO()
+    output: dict[str, Any] = {"code": 0}
     try:
-        with redirect_stdout(printed):
-            guarded(_carry_out)
+        guarded(lambda: _carry_out(output))
     except SystemExit as ended:
-        code = int(ended.code or 0)
-    print(OUTPUT + json.dumps({"code": code, "text": printed.getvalue()}), flush=True)
-    sys.exit(code)
+        output["code"] = ended.code
+    print(OUTPUT + json.dumps(output), flush=True)
+    sys.exit(output["code"])
 
 
 if __name__ == "__main__":

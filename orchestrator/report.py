@@ -7,7 +7,7 @@ from kernelfleet.kernels.api import case_id
 from kernelfleet.orchestrator.analysis.break_even import block_costs
 from kernelfleet.orchestrator.analysis.ceilings import BENCHMARKS, Ceilings, ceilings_of, share_of
 from kernelfleet.orchestrator.store import Database, reading
-from kernelfleet.orchestrator.store.runs import Run
+from kernelfleet.orchestrator.store.runs import ABANDONED, DRIVER_DIED, Run
 from kernelfleet.workers import comparison
 from kernelfleet.workers.records import Machine, Result, case_key
 
@@ -32,7 +32,10 @@ class Report:
             index, variants = places[result.key[1]]
             return index, result.machine, variants.index(result.variant)
 
-        results = sorted(reading.results_of(database, run.id), key=order)
+        results = reading.results_of(database, run.id)
+        if run.status == ABANDONED:  # The next run to start stores these. Reading never writes.
+            results += run.plan.lost(reading.counts_by_machine(database, run.id), {r.key for r in results}, DRIVER_DIED)
+        results.sort(key=order)
         return cls(run, reading.machines_of(database, run.id), results, load_ceilings(database, run.id))
 
     def by_machine(self) -> dict[str, list[Result]]:

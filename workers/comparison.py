@@ -40,7 +40,8 @@ def standings(case: Sequence[Result]) -> dict[str, Standing]:
     timed = [result for result in case if result.samples_ns]
     rivals = [result for result in timed if result.role != "yardstick"]
     unbeaten = [result for result in rivals if not any(_clearly_faster(other, result) for other in rivals)]
-    rank = None if len(rivals) < 2 else "winner" if len(unbeaten) == 1 else "tie"
+    comparable = len(rivals) > 1 and all(speed_up(one, other) for one in unbeaten for other in unbeaten)
+    rank = None if not comparable else "winner" if len(unbeaten) == 1 else "tie"
 
     def least(result: Result, others: Iterable[Result]) -> float | None:
         return min((ratio.median for other in others if (ratio := speed_up(result, other))), default=None)

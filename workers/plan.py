@@ -1,7 +1,7 @@
 """What a run measures and how, as plain data that travels to every host and is stored with the run."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -65,6 +65,11 @@ class Plan:
             case = case_key(task.benchmark, task.params)
             if variants := [variant for variant in task.variants if (machine, case, variant) not in done]:
                 yield replace(task, variants=variants)
+
+    def lost(self, machines: Iterable[str], done: Collection[Key], reason: str) -> list[Result]:
+        """A lost result for everything that is planned for these machines and not done."""
+        tasks = ((name, task) for name in machines for task in self.still_to_measure(name, done))
+        return [result for name, task in tasks for result in task.unmeasured(name, "lost", reason)]
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

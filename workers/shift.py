@@ -2,7 +2,6 @@
 
 import queue
 import threading
-import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
 
@@ -16,7 +15,7 @@ from kernelfleet.workers.worker import Worker
 class Shift:
     def __init__(self, worker: Worker, run_uid: str, names: Sequence[str], done: set[Key]) -> None:
         self._spools = {name: Spool(run_uid, name) for name in names}
-        self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        self._events: queue.SimpleQueue[Sequence[Event]] = queue.SimpleQueue()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._work, args=(worker, done), daemon=True)
         self._thread.start()
@@ -26,27 +25,39 @@ class Shift:
             for result in (result for spool in self._spools.values() for result in spool.read()):
                 if result.key not in done:
                     done.add(result.key)
-                    self._events.put(result)
+                    self._events.put([result])
+            # A case's times are compared round by round, so they are kept together or not at all.
+            timed: list[Result] = []
             with closing(worker.run(list(self._spools), done)) as events:
                 for event in events:
-                    if isinstance(event, Result) and event.status != "lost":
-                        self._spools[event.machine].append(event)
-                    if event:
-                        self._events.put(event)
+                    if isinstance(event, Result):
+                        if event.status == "ok":
+                            timed.append(event)
+                        else:
+                            self._keep([event])
+                    elif event:
+                        self._keep(timed)
+                        self._events.put([event])
+                        timed = []
                     if self._stopping.is_set():
-                        break
-            self._events.put(Ended())
+                        return
+            self._keep(timed)
+            self._events.put([Ended()])
         except Exception as error:
-            self._events.put(Ended(f"the worker failed with {one_line(error)}"))
+            self._events.put([Ended(f"the worker failed with {one_line(error)}")])
+
+    def _keep(self, results: list[Result]) -> None:
+        if results and results[0].status != "lost":
+            self._spools[results[0].machine].append(*results)
+        self._events.put(results)
 
     def collect(self, seconds: float) -> list[Event]:
         """What has happened since the last call, waiting this long for something."""
-        events = []
+        events: list[Event] = []
         with suppress(queue.Empty):
-            events.append(self._events.get(timeout=seconds))
-            time.sleep(0.02)  # The results of a case come in a burst.
+            events += self._events.get(timeout=seconds)
             while True:
-                events.append(self._events.get_nowait())
+                events += self._events.get_nowait()
         return events
 
     def stop(self, stored: bool) -> None:

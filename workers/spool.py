@@ -22,9 +22,10 @@ class Spool:
                 if path.stat().st_mtime < time.time() - KEEP_DAYS * 86_400:
                     path.unlink()
 
-    def append(self, result: Result) -> None:
-        with self._path.open("a", encoding="utf-8") as file:
-            file.write("\n" + json.dumps(asdict(result)))  # The newline first: it ends a line that a kill cut short.
+    def append(self, *results: Result) -> None:
+        with self._path.open("ab", buffering=0) as file:
+            # Each newline comes first, to end a line that a kill cut short.
+            file.write("".join("\n" + json.dumps(asdict(result)) for result in results).encode())
 
     def read(self) -> list[Result]:
         results = []

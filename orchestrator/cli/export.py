@@ -1,12 +1,13 @@
 """``export``: one machine's results in a family's fixed layout."""
 
+import sys
 from typing import Annotated
 
 from typer import Exit, Option
 
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.orchestrator.cli.options import Db, RunName
-from kernelfleet.orchestrator.cli.output import say
+from kernelfleet.orchestrator.cli.output import reader_may_leave, say
 from kernelfleet.orchestrator.exports.layouts import LAYOUTS
 
 
@@ -36,6 +37,7 @@ def export(
             if len(texts) > 1:
                 raise InputError(f"{layout} holds one machine; choose with --machine from {', '.join(texts)}")
             for lines in texts.values():
-                return print(*lines, sep="\n")
+                with reader_may_leave(sys.stdout):
+                    return print(*lines, sep="\n")
     say(f"nothing to export as {layout}; `kernelfleet run {suite}` measures it")
     raise Exit(3)

@@ -102,10 +102,11 @@ def run(
     shown: Shown = Format.table,
 ) -> None:
     """Measure benchmarks, store the results and print them. The default suite is quick."""
-    carry_out(selection.request(), address, db, shown)
+    carry_out(selection.request(), address, db, lambda rows, draw: show(rows, shown, draw))
 
 
-def carry_out(request: "Request", address: str | None, db: str | None, shown: Format) -> None:
+def carry_out(request: "Request", address: str | None, db: str | None, present: Callable[..., None]) -> None:
+    """Exits with the run's code. ``present(rows, draw)`` takes the results, as `show` does."""
     from kernelfleet.orchestrator.cli import case_tables
     from kernelfleet.orchestrator.cli.progress import LiveProgress
     from kernelfleet.orchestrator.fleet.campaign import conduct
@@ -120,7 +121,7 @@ def carry_out(request: "Request", address: str | None, db: str | None, shown: Fo
             ended = conduct(database, request, progress, address)
         report = Report.load(database, ended)
     rows = report.rows()
-    show(rows, shown, lambda: case_tables.draw(report, rows))
+    present(rows, lambda: case_tables.draw(report, rows))
     for finding in report.findings:
         say(f"finding: {finding}")
     impossible = sorted(

@@ -5,8 +5,9 @@ import json
 import math
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TextIO
 
 from rich import box
 from rich.console import Console
@@ -27,8 +28,19 @@ def plain(value: Any) -> str:
     return "" if value is None else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
 
 
+@contextmanager
+def reader_may_leave(stream: TextIO) -> Iterator[None]:
+    """Piped to ``head``, a command still does its work and exits with its own code."""
+    try:
+        yield
+        stream.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def say(message: str) -> None:
-    print(plain(message), file=sys.stderr, flush=True)
+    with reader_may_leave(sys.stderr):
+        print(plain(message), file=sys.stderr)
 
 
 def table(rows: Iterable[Sequence[Any]], *headers: str, right: Sequence[str] = ()) -> Table:
@@ -47,7 +59,7 @@ def table(rows: Iterable[Sequence[Any]], *headers: str, right: Sequence[str] = (
 
 def show(rows: list[Row], shown: Format, draw: Callable[[], Iterable[Any]]) -> None:
     """``draw`` yields the lines and tables of the table format."""
-    try:
+    with reader_may_leave(sys.stdout):
         if shown is Format.json:
             print("[" + ",\n ".join(json.dumps(row, allow_nan=False) for row in rows) + "]")
         elif shown is Format.csv:
@@ -57,11 +69,8 @@ def show(rows: list[Row], shown: Format, draw: Callable[[], Iterable[Any]]) -> N
             console = Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else 240)
             for item in draw():
                 with console.capture() as captured:
-                    console.print(item)
+                    console.print(item, soft_wrap=isinstance(item, str))
                 print("\n".join(line.rstrip() for line in captured.get().splitlines()))
-        sys.stdout.flush()
-    except BrokenPipeError:  # Piped to `head`: the exit code should still be the command's own.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _cell(value: Any) -> Any:

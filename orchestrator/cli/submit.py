@@ -42,10 +42,10 @@ def submit(
         db = location.public_name(url)
     request = selection.request()
     server = Jobs(address)
-    name = server.submit(request, db, shown.value, python)
+    name = server.submit(request, db, python)
     say(f"submitted {name}")
     if not detach:
-        _follow(server, name)
+        _follow(server, name, shown)
     show([{"job": name}], shown, lambda: [name])
 
 
@@ -70,16 +70,18 @@ def jobs(
             lambda: [table((list(row.values()) for row in rows), "job", "status", "exit", "started", "ended")],
         )
     elif action == "follow":
-        _follow(server, name)
+        _follow(server, name, shown)
     else:
-        say(f"{name} is stopping; its run can be resumed" if server.stop(name) else f"{name} had ended already")
+        stopped = server.stop(name)
+        outcome = "is stopping; its run can be resumed" if stopped else "had ended already"
+        show([{"job": name, "stopped": stopped}], shown, lambda: [f"{name} {outcome}"])
 
 
-def _follow(server: "Jobs", name: str) -> None:
+def _follow(server: "Jobs", name: str, shown: Format) -> None:
     try:
-        code, text = server.follow(name, say)
+        output = server.follow(name, say)
     except KeyboardInterrupt:
         say(f"{name} goes on; `kernelfleet jobs stop {name}` ends it")
         raise
-    print(text, end="")
-    raise typer.Exit(code)
+    show(output.get("rows", []), shown, lambda: output.get("table", "").splitlines())
+    raise typer.Exit(output["code"])

@@ -1,5 +1,6 @@
 """A run from start to end: gather the hosts, measure, and leave every planned result with a status."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -11,7 +12,7 @@ from kernelfleet.orchestrator.fleet.recorder import Recorder
 from kernelfleet.orchestrator.fleet.scheduler import Observer, Scheduler
 from kernelfleet.orchestrator.store import Database, reading, runs
 from kernelfleet.orchestrator.store.writing import RunWriter, close_abandoned
-from kernelfleet.workers.identity import code_hash
+from kernelfleet.workers.identity import code_hash, host_name
 from kernelfleet.workers.plan import Plan
 from kernelfleet.workers.worker import check_this_host
 
@@ -43,11 +44,20 @@ def conduct(database: Database, request: Request, observer: Observer, address: s
     assert plan is not None
     wanted = Wanted(**run.hosts) if run else request.wanted
     enrolled, unfinished = _progress_of(database, run) if run else ([], [])
+    seen = reading.machines_of(database, run.id) if run else {}
     if run and run.status == "complete":
         observer.say(f"run {run.id} is already complete")
         return run
     if address is None:
         check_this_host(plan)
+        if (
+            run
+            and unfinished
+            and not any(name.partition("+")[0] == host_name().partition("+")[0] for name in unfinished)
+        ):
+            raise InputError(
+                f"run {run.id} lacks results of {', '.join(unfinished[:5])}, not of this host; give --address"
+            )
     with connection.existing_ray(address) if address else connection.private_ray() as variables:
         from kernelfleet.orchestrator.fleet.cluster import Cluster  # Ray reads its settings when it is imported.
 
@@ -55,7 +65,7 @@ def conduct(database: Database, request: Request, observer: Observer, address: s
         try:
             awaited = replace(wanted, expect=unfinished + list(filter(str.isdecimal, wanted.expect))) if run else wanted
             cluster.gather(awaited.missing, request.join_timeout if address else 0, observer.say)
-            assignment = assign(cluster.nodes, wanted, plan.settings.isas, enrolled)
+            assignment = assign(cluster.nodes, wanted, plan.settings.isas, enrolled, seen)
             for note in assignment.notes + assignment.shortfalls:
                 observer.say(note)
             if run:
@@ -63,20 +73,24 @@ def conduct(database: Database, request: Request, observer: Observer, address: s
             else:
                 _refuse_if_empty(assignment, cluster.nodes)
                 run = runs.start_run(database, plan, request.provenance, request.labels, asdict(wanted))
-            status, stored = measure(database, run, assignment, observer)
+            status, stored = measure(database, run, assignment, observer, address)
         finally:
             with connection.undisturbed():
                 cluster.dismiss(stored)
     return replace(run, status=status)
 
 
-def measure(database: Database, run: runs.Run, assignment: Assignment, observer: Observer) -> tuple[str, set[Node]]:
+def measure(
+    database: Database, run: runs.Run, assignment: Assignment, observer: Observer, address: str | None = None
+) -> tuple[str, set[Node]]:
     """Returns the run's status, and the nodes whose every result is now stored."""
     writer = RunWriter(database, run)
+    writer.withdraw(assignment.replaced)
     writer.enrol(assignment.machines, assignment.absent)
     recorder = Recorder(writer, observer.say)
     scheduler = Scheduler(run, recorder, observer, writer.stored())
-    resume = f"`kernelfleet run --resume {run.id}` measures what is missing"
+    command = "submit --address URL" if connection.job_settings() else f"run --address {address}" if address else "run"
+    resume = f"`kernelfleet {command} --resume {run.id} --db {shlex.quote(database.name)}` measures what is missing"
     status = "complete"
 
     def close() -> None:

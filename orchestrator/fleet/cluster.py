@@ -88,7 +88,8 @@ class Cluster:
                 facts = unnamed | {"problem": f"its worker did not start within {_START_SECONDS:g} s"}
             except ray.exceptions.RayError as error:
                 facts = unnamed | {"problem": _cause(error)}
-            self.nodes.append(Node(link=self._links[info["NodeID"]], labels=info.get("Labels", {}), **facts))
+            known = {"labels": info.get("Labels", {}), "hostname": info["NodeManagerHostname"]}
+            self.nodes.append(Node(link=self._links[info["NodeID"]], **known, **facts))
 
     def dismiss(self, stored: Collection[Node]) -> None:
         """Stop every worker. Those in ``stored`` may forget their results."""

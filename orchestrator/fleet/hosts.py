@@ -1,6 +1,6 @@
 """The nodes of a cluster, and which of their machines a run is to measure."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Protocol
@@ -30,6 +30,8 @@ class Node:
     machines: list[Machine] = field(default_factory=list)
     labels: dict[str, str] = field(default_factory=dict)
     boot_id: str = ""
+    #: What Ray calls it, which is all that is known of a node whose worker never started.
+    hostname: str = ""
     #: The caps that it was asked for, and those of them that its CPU cannot run.
     isas: list[str] = field(default_factory=lambda: [NATIVE])
     impossible_isas: list[str] = field(default_factory=list)
@@ -42,6 +44,12 @@ class Node:
             return [machine_name(self.host, isa) for isa in self.isas]
         return [machine.name for machine in self.machines]
 
+    @property
+    def aliases(self) -> set[str]:
+        """Every name by which it may have been expected."""
+        hosts = (self.host, self.hostname)
+        return {*self.names, *hosts, *(machine_name(host, isa) for host in hosts for isa in self.isas)}
+
 
 @dataclass(frozen=True)
 class Wanted:
@@ -51,9 +59,15 @@ class Wanted:
     one_per_class: bool = False
     expect: list[str] = field(default_factory=list)
 
+    def admits(self, node: Node) -> bool:
+        candidates = zip(node.names, node.machines or [None] * len(node.names), strict=True)
+        return any(
+            not self.on or any(_matches(text, name, node, found) for text in self.on) for name, found in candidates
+        )
+
     def missing(self, nodes: Sequence[Node]) -> list[str]:
-        seen = {name for node in nodes for name in (node.host, *node.names)}
-        hosts = len({node.host for node in nodes})
+        seen = {name for node in nodes for name in node.aliases}
+        hosts = len({node.host for node in nodes if self.admits(node)})
         return [one for one in self.expect if one not in seen and not (one.isdecimal() and hosts >= int(one))]
 
 
@@ -63,6 +77,8 @@ class Assignment:
     work: dict[Node, list[Machine]] = field(default_factory=dict)
     #: Machines that belong to the run and cannot be measured, each with the reason.
     absent: dict[str, str] = field(default_factory=dict)
+    #: Names under which a resumed run expected hosts that have turned out to be called something else.
+    replaced: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     #: Why the run is incomplete even if every result arrives.
     shortfalls: list[str] = field(default_factory=list)
@@ -75,8 +91,13 @@ class Assignment:
 NEVER_JOINED = "it is not in the cluster; a node needs the head's Ray version, and its Python version to the patch"
 
 
-def assign(nodes: Sequence[Node], wanted: Wanted, isas: Sequence[str], enrolled: Sequence[str] = ()) -> Assignment:
-    """``enrolled`` are the machines of a run that is being resumed: the choice has been made already."""
+def assign(
+    nodes: Sequence[Node], wanted: Wanted, isas: Sequence[str], enrolled: Sequence[str] = (), seen: Collection[str] = ()
+) -> Assignment:
+    """``enrolled`` are the machines of a run that is being resumed: the choice has been made already.
+
+    Those of them that are not in ``seen`` never joined, so their names were guesses.
+    """
     assignment = Assignment()
     owners = _owners(nodes, assignment)
     machines = {machine.name: machine for node in nodes for machine in node.machines if owners[machine.name] is node}
@@ -89,6 +110,10 @@ def assign(nodes: Sequence[Node], wanted: Wanted, isas: Sequence[str], enrolled:
             chosen += [host] if "+" in host else [machine_name(host, isa) for isa in isas or [NATIVE]]
     elif any(one.isdecimal() for one in wanted.expect):  # Hosts that were only counted may have come since.
         chosen += [name for name in _choose(owners, machines, wanted, strict=False) if name not in enrolled]
+    for guess in [name for name in enrolled if name not in seen and name not in owners]:
+        if real := [name for node in nodes if guess in node.aliases and not node.problem for name in node.names]:
+            assignment.replaced.append(guess)
+            chosen = [name for name in dict.fromkeys(chosen + real) if name != guess]
     for name in chosen:
         if name in machines:
             assignment.work.setdefault(owners[name], []).append(machines[name])
@@ -97,6 +122,8 @@ def assign(nodes: Sequence[Node], wanted: Wanted, isas: Sequence[str], enrolled:
     for node in nodes:
         if node.problem and not assignment.absent.keys() & node.names:
             assignment.notes.append(f"{node.host} is left out: {node.problem}")
+        if not node.names and node.aliases & set(wanted.expect):
+            assignment.shortfalls.append(f"{node.host} was expected, and can measure nothing")
         assignment.notes += [f"{node.host} cannot run the {isa} instruction set" for isa in node.impossible_isas]
     return assignment
 
@@ -121,7 +148,7 @@ def _choose(owners: dict[str, Node], machines: dict[str, Machine], wanted: Wante
         if strict and not found:
             raise InputError(f"--on {text!r} matches none of {', '.join(sorted(owners)[:20])}")
         matched |= found
-    expected = {name for name, node in owners.items() if {name, node.host} & set(wanted.expect)}
+    expected = {name for name, node in owners.items() if {name, node.host, node.hostname} & set(wanted.expect)}
     if wanted.one_per_class:
         # By name, so that the same host stands for its class in every run.
         first: dict[str, str] = {}

@@ -62,7 +62,7 @@ class Jobs:
         except (OSError, RuntimeError, ValueError) as error:
             raise InfrastructureError(f"Ray's job server at {self._url} failed: {one_line(error)}") from None
 
-    def submit(self, request: Request, database: str | None, shown: str, python: str | None) -> str:
+    def submit(self, request: Request, database: str | None, python: str | None) -> str:
         """``database`` must hold no password. None means the head's own ``KERNELFLEET_DB``."""
         variables = NO_REPORTS | {"RAY_JOB_STOP_WAIT_TIME_S": "30"}  # Time to mark what is left as lost.
         if python is None and sys.prefix != sys.base_prefix:
@@ -71,7 +71,7 @@ class Jobs:
         with tempfile.TemporaryDirectory(prefix="kf-") as folder, self._talking():
             work = Path(folder, "work")
             work.mkdir()
-            (work / job.ORDER).write_text(json.dumps({"request": asdict(request), "db": database, "format": shown}))
+            (work / job.ORDER).write_text(json.dumps({"request": asdict(request), "db": database}))
             code = stage(Path(folder), "kernels", "workers", "orchestrator")
             return self._client.submit_job(
                 entrypoint=f"exec {shlex.quote(python or 'python')} -m {job.__name__}",
@@ -99,8 +99,8 @@ class Jobs:
         with self._talking():
             return self._client.stop_job(name)
 
-    def follow(self, name: str, say: Callable[[str], None]) -> tuple[int, str]:
-        """Pass on the job's log until it ends. Returns the run's exit code, and its standard output."""
+    def follow(self, name: str, say: Callable[[str], None]) -> dict[str, Any]:
+        """Pass on the job's log until it ends. Returns the run's ``code``, and any ``rows`` and ``table``."""
         self._check_known(name)
         shown, output, heard = 0, None, time.monotonic()
         while True:
@@ -123,10 +123,10 @@ class Jobs:
                     break
             time.sleep(_POLL_SECONDS)
         if info.status.value == "STOPPED":
-            return 130, ""
+            return {"code": 130}
         if output is None:  # Whatever its code, it is not the run's: Python exits with 1 when it cannot start.
             raise InfrastructureError(f"job {name} failed: " + (info.message or "see its log").partition("\n")[0])
-        return output["code"], output["text"]
+        return output
 
 
 def _moment(milliseconds: int | None) -> str | None:

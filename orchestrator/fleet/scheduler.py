@@ -42,8 +42,7 @@ class Scheduler:
 
     def give_up(self, machine: str, reason: str) -> None:
         """Record what is left of a machine's work as lost."""
-        tasks = self._run.plan.still_to_measure(machine, self._done[machine])
-        if lost := [result for task in tasks for result in task.unmeasured(machine, "lost", reason)]:
+        if lost := self._run.plan.lost([machine], self._done[machine], reason):
             self._observer.say(f"{machine}: {len(lost)} results lost: {reason}")
             self._recorder.add(lost)
 

@@ -1,6 +1,7 @@
 """Where a database is. Its password is never shown."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,7 +26,7 @@ def locate(text: str | None = None) -> sa.URL:
 
 def _parse(text: str) -> sa.URL:
     if "://" not in text:
-        if "password=" in text or text.startswith(("postgres:", "postgresql:")):
+        if re.search(r"password=|:[^/]*@", text) or text.startswith(("postgres:", "postgresql:")):
             raise InputError("give a PostgreSQL database as postgresql://USER@HOST:PORT/NAME")
         return sa.URL.create("sqlite", database=str(Path(text).expanduser()))
     try:

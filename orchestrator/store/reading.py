@@ -10,6 +10,7 @@ from kernelfleet.orchestrator.store import schema
 from kernelfleet.orchestrator.store.database import Database
 from kernelfleet.orchestrator.store.runs import status_of
 from kernelfleet.orchestrator.store.writing import COLUMNS
+from kernelfleet.workers.plan import Plan
 from kernelfleet.workers.records import STATUSES, Hardware, Machine, Result
 
 Row = dict[str, Any]
@@ -121,6 +122,9 @@ def list_runs(database: Database, limit: int | None = None) -> list[Row]:
         members = sa.select(link.c.run_id, _machines.c.name).join(_machines).where(link.c.run_id.in_(shown))
         for run_id, name in connection.execute(members):
             names[run_id].append(name)
+        for row in (row for row in rows if status_of(row) != row.status):  # Abandoned, and not yet stored as such.
+            plan = Plan.from_json(connection.scalar(sa.select(_runs.c.plan).where(_runs.c.id == row.id)) or {})
+            counts[row.id]["lost"] += plan.size * len(names[row.id]) - counts[row.id].total()
     return [
         {"run": row.id, "status": status_of(row), "kind": row.kind, "started_at": row.started_at}
         | {"finished_at": row.finished_at, "machines": sorted(names[row.id]), "labels": row.labels}

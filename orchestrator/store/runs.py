@@ -18,6 +18,7 @@ from kernelfleet.workers.plan import Plan
 from kernelfleet.workers.records import now
 
 RUNNING, ABANDONED = "running", "abandoned"
+DRIVER_DIED = "the run's driver died"
 HEARTBEAT_SECONDS = 5
 SILENT_SECONDS = 60
 

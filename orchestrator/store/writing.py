@@ -65,6 +65,14 @@ class RunWriter:
                 enrol(connection, setting | {"run_id": self._run.id, "machine_id": ids[machine.name]})
             self._machines = self._enrolled(connection)
 
+    def withdraw(self, names: Sequence[str]) -> None:
+        """Take machines that never joined out of the run, with their lost results."""
+        ids = [self._machines.pop(name)["machine_id"] for name in names]
+        with self._database.writing() as connection:
+            for table in (schema.results, schema.run_machines):
+                never_seen = (table.c.machine_id.in_(ids), table.c.hardware_class_id.is_(None))
+                connection.execute(table.delete().where(table.c.run_id == self._run.id, *never_seen))
+
     def stored(self, *, with_lost: bool = False) -> set[Key]:
         results = schema.results
         query = sa.select(results.c.machine_id, results.c.case_id, results.c.variant).where(
@@ -86,8 +94,7 @@ class RunWriter:
     def close(self, status: str, reason: str) -> None:
         """End the run. Whatever was planned and has no result is lost, for this reason."""
         stored = self.stored(with_lost=True)
-        tasks = ((name, task) for name in self._machines for task in self._run.plan.still_to_measure(name, stored))
-        self.add([result for name, task in tasks for result in task.unmeasured(name, "lost", reason)], status)
+        self.add(self._run.plan.lost(self._machines, stored, reason), status)
 
     def _row(self, result: Result) -> dict[str, Any]:
         row = {name: getattr(result, name) for name in COLUMNS} | self._machines[result.machine]
@@ -100,4 +107,4 @@ def close_abandoned(database: Database) -> None:
     """Give every planned result of a dead driver's run its status."""
     for run_id in runs.abandoned_runs(database):
         if (run := runs.find_run(database, run_id)) and run.status == runs.ABANDONED:
-            RunWriter(database, run).close(runs.ABANDONED, "the run's driver died")
+            RunWriter(database, run).close(runs.ABANDONED, runs.DRIVER_DIED)

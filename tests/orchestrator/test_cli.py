@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from support.commands import SAMPLES, kernelfleet, rows
+from support.commands import SAMPLES, kernelfleet, rows, start
 from support.fixtures import PROVENANCE, machine, plan, timed
 from support.postgres import free_port
 
@@ -128,3 +128,10 @@ def test_list_and_detect_need_no_database(tmp_path):
     assert {"scalar", "dot8", "simd", "packed", "threads", "numpy", "torch"} <= {row["variant"] for row in listed}
     assert [row["machine"] for row in rows("detect", cwd=tmp_path)] == ["here"]
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_reader_that_leaves_does_not_change_the_exit_code(db):
+    for arguments, code in ((["results"], 0), (["results", "--run", "9"], 2)):
+        process = start(*arguments, "--db", db)
+        process.stdout.close(), process.stderr.close()
+        assert process.wait() == code

@@ -103,7 +103,7 @@ def test_a_job_that_cannot_work_is_refused(cluster, options, variables, cause):
 
 def test_a_detached_job_can_be_listed_stopped_and_resumed(cluster, tmp_path):
     variables = cluster.variables | {"RAY_API_SERVER_ADDRESS": cluster.url, "KERNELFLEET_DB": str(tmp_path / "x.db")}
-    ((name,),) = (row.values() for row in rows("submit", *STEPS, "--budget", 1, "--detach", **variables))
+    ((name,),) = (row.values() for row in rows("submit", *STEPS, "--budget", 0.3, "--detach", **variables))
     wait_for(lambda: ",ok," in kernelfleet("results", "--format", "csv", **variables).stdout)
     assert {"job": name, "status": "running"}.items() <= rows("jobs", **variables)[0].items()
     assert kernelfleet("jobs", "stop", name, **variables).returncode == 0

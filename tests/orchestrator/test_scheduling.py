@@ -33,7 +33,7 @@ NODES = [node("x2"), node("x1", labels={"rack": "7"}), node("arm", features=["ne
         (Wanted([NODES[0].machines[0].hardware.class_key]), "x1 x2"),
         (Wanted(one_per_class=True), "arm gpu x1"),
         (Wanted(one_per_class=True, expect=["x2"]), "arm gpu x2"),
-        (Wanted(["arm"], expect=["x2", "4"]), "arm x2"),
+        (Wanted(["arm"], expect=["x2", "1"]), "arm x2"),
     ],
 )
 def test_hosts_are_chosen_by_name_label_class_or_need(wanted, chosen):
@@ -52,6 +52,21 @@ def test_missing_hosts_are_absent_under_every_cap_or_counted():
     assignment = assign(NODES, Wanted(expect=["ghost", "5"]), ["native", "sse2"])
     assert list(assignment.absent) == ["ghost", "ghost+sse2"]
     assert assignment.shortfalls == ["5 hosts were expected, and fewer joined"]
+
+
+def test_only_hosts_that_take_part_count_as_expected():
+    assert assign(NODES, Wanted(["x*"], expect=["3"]), []).shortfalls
+    unable = Node("arm", None, isas=["sse2"], impossible_isas=["sse2"])
+    assert assign([NODES[0], unable], Wanted(expect=["arm"]), ["sse2"]).shortfalls
+
+
+def test_a_host_that_joins_under_another_name_completes_the_run(location):
+    with open_database(location, write=True) as database:
+        run = runs.start_run(database, plan(), PROVENANCE, {}, {})
+        wanted, late = Wanted(expect=["b"]), Node("b", SimulatedLink(plan()), [machine("b+sse2")])
+        assert campaign.measure(database, run, assign([], wanted, []), Quiet())[0] == "incomplete"
+        assert campaign.measure(database, run, assign([late], wanted, [], ["b"]), Quiet())[0] == "complete"
+        assert [(r.machine, r.status) for r in reading.results_of(database, 1)] == [("b+sse2", "ok")] * 6
 
 
 def test_a_name_is_measured_once_and_never_shared_by_two_hosts():

@@ -11,6 +11,7 @@ from support.fixtures import PROVENANCE, machine, plan, timed
 from support.postgres import PASSWORD, free_port
 
 from kernelfleet.kernels.errors import InfrastructureError, InputError
+from kernelfleet.orchestrator.report import Report
 from kernelfleet.orchestrator.store import migrate, open_database, reading, runs, schema
 from kernelfleet.orchestrator.store.copying import copy_history
 from kernelfleet.orchestrator.store.writing import RunWriter, close_abandoned
@@ -81,7 +82,8 @@ def test_a_run_whose_driver_fell_silent_is_not_running(database):
         runs.take_over(database, run)
     with database.writing() as connection:
         connection.execute(schema.runs.update(), {"heartbeat_at": "2001-01-01T00:00:00+00:00"})
-    assert reading.list_runs(database)[0]["status"] == "abandoned"
+    assert [reading.list_runs(database)[0][key] for key in ("status", "lost")] == ["abandoned", 6]
+    assert len(Report.load(database, runs.find_run(database, run.id)).results) == 6
     close_abandoned(database)
     assert {result.reason for result in reading.results_of(database, run.id)} == {"the run's driver died"}
 
@@ -121,6 +123,7 @@ def test_a_file_that_is_not_ours_is_refused_untouched(tmp_path, make):
         "postgresql://u:{0}@127.0.0.1:{1}/db",
         "postgres://u@127.0.0.1:{1}/db?password={0}",
         "postgresql://u:x@{0}@/db",
+        "u:{0}@h/db",
         "mysql://u:{0}@h/db",
     ],
 )
@@ -133,6 +136,7 @@ def test_no_error_shows_a_password(url):
 WRITER = """
 import sys
 from support.fixtures import *
+from kernelfleet.orchestrator.report import Report
 from kernelfleet.orchestrator.store import open_database, runs
 from kernelfleet.orchestrator.store.copying import copy_history
 from kernelfleet.orchestrator.store.writing import RunWriter

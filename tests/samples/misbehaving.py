@@ -32,6 +32,7 @@ tiny.variant("short")(lambda x, out: double(x[:-1], out[:-1]))
 tiny.variant("nearly")(lambda x, out: np.multiply(x, 2.001, out=out))
 tiny.variant("allowed_nearly", tolerance=1e-3)(lambda x, out: np.multiply(x, 2.001, out=out))
 tiny.variant("own_reference", reference=lambda x: 3 * x)(lambda x, out: np.multiply(x, 3, out=out))
+tiny.variant("bad_reference", reference=lambda x: x[1:])(double)
 tiny.variant("prepared", prepare=lambda x, out: (2 * x, out))(lambda twice, out: np.copyto(out, twice))
 tiny.variant("exits")(lambda x, out: os._exit(7))
 tiny.variant("segfault")(lambda x, out: ctypes.string_at(0))
@@ -105,6 +106,14 @@ def fixed(rng):
 
 fixed.variant("right")(double)
 fixed.variant("remembers")(remembering())
+
+
+@benchmark(reference=lambda values: 2 * np.array(values))
+def listed(rng):
+    return Case(rng.random(8).tolist(), out=np.empty(8))
+
+
+listed.variant("remembers", prepare=lambda values, out: (np.array(values), out))(remembering())
 
 
 @benchmark(reference=lambda x: x * 0)

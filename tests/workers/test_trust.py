@@ -24,6 +24,8 @@ def results():
         ("tiny/overrun", "wrong", "wrote past the end of argument 2"),
         ("tiny/remembers", "wrong", "on new inputs"),
         ("fixed/remembers", "wrong", "on new inputs"),
+        ("listed/remembers", "wrong", "on new inputs"),
+        ("tiny/bad_reference", "crashed", "its reference raised ValueError"),
         ("integers/idle", "wrong", "exact"),
         ("tiny/segfault", "crashed", "SIGSEGV"),
         ("tiny/illegal", "crashed", "SIGILL"),

@@ -64,7 +64,7 @@ class Trial:
         except MemoryError as error:
             self._end_all("skipped", f"too large for this host's memory: {error}")
         except Exception as error:
-            self._end_all("crashed", f"building the case or its reference raised {one_line(error)}")
+            self._end_all("crashed", f"building the case raised {one_line(error)}")
 
     def _measure(self, memory: int) -> None:
         benchmark, params, settings = self._benchmark, self._task.params, self._bench.settings
@@ -118,9 +118,14 @@ class Trial:
         buffers, pools = self._buffers, self._bench.pools
         truths: dict[Any, list[np.ndarray] | None] = {None: None}
         pools.release()
-        for reference in {contender.variant.reference for contender in self._alive}:
-            if reference:
+        for reference in dict.fromkeys(filter(None, (contender.variant.reference for contender in self._alive))):
+            try:
                 truths[reference] = verification.true_outputs(reference, buffers.case)
+            except MemoryError:
+                raise
+            except Exception as error:
+                for contender in [one for one in self._alive if one.variant.reference == reference]:
+                    self._end(contender, "crashed", reason=f"{when}its reference raised {one_line(error)}")
         pools.settle()
 
         def check(contender: Contender) -> None:

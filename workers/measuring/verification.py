@@ -38,8 +38,9 @@ def with_new_values(benchmark: Benchmark, task: Task, case: Case) -> Case:
     fits = list(map(_layout, inputs)) == list(map(_layout, case.inputs))
     if case.substitute and not fits:
         raise ValueError("substitute must return inputs with the shapes and types of the case's own")
-    if not fits or all(_same(new, old) for new, old in zip(inputs, case.inputs, strict=True)):
-        inputs = _altered(case.inputs, rng)
+    inputs = inputs if fits else case.inputs
+    if not case.substitute and all(_same(new, old) for new, old in zip(inputs, case.inputs, strict=True)):
+        inputs = _altered(inputs, rng)
     arguments = (*inputs, *case.arguments[len(inputs) :])
     return Case(*inputs, out=[arguments[position] for position in case.written])
 
