@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import zip_longest
 from typing import Protocol
 
 from kernelfleet.kernels.errors import InputError
@@ -60,7 +61,7 @@ class Wanted:
     expect: list[str] = field(default_factory=list)
 
     def admits(self, node: Node) -> bool:
-        candidates = zip(node.names, node.machines or [None] * len(node.names), strict=True)
+        candidates = list(zip_longest(node.names, node.machines))
         return any(
             not self.on or any(_matches(text, name, node, found) for text in self.on) for name, found in candidates
         )
