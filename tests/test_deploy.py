@@ -25,9 +25,10 @@ def strict(schema):
 
 def test_the_rayjob_fits_kuberays_schema():
     schema = strict(json.loads(shared("data/rayjob.schema.json").read_text()))
-    jsonschema.validate(RAYJOB, schema)
+    validator = jsonschema.Draft4Validator(schema)
+    validator.validate(RAYJOB)
     with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate(RAYJOB | {"spec": RAYJOB["spec"] | {"entrypiont": ""}}, schema)
+        validator.validate(RAYJOB | {"spec": RAYJOB["spec"] | {"entrypiont": ""}})
 
 
 def test_the_rayjob_expects_one_worker_on_each_node_under_the_nodes_name(tmp_path):

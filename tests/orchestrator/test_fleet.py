@@ -103,11 +103,14 @@ def test_a_job_that_cannot_work_is_refused(cluster, options, variables, cause):
 
 def test_a_detached_job_can_be_listed_stopped_and_resumed(cluster, tmp_path):
     variables = cluster.variables | {"RAY_API_SERVER_ADDRESS": cluster.url, "KERNELFLEET_DB": str(tmp_path / "x.db")}
-    ((name,),) = (row.values() for row in rows("submit", *STEPS, "--budget", 0.3, "--detach", **variables))
-    wait_for(lambda: ",ok," in kernelfleet("results", "--format", "csv", **variables).stdout)
-    assert {"job": name, "status": "running"}.items() <= rows("jobs", **variables)[0].items()
-    assert kernelfleet("jobs", "stop", name, **variables).returncode == 0
-    assert kernelfleet("jobs", "follow", name, **variables).returncode == 130
+    with closing(HostLock()) as lock:  # So that the job cannot end before it is stopped.
+        assert lock.try_acquire()
+        ((name,),) = (row.values() for row in rows("submit", *STEPS, "--detach", **variables))
+        follower = start("jobs", "follow", name, **variables)
+        assert any("waiting to take turns" in line for line in follower.stderr)
+        assert {"job": name, "status": "running"}.items() <= rows("jobs", **variables)[0].items()
+        assert rows("jobs", "stop", name, **variables) == [{"job": name, "stopped": True}]
+        assert finish(follower).returncode == 130
     assert rows("runs", **variables)[0]["status"] == "interrupted"
     assert [row["status"] for row in rows("submit", "--resume", 1, **variables)] == ["ok"] * 18
     assert kernelfleet("jobs", "stop", "nothing", **variables).returncode == 2

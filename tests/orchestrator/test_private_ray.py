@@ -99,7 +99,7 @@ def stored(folder):
 def test_a_run_stopped_after_three_of_six_resumes_to_exactly_six(tmp_path, number, code, status):
     if number == signal.SIGKILL and sys.platform != "linux":
         pytest.skip("only Linux ends a killed process's children at once")
-    process = start("run", STEPS, "--budget", 0.01, cwd=tmp_path, STEP_SECONDS="1")
+    process = start("run", STEPS, "--budget", 0.01, cwd=tmp_path, STEP_SECONDS="0.5", STEP_GATE=str(tmp_path))
     family, _ = follow(process, lambda: "3/6" in process.stderr.readline())
     wait_for(lambda: stored(tmp_path) >= 3)
     (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)

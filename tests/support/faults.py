@@ -6,6 +6,7 @@ import signal
 import time
 from contextlib import contextmanager
 
+import psutil
 import psycopg
 
 from support.cluster import Cluster
@@ -31,24 +32,27 @@ def stored(url):
 class Fleet:
     def __init__(self, cluster, postgres, folder):
         self.cluster, self._postgres, self._folder = cluster, postgres, folder
+        self._gate = folder / "gate"  # Keeps a run from ending before it is hit.
         for host in HOSTS:
             self._add(host)
 
     def _add(self, host):
         # A lock each: these stand for separate hosts.
-        self.cluster.add(host, STEP_SECONDS="0.5", KERNELFLEET_LOCK=str(self._folder / host))
+        self.cluster.add(host, STEP_SECONDS="0.3", STEP_GATE=str(self._gate), KERNELFLEET_LOCK=str(self._folder / host))
 
     def survive(self, kind, seed):
         """Returns the exit code of the run that was hit."""
         rng, url = random.Random(seed), self._postgres.new_database()
         common = ("--address", self.cluster.address)
         variables = self.cluster.variables | {"KERNELFLEET_DB": url}
+        self._gate.touch()
         driver = start("run", SAMPLES / "steps.py", "--budget", 0.05, "--on", "*th", *common, **variables)
-        host, count = rng.choice(HOSTS), rng.randint(1, 2)
+        host, count = rng.choice(HOSTS), rng.randint(1, 4)
         wait_for(lambda: sum(row[0] == host for row in stored(url)) >= count)
         before = stored(url)
         time.sleep(rng.uniform(0, 0.4))
         self._strike(kind, host, driver)
+        self._gate.unlink()
         hit = finish(driver)
         # A worker can outlive its raylet for a moment, and finish.
         assert hit.returncode in {"child": (0,), "raylet": (0, 3), "database": (0,), "driver": (-9,)}.get(kind, (3,)), (
@@ -73,7 +77,9 @@ class Fleet:
             time.sleep(3)
             self._postgres.start()
         elif kind == "raylet":
+            workers = self.cluster.processes(host, "NodeWorker")
             self.cluster.raylets[host].kill()
+            psutil.wait_procs(workers, timeout=5)
         else:
             words = "kernelfleet.workers.child" if kind == "child" else "NodeWorker"
             (victim,) = wait_for(lambda: self.cluster.processes(host, words))

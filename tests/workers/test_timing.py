@@ -1,5 +1,6 @@
 """The timing method. Bounds here are orders of magnitude wide; speed targets live in tests/scale."""
 
+import hashlib
 import random
 import sys
 import threading
@@ -7,13 +8,13 @@ import time
 
 import numpy as np
 import pytest
-from support.commands import SAMPLES
+from support.commands import SAMPLES, wait_for
 from support.fixtures import measure
 
 from kernelfleet.kernels import Case
 from kernelfleet.workers.measuring import noise, timers
 from kernelfleet.workers.measuring.buffers import Buffers, cold_copies
-from kernelfleet.workers.measuring.threads import Pools
+from kernelfleet.workers.measuring.threads import Pools, helper_clocks
 
 
 @pytest.fixture(scope="module")
@@ -78,13 +79,16 @@ def test_the_native_loop_goes_round_every_copy():
 @pytest.mark.skipif(sys.platform != "linux", reason="reads threads' clocks")
 def test_settling_waits_for_a_busy_thread():
     def spin():
-        while time.monotonic() < end:
-            pass
+        hashlib.pbkdf2_hmac("sha256", b"", b"", 500_000)  # Without the GIL, as a pool's thread is.
+        used.append(time.thread_time_ns())
 
-    end = time.monotonic() + 0.1
-    threading.Thread(target=spin).start()
-    Pools([0]).settle()
-    assert time.monotonic() >= end
+    used, thread = [], threading.Thread(target=spin)
+    thread.start()
+    wait_for(lambda: used or helper_clocks().get(thread.native_id, 0) > 2e6)
+    Pools([0]).settle() or thread.join()  # On a very busy host it gives up, and says so.
+    so_far = helper_clocks().get(thread.native_id)
+    thread.join()
+    assert so_far is None or so_far > 0.9 * used[0]
 
 
 def test_a_disturbed_host_is_flagged(monkeypatch):

@@ -11,6 +11,8 @@ from pathlib import Path
 import numba
 import threadpoolctl
 
+from kernelfleet.workers.detection.system_files import ROOT, read
+
 _LINUX = sys.platform == "linux"
 
 
@@ -28,6 +30,11 @@ def helper_clocks() -> dict[int, int]:
             with suppress(OSError):  # It has just ended.
                 clocks[thread] = time.clock_gettime_ns(~thread << 3 | 6)  # How Linux numbers a thread's clock.
     return clocks
+
+
+def _is_runnable(thread: int) -> bool:
+    """On a busy host, a spinning thread's clock can stand still while it waits for a CPU."""
+    return read(ROOT / f"proc/self/task/{thread}/stat").rpartition(") ")[2].startswith("R")
 
 
 class Pools:
@@ -83,6 +90,6 @@ class Pools:
         while time.monotonic() < deadline:
             before = helper_clocks()
             time.sleep(0.0005)
-            if helper_clocks() == before:
+            if helper_clocks() == before and not any(map(_is_runnable, before)):
                 return True
         return False
