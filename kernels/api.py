@@ -1,17 +1,20 @@
 """The benchmark API. Built-in families and users' files declare their benchmarks with the same three names."""
 
+from __future__ import annotations
+
 import enum
 import itertools
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar, get_args
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
 
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.kernels.needs import Needs
+
+if TYPE_CHECKING:  # Queries import this module, and numpy would add a sixth to their time.
+    import numpy as np
 
 Params = dict[str, int | float | str | bool]
 Role = Literal["kernel", "baseline", "peer", "yardstick"]
@@ -57,6 +60,8 @@ class Case:
         items: float = 0,
         substitute: Callable[[np.random.Generator], Sequence[Any]] | None = None,
     ) -> None:
+        import numpy as np
+
         self.inputs = inputs
         self.outputs = () if out is None else tuple(out) if isinstance(out, tuple | list) else (out,)
         if not all(isinstance(output, np.ndarray) for output in self.outputs):
@@ -79,6 +84,8 @@ class Case:
 
     @property
     def footprint(self) -> int:
+        import numpy as np
+
         return sum(value.nbytes for value in self.arguments if isinstance(value, np.ndarray))
 
 
@@ -229,6 +236,8 @@ def _points(cases: Iterable[Params]) -> list[Params]:
 
 
 def _plain(key: str, value: Any) -> int | float | str | bool:
+    import numpy as np
+
     value = value.item() if isinstance(value, np.generic) else value
     if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
         return value

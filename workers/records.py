@@ -1,5 +1,6 @@
 """What a worker reports: machines and results, as plain data. Importing this needs only the standard library."""
 
+import functools
 import hashlib
 import json
 import math
@@ -142,4 +143,10 @@ class Result:
 
 
 def case_key(benchmark: str, params: dict[str, Any]) -> str:
-    return digest([benchmark, params])
+    """Remembered, since a fleet asks for the same few at every result. The types keep 1, 1.0 and True apart."""
+    return _case_key(benchmark, *params, *params.values())
+
+
+@functools.lru_cache(1 << 16, typed=True)
+def _case_key(benchmark: str, *flat: Any) -> str:
+    return digest([benchmark, dict(zip(flat[: len(flat) // 2], flat[len(flat) // 2 :], strict=True))])

@@ -1,5 +1,7 @@
 """The ``kernelfleet`` command. Each command imports what it needs when it runs, so that ``--help`` is quick."""
 
+import atexit
+import gc
 import signal
 import sys
 import traceback
@@ -53,4 +55,7 @@ def guarded(command: Callable[[], object]) -> None:
 
 
 def main() -> None:
+    # Collecting garbage during imports, and again at exit, would be a quarter of a query's time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     guarded(app)

@@ -44,6 +44,8 @@ class Database:
                 yield connection
         except sa.exc.DBAPIError as error:
             raise self._explain(error.orig) from None
+        except self._engine.dialect.loaded_dbapi.Error as error:  # From a bulk load, which bypasses SQLAlchemy.
+            raise self._explain(error) from None
 
     def _explain(self, error: BaseException | None) -> Exception:
         cause = str(error).strip().partition("\n")[0]

@@ -1,18 +1,19 @@
 """Inserts that tolerate a row being there already, in either dialect."""
 
+import functools
+import importlib
 from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
 from kernelfleet.orchestrator.store import schema
 
-_BATCH = 5_000
+_BATCH, _WORTH_COPYING = 5_000, 200
 
 
 def insert(connection: sa.Connection, table: sa.Table) -> Any:
-    return (postgresql.insert if connection.dialect.name == "postgresql" else sqlite.insert)(table)
+    return importlib.import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table)
 
 
 def ids_for(connection: sa.Connection, table: sa.Table, key: str, rows: Sequence[dict[str, Any]]) -> dict[str, int]:
@@ -33,13 +34,37 @@ def ids_for(connection: sa.Connection, table: sa.Table, key: str, rows: Sequence
 
 
 def put_results(connection: sa.Connection, rows: Sequence[dict[str, Any]]) -> None:
-    """A result is stored once. Only a lost one is ever replaced."""
-    statement = insert(connection, schema.results)
-    replaced = {name: statement.excluded[name] for name in rows[0] if name not in schema.RESULT_KEY}
-    lost = schema.results.c.status == "lost"
-    connection.execute(
-        statement.on_conflict_do_update(index_elements=schema.RESULT_KEY, set_=replaced, where=lost), rows
-    )
+    """A result is stored once. Only a lost one is ever replaced. Every row has the same keys, in the same order.
+
+    This goes straight to the driver, because binding forty columns through Core takes longer than storing them.
+    """
+    names, dialect = list(rows[0]), connection.dialect
+    values = [list(row.values()) for row in rows]
+    for index, name in enumerate(names):
+        kind = schema.results.c[name].type
+        # psycopg takes our types' own values. SQLite needs a time spelt as SQLAlchemy spells it.
+        if isinstance(kind, sa.TypeDecorator):
+            convert: Any = functools.partial(kind.process_bind_param, dialect=dialect)
+            if dialect.name == "sqlite":
+                convert = kind.dialect_impl(dialect).bind_processor(dialect)
+            for row in values:
+                row[index] = convert(row[index])
+    columns = ", ".join(names)
+    replaced = ", ".join(f"{name} = excluded.{name}" for name in names if name not in schema.RESULT_KEY)
+    conflict = f"ON CONFLICT ({', '.join(schema.RESULT_KEY)}) DO UPDATE SET {replaced} WHERE results.status = 'lost'"
+    if dialect.name == "postgresql" and len(rows) >= _WORTH_COPYING:
+        connection.exec_driver_sql(f"CREATE TEMPORARY TABLE incoming AS SELECT {columns} FROM results WITH NO DATA")
+        cursor: Any = connection.connection.cursor()
+        with cursor, cursor.copy("COPY incoming FROM STDIN") as copy:
+            for row in values:
+                copy.write_row(row)
+        connection.exec_driver_sql(f"INSERT INTO results ({columns}) SELECT * FROM incoming {conflict}")
+        connection.exec_driver_sql("DROP TABLE incoming")
+    else:
+        marks = ", ".join(["?" if dialect.name == "sqlite" else "%s"] * len(names))
+        connection.exec_driver_sql(
+            f"INSERT INTO results ({columns}) VALUES ({marks}) {conflict}", list(map(tuple, values))
+        )
 
 
 def enrol(connection: sa.Connection, row: dict[str, Any]) -> None:

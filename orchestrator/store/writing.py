@@ -1,5 +1,6 @@
 """Storing a run's machines and results."""
 
+import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, fields
 from typing import Any
@@ -13,6 +14,7 @@ from kernelfleet.workers.records import Key, Machine, Result, case_key, digest, 
 
 #: The fields of a result that are columns of the same name.
 COLUMNS = [field.name for field in fields(Result) if field.name in schema.results.c]
+_values_of = operator.attrgetter(*COLUMNS)
 _SETTING = ("hardware_class_id", "environment_id", "hardware")
 
 
@@ -97,7 +99,7 @@ class RunWriter:
         self.add(self._run.plan.lost(self._machines, stored, reason), status)
 
     def _row(self, result: Result) -> dict[str, Any]:
-        row = {name: getattr(result, name) for name in COLUMNS} | self._machines[result.machine]
+        row = dict(zip(COLUMNS, _values_of(result), strict=True), **self._machines[result.machine])
         # A reason quotes whatever a variant raised or printed, and PostgreSQL takes only valid text without NUL.
         reason = result.reason and result.reason.replace("\0", r"\0").encode(errors="backslashreplace").decode()
         return row | {"case_id": self._cases[result.key[1]], "noise": ",".join(result.noise) or None, "reason": reason}

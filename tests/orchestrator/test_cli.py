@@ -118,7 +118,7 @@ def test_queries_load_no_heavy_library(db):
 import sys
 from kernelfleet.orchestrator.cli import app
 app(["results", "--db", {str(db)!r}], standalone_mode=False)
-sys.exit(" ".join({{"ray", "numba", "alembic", "pandas"}} & set(sys.modules)) or None)
+sys.exit(" ".join({{"ray", "numba", "alembic", "numpy"}} & set(sys.modules)) or None)
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr == ""
 

@@ -12,7 +12,7 @@ from support.postgres import PASSWORD, free_port
 
 from kernelfleet.kernels.errors import InfrastructureError, InputError
 from kernelfleet.orchestrator.report import Report
-from kernelfleet.orchestrator.store import migrate, open_database, reading, runs, schema
+from kernelfleet.orchestrator.store import migrate, open_database, reading, runs, schema, upserts
 from kernelfleet.orchestrator.store.copying import copy_history
 from kernelfleet.orchestrator.store.writing import RunWriter, close_abandoned
 
@@ -36,7 +36,9 @@ def test_the_migrations_make_the_models(database):
         assert compare_metadata(context, schema.metadata) == []
 
 
-def test_a_result_comes_back_whole_and_in_utc(database):
+@pytest.mark.parametrize("in_bulk", [False, True])
+def test_a_result_comes_back_whole_and_in_utc(database, monkeypatch, in_bulk):
+    monkeypatch.setattr(upserts, "_WORTH_COPYING", 1 if in_bulk else 99)
     run, writer = begin(database)
     facts = {"python_samples_ns": [0.1, 1e12], "noise": ["steal", "clock"], "footprint_bytes": 2**33, "cold": True}
     result = timed(samples=[1 / 3, 2 / 3], measured_at="2031-01-01T09:00:00.000001+09:00", **facts)
@@ -51,7 +53,9 @@ def test_any_reason_can_be_stored(database):
     assert reading.results_of(database, run.id)[0].reason == r"a\0b\udcff'; DROP TABLE results; --"
 
 
-def test_only_a_lost_result_is_replaced(database):
+@pytest.mark.parametrize("in_bulk", [False, True])
+def test_only_a_lost_result_is_replaced(database, monkeypatch, in_bulk):
+    monkeypatch.setattr(upserts, "_WORTH_COPYING", 1 if in_bulk else 99)
     run, writer = begin(database)
     lost = plan().tasks[0].unmeasured("m", "lost", "gone")
     for results in (lost, [timed("a", [1.0])], [timed("a", [2.0])], lost):
