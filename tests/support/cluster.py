@@ -7,6 +7,7 @@ import json
 import os
 import secrets
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -70,6 +71,9 @@ def keep():
     for line in sys.stdin:
         options, variables = json.loads(line)
         os.environ.update(variables)
+        # Jobs go through the head's agent, whose usual port another Ray on this host may hold.
+        with socket.create_server(("127.0.0.1", 0)) as spare:
+            options["dashboard_agent_listen_port"] = spare.getsockname()[1]
         node = cluster.add_node(object_store_memory=80 << 20, **options)
         os.environ.clear()
         os.environ.update(usual)
