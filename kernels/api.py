@@ -19,6 +19,7 @@ if TYPE_CHECKING:  # Queries import this module, and numpy would add a sixth to 
 Params = dict[str, int | float | str | bool]
 Role = Literal["kernel", "baseline", "peer", "yardstick"]
 Arithmetic = Literal["f32", "bf16", "int8"]
+Device = Literal["cpu", "cuda"]
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
 
@@ -104,6 +105,7 @@ class Variant:
     prepare: Function | None
     skip: Callable[..., str | None] | None
     must_beat: str | None
+    device: Device = "cpu"
 
 
 @dataclass(eq=False)
@@ -140,6 +142,7 @@ class Benchmark:
         prepare: Function | None = None,
         skip: Callable[..., str | None] | None = None,
         must_beat: str | None = None,
+        device: Device = "cpu",
     ) -> Callable[[F], F]:
         """Add the decorated callable as a variant.
 
@@ -147,7 +150,8 @@ class Benchmark:
         work and never wins. ``reference`` and ``tolerance`` replace the benchmark's. ``prepare(*arguments)``
         returns the arguments that the variant is really called with; it is untimed, and runs again whenever the
         inputs change. ``skip(**params)`` returns the reason to leave a case out, or None. Not being faster than
-        the variant named by ``must_beat`` is a finding.
+        the variant named by ``must_beat`` is a finding. With ``device="cuda"``, it is measured on each GPU, and its
+        arrays are numba-cuda's, already there.
         """
         _check_name("variant", name)
         if role not in get_args(Role):
@@ -156,7 +160,12 @@ class Benchmark:
             raise InputError(f"threads must be a positive integer or 'all', not {threads!r}")
         if must_beat is not None and must_beat not in self.variants:
             raise InputError(f"must_beat names {must_beat!r}, which is not an earlier variant of {self.name}")
+        if device not in get_args(Device):
+            raise unknown("device", device, get_args(Device))
         parsed = Needs.parse(needs)
+        if device == "cuda":
+            parsed = Needs(tuple(dict.fromkeys((("cuda",), *parsed.clauses, ("module:numba_cuda",)))))
+            backend = Backend.GPU_COMPUTE if Backend(backend).is_cpu else backend
         allowed = self.tolerance if tolerance is None else _check_tolerance(tolerance)
 
         def register(function: F) -> F:
@@ -164,7 +173,7 @@ class Benchmark:
                 raise InputError(f"{self.name} already has a variant named {name!r}")
             self.variants[name] = Variant(
                 name, function, parsed, Backend(backend), role, threads, reference or self.reference, allowed,
-                prepare, skip, must_beat,
+                prepare, skip, must_beat, device,
             )  # fmt: skip
             return function
 

@@ -1,5 +1,6 @@
 """Where benchmarks come from: built-in families, installed plug-ins and users' files."""
 
+import functools
 import hashlib
 import importlib
 import importlib.metadata
@@ -13,6 +14,8 @@ from kernelfleet.kernels.api import Benchmark
 from kernelfleet.kernels.errors import InputError, one_line
 
 ENTRY_POINTS = "kernelfleet.benchmarks"
+#: Modules that add variants to other families' benchmarks, as an NPU's package does to the dispatcher's.
+VARIANT_POINTS = "kernelfleet.variants"
 
 
 def families() -> dict[str, str]:
@@ -22,10 +25,21 @@ def families() -> dict[str, str]:
     return plug_ins | {name: f"{__package__}.{name}.benchmarks" for name in folders}
 
 
+@functools.cache
+def _variant_modules() -> list[str]:
+    return [point.module for point in importlib.metadata.entry_points(group=VARIANT_POINTS)]
+
+
 def load_module(name: str) -> dict[str, Benchmark]:
+    for module in _variant_modules():
+        _import(module)
+    return _declared(_import(name), name)
+
+
+def _import(name: str) -> ModuleType:
     try:
         with redirect_stdout(sys.stderr):
-            return _declared(importlib.import_module(name), name)
+            return importlib.import_module(name)
     except (Exception, SystemExit) as error:
         raise InputError(f"cannot import {name}: {one_line(error)}") from error
 

@@ -20,11 +20,11 @@ from kernelfleet.workers.duration import forecast
 from kernelfleet.workers.events import Waiting
 from kernelfleet.workers.plan import Plan, Settings
 from kernelfleet.workers.provenance import parse_labels, provenance
-from kernelfleet.workers.records import Result, now
+from kernelfleet.workers.records import FILE_FORMAT, Result, now
 from kernelfleet.workers.selection import select
 from kernelfleet.workers.worker import Worker, check_this_host
 
-FORMAT, VERSION = "kernelfleet-results", 1
+FORMAT, VERSION = FILE_FORMAT, 1
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -64,7 +64,7 @@ def _measure(plan: Plan, labels: dict[str, str], file: TextIO) -> int:
                 write("result", asdict(event))
                 outcome = f"{event.median_ns:,.1f} ns" if event.median_ns else f"{event.status} {event.reason or ''}"
                 print(
-                    f"{event.machine}  {case_id(event.benchmark, event.params)}/{event.variant}  {outcome}",
+                    f"{event.machine}  {case_id(event.benchmark, event.params)}/{event.key[2]}  {outcome}",
                     file=sys.stderr,
                 )
     slow = comparison.too_slow(results, plan.must_beat)

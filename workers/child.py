@@ -1,6 +1,7 @@
 """The process that measures. It may be killed at any moment, and never outlives its parent.
 
-It receives the machine, then one task at a time. For each it sends results, then None.
+It receives the machine, then one task at a time. For each it sends results, then None. If the task is in step,
+it also sends `watch.READY` before each round, and waits for an answer.
 """
 
 import ctypes
@@ -60,11 +61,15 @@ def main(parent: int, channel: int, shared: int) -> None:
             else catalog.load_module(origin)
         )
 
+    def go_on() -> bool:
+        connection.send(watch.READY)
+        return bool(connection.recv())
+
     HOST.threads, HOST.caches, HOST.all_caches = len(cpus), machine.hardware.caches, machine.hardware.all_caches
     pools = Pools(cpus)
     while True:
         task, free_memory = connection.recv()
-        bench = Bench(machine, settings, core_class, pools, watch.Watch(memory, task.variants, settings.timeout))
+        bench = Bench(machine, settings, core_class, pools, watch.Watch(memory, task.variants, settings.timeout), go_on)
         try:
             benchmark = load(task.origin).get(task.benchmark)
             if benchmark is None or not set(task.variants) <= set(benchmark.variants):

@@ -36,8 +36,8 @@ def _clearly_faster(result: Result, than: Result) -> bool:
 
 
 def standings(case: Sequence[Result]) -> dict[str, Standing]:
-    """By variant, for those that have a time."""
-    timed = [result for result in case if result.samples_ns]
+    """By variant, for those that were timed in shared rounds. Imported ones were not."""
+    timed = [result for result in case if result.samples_ns and result.clock]
     rivals = [result for result in timed if result.role != "yardstick"]
     unbeaten = [result for result in rivals if not any(_clearly_faster(other, result) for other in rivals)]
     comparable = len(rivals) > 1 and all(speed_up(one, other) for one in unbeaten for other in unbeaten)

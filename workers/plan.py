@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from kernelfleet.kernels.errors import InputError
-from kernelfleet.workers.records import Key, Result, Status, case_key
+from kernelfleet.workers.records import CPU, Key, Result, Status, case_key
 
 
 @dataclass(frozen=True)
@@ -19,9 +19,21 @@ class Task:
     variants: list[str]
     #: More arguments for the builder, which are no part of the case's identity: where a model's tensor lies.
     extras: dict[str, Any] = field(default_factory=dict)
+    #: The variants that run on a GPU, and which of the host's GPUs that is.
+    on_gpu: list[str] = field(default_factory=list)
+    gpu: int = 0
+    #: When in step, time even jitted variants from Python.
+    from_python: bool = False
+    #: Ask before each round, so that another process can take its rounds in between.
+    in_step: bool = False
+
+    def device_of(self, variant: str) -> str:
+        return f"cuda:{self.gpu}" if variant in self.on_gpu else CPU
 
     def unmeasured(self, machine: str, status: Status, reason: str) -> list[Result]:
-        return [Result(machine, self.benchmark, self.params, variant, status, reason) for variant in self.variants]
+        return [
+            Result(machine, self.benchmark, self.params, v, status, reason, self.device_of(v)) for v in self.variants
+        ]
 
 
 @dataclass(frozen=True)
@@ -54,6 +66,8 @@ class Plan:
     files: dict[str, dict[str, str]] = field(default_factory=dict)
     #: For each benchmark, the variants that must be faster than another: ``{"linear": {"simd": "scalar"}}``.
     must_beat: dict[str, dict[str, str]] = field(default_factory=dict)
+    #: For ``ab``: both sides' code and plans. See the `duel` package.
+    duel: dict[str, Any] | None = None
 
     @property
     def size(self) -> int:

@@ -9,8 +9,11 @@ from datetime import UTC, datetime
 from typing import Any, Literal, get_args
 
 NATIVE = "native"
+FILE_FORMAT = "kernelfleet-results"
 Status = Literal["ok", "skipped", "wrong", "crashed", "timeout", "lost"]
-#: What tells the results of a run apart: machine, `case_key` and variant.
+#: A plan has one result for each variant, on one of these. A host with more GPUs adds a result for each.
+PLANNED_DEVICES = CPU, FIRST_GPU = ("cpu", "cuda:0")
+#: What tells the results of a run apart: machine, `case_key` and `slot`.
 Key = tuple[str, str, str]
 STATUSES = get_args(Status)
 FAILED = ("wrong", "crashed", "timeout")
@@ -47,7 +50,7 @@ class Hardware:
     caches: dict[str, int]
     all_caches: dict[str, int]
     numa_nodes: int | None
-    memory_bytes: int
+    memory_bytes: int | None
     gpus: list[dict[str, Any]]
     accelerators: list[str]
     isa: str = NATIVE
@@ -58,7 +61,7 @@ class Hardware:
         shared = ("architecture", "cpu", "cpu_signature", "features", "usable_cores", "isa")
         gpus = sorted(gpu["name"] or "unknown" for gpu in self.gpus)
         return {name: getattr(self, name) for name in shared} | {
-            "memory_gib": nominal_gib(self.memory_bytes),
+            "memory_gib": self.memory_bytes and nominal_gib(self.memory_bytes),
             "gpus": gpus,
         }
 
@@ -69,7 +72,8 @@ class Hardware:
     @property
     def summary(self) -> str:
         facts = self.stable_facts
-        parts = [self.cpu or "unknown CPU", f"{self.usable_cores or '?'} cores", f"{facts['memory_gib']:g} GiB"]
+        parts = [self.cpu or "unknown CPU", f"{self.usable_cores or '?'} cores"]
+        parts += [f"{facts['memory_gib']:g} GiB"] if self.memory_bytes else []
         parts += [f"{facts['gpus'].count(name)}× {name} GPU" for name in dict.fromkeys(facts["gpus"])]
         return ", ".join(parts + ([] if self.isa == NATIVE else [f"capped to {self.isa}"]))
 
@@ -107,12 +111,12 @@ class Result:
     measured_at: str = field(default_factory=now)
     role: str | None = None
     backend: str | None = None
-    #: How ``samples_ns`` were taken: in a ``native`` loop or from ``python``; and what an empty call reads there.
+    #: How ``samples_ns`` were taken: ``native`` loop, ``python`` or ``device``; and what an empty call reads there.
     clock: str | None = None
     floor_ns: float | None = None
     #: The time of one call in each round. Every variant of a case starts at the same round, so samples pair up.
     samples_ns: list[float] = field(default_factory=list)
-    #: The same rounds timed from Python, for a natively timed variant that has to be compared with a Python one.
+    #: The same rounds timed from Python, for a variant on another clock that has to be compared with a Python one.
     python_samples_ns: list[float] = field(default_factory=list)
     calls_per_sample: int | None = None
     median_ns: float | None = None
@@ -139,7 +143,11 @@ class Result:
 
     @property
     def key(self) -> Key:
-        return self.machine, case_key(self.benchmark, self.params), self.variant
+        return self.machine, case_key(self.benchmark, self.params), slot(self.variant, self.device)
+
+
+def slot(variant: str, device: str) -> str:
+    return variant if device in PLANNED_DEVICES else f"{variant}/{device}"
 
 
 def case_key(benchmark: str, params: dict[str, Any]) -> str:

@@ -55,8 +55,10 @@ def _collect(targets: Sequence[str], check: bool) -> tuple[list[Task], dict[str,
         if declared.setdefault(name, benchmark) is not benchmark:
             raise InputError(f"{origins[name]} and {origin} both declare a benchmark named {name!r}; rename one")
         origins.setdefault(name, origin)
+        on_gpu = [variant.name for variant in benchmark.variants.values() if variant.device == "cuda"]
         for params in cases + (benchmark.checked if check else []):
-            tasks.setdefault(case_key(name, params), Task(origins[name], name, params, list(benchmark.variants)))
+            task = Task(origins[name], name, params, list(benchmark.variants), on_gpu=on_gpu)
+            tasks.setdefault(case_key(name, params), task)
     return _spread_ceilings(list(tasks.values())), declared
 
 

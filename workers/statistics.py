@@ -24,6 +24,8 @@ class Estimate(NamedTuple):
 @functools.cache
 def _trimmed(count: int) -> int:
     """How many samples can go from each end while the rest still span the median 95 times in 100 (a sign test)."""
+    if count > 2_000:  # The normal approximation is as good by then, and exact tails take minutes.
+        return int((count - 1.96 * math.sqrt(count) - 1) / 2)
     tail, rank = 1, 0
     while 40 * (tail := tail + math.comb(count, rank + 1)) <= 2**count:
         rank += 1

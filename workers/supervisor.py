@@ -19,6 +19,7 @@ from kernelfleet.workers.detection.limits import free_memory
 from kernelfleet.workers.detection.machines import process_environment
 from kernelfleet.workers.plan import Plan, Task
 from kernelfleet.workers.records import Machine, Result, Status
+from kernelfleet.workers.user_files import importing_from
 
 _POLL_SECONDS = 0.1
 _SENT_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM)
@@ -44,11 +45,27 @@ class _Death(Exception):
 
 
 class _Child:
-    def __init__(self, machine: Machine, plan: Plan, core_class: str | None, cpus: Sequence[int]) -> None:
+    def __init__(
+        self,
+        machine: Machine,
+        plan: Plan,
+        core_class: str | None,
+        cpus: Sequence[int],
+        gpu: str | None,
+        path: Sequence[str],
+    ) -> None:
         self._settings = plan.settings
         environment = process_environment(machine.hardware.isa) | dict.fromkeys(_POOL_SIZES, str(len(cpus)))
         # Idle OpenBLAS threads spin for 2^24 cycles and not 2^28. That outlasts the gaps within a sample.
         environment["OPENBLAS_THREAD_TIMEOUT"] = "24"
+        if machine.hardware.architecture == "x86_64":  # Likewise OpenMP's: about 1 ms, and not 7.
+            environment.setdefault("GOMP_SPINCOUNT", "50000")
+        if gpu is not None:
+            environment |= {"CUDA_VISIBLE_DEVICES": gpu, "NUMBA_CUDA_LOW_OCCUPANCY_WARNINGS": "0"}
+            if "CUDA_VISIBLE_DEVICES" not in os.environ:  # Then GPUs are numbered as nvidia-smi does.
+                environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+        if path:
+            environment = importing_from(path, environment)
         self._held = ExitStack()
         self._connection, theirs = Pipe()
         self._held.enter_context(self._connection)
@@ -66,6 +83,7 @@ class _Child:
                 stderr=self._log,
                 start_new_session=True,
             )
+        self.is_ready = False
         self._unsent = [(machine, plan.settings, plan.files, core_class, list(cpus))]
 
     def measure(self, task: Task) -> Iterator[Result | None]:
@@ -84,12 +102,21 @@ class _Child:
                 if not self._connection.poll(_POLL_SECONDS):
                     self._check(task, allowed)
                     yield None
-                elif result := self._connection.recv():
+                elif (result := self._connection.recv()) is None:
+                    return
+                elif result != watch.READY:
                     yield result
                 else:
-                    return
+                    self.is_ready = True
+                    while self.is_ready:
+                        yield None
         except (EOFError, ConnectionError):
             raise self._post_mortem(task) from None
+
+    def answer(self, go_on: bool) -> None:
+        self.is_ready = False
+        with suppress(ConnectionError):  # The next poll finds out why.
+            self._connection.send(go_on)
 
     def _resident(self) -> int:
         try:
@@ -135,8 +162,17 @@ class _Child:
 class Supervisor:
     """Measures for one machine. Use it from one thread: Linux ends the child when the thread that started it ends."""
 
-    def __init__(self, machine: Machine, plan: Plan, core_class: str | None, cpus: Sequence[int]) -> None:
-        self._machine, self._recipe = machine, (machine, plan, core_class, cpus)
+    def __init__(
+        self,
+        machine: Machine,
+        plan: Plan,
+        core_class: str | None,
+        cpus: Sequence[int],
+        gpu: str | None = None,
+        path: Sequence[str] = (),
+    ) -> None:
+        """The child sees ``gpu`` alone, as ``CUDA_VISIBLE_DEVICES`` names it, and imports from ``path`` first."""
+        self._machine, self._recipe = machine, (machine, plan, core_class, cpus, gpu, path)
         self._child: _Child | None = None
 
     def measure(self, task: Task) -> Iterator[Result | None]:
@@ -163,6 +199,15 @@ class Supervisor:
                 yield from replace(task, variants=blamed).unmeasured(self._machine.name, death.status, death.reason)
                 left = [name for name in left if name not in blamed]
             task = replace(task, variants=left)
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether a task that is measured in step is waiting to be told if it may take a round."""
+        return bool(self._child and self._child.is_ready)
+
+    def answer(self, go_on: bool) -> None:
+        assert self._child
+        self._child.answer(go_on)
 
     def close(self) -> None:
         if self._child:

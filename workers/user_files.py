@@ -1,7 +1,10 @@
 """Users' benchmark files travel with a run as text, so that every host measures the same code."""
 
+import os
 import sys
 import tokenize
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from kernelfleet.kernels.errors import InputError
@@ -44,6 +47,26 @@ def locate(origin: str, texts: dict[str, str]) -> Path:
                 copy.with_suffix(".part").write_text(text, encoding)
                 copy.with_suffix(".part").replace(copy)
     return folder / path.name
+
+
+def importing_from(path: Sequence[str], environment: Mapping[str, str]) -> dict[str, str]:
+    return {**environment, "PYTHONPATH": os.pathsep.join(filter(None, [*path, environment.get("PYTHONPATH")]))}
+
+
+def gather_tree(root: Path) -> dict[str, str]:
+    """Every module of a project, but for hidden folders and virtual environments."""
+    texts, size = {}, 0
+    for folder, inner, names in os.walk(root, followlinks=True):
+        here = Path(folder)
+        inner[:] = [n for n in inner if (n[0] != "." or n == ".typing") and not (here / n / "pyvenv.cfg").exists()]
+        for path in (here / name for name in names if name.endswith(".py")):
+            if (size := size + path.stat().st_size) > MAX_CHARACTERS:
+                raise InputError(
+                    f"the modules in {root} exceed {MAX_CHARACTERS >> 20} MiB, too much to send to a cluster"
+                )
+            with suppress(SyntaxError, UnicodeError):  # Nothing could import it either.
+                texts[path.relative_to(root).as_posix()] = _text(path)
+    return texts
 
 
 def _text(path: Path) -> str:

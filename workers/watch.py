@@ -11,6 +11,7 @@ from contextlib import contextmanager
 
 _SLOT = struct.Struct("qd")
 SIZE = _SLOT.size
+READY = "ready"
 #: Building a case, importing a peer and compiling are not the variant's time, but they cannot take for ever either.
 SETUP_SECONDS = 60.0
 

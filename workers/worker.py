@@ -2,17 +2,19 @@
 
 import os
 import time
-from collections.abc import Collection, Generator, Iterator
-from contextlib import closing, suppress
+from collections.abc import Collection, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.workers.detection import caps, machines
 from kernelfleet.workers.detection.hardware import choose_cpus, detect_hardware
+from kernelfleet.workers.duel.rounds import Duel
 from kernelfleet.workers.events import Began, Event, Waiting
 from kernelfleet.workers.host_lock import HostLock
 from kernelfleet.workers.identity import host_name
 from kernelfleet.workers.plan import Plan, Task
-from kernelfleet.workers.records import Key, Machine
+from kernelfleet.workers.records import NATIVE, Key, Machine, Result
 from kernelfleet.workers.supervisor import Supervisor
 
 
@@ -20,6 +22,14 @@ def _regain_priority() -> None:
     """Ray lowers its workers' priority. On Linux this acts on one thread, and on the processes that it starts."""
     with suppress(PermissionError):
         os.setpriority(os.PRIO_PROCESS, 0, min(0, os.getpriority(os.PRIO_PROCESS, 0)))
+
+
+def _gpus_of(machine: Machine) -> list[str | None]:
+    """Those that a scheduler has left visible, or else all that work. A cap changes nothing on a GPU."""
+    working = [str(index) for index, gpu in enumerate(machine.hardware.gpus) if not gpu["problem"]]
+    if not working or machine.hardware.isa != NATIVE:
+        return []
+    return list(filter(None, os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(working)).split(",")))
 
 
 class Worker:
@@ -42,22 +52,50 @@ class Worker:
                     yield from self._run_on(machine, list(self._plan.still_to_measure(machine.name, done)), lock)
 
     def _run_on(self, machine: Machine, tasks: list[Task], lock: HostLock) -> Iterator[Event]:
-        patience = self._plan.settings.wait
-        with closing(Supervisor(machine, self._plan, self._core_class, self._cpus)) as supervisor:
-            for position, task in enumerate(tasks):
-                deadline, said = time.monotonic() + patience, False
-                while not lock.try_acquire():
-                    if time.monotonic() > deadline:
-                        reason = f"another run held this host for more than {patience:g} s"
-                        for rest in tasks[position:]:
-                            yield from rest.unmeasured(machine.name, "lost", reason)
-                        return
-                    yield None if said else Waiting(machine.name)
-                    said = True
-                    time.sleep(0.05)
-                yield Began(machine.name, task)
-                yield from supervisor.measure(task)
-                lock.release()
+        gpus = (_gpus_of(machine) if any(task.on_gpu for task in tasks) else []) or [None]
+
+        def start(plan: Plan, path: Sequence[str] = (), gpu: str | None = gpus[0]) -> Supervisor:
+            return Supervisor(machine, plan, self._core_class, self._cpus, gpu, path)
+
+        def in_turn(work: Iterator[Event]) -> Iterator[Event]:
+            deadline, said = time.monotonic() + self._plan.settings.wait, False
+            while not lock.try_acquire():
+                if time.monotonic() > deadline:
+                    raise _HostHeld
+                yield None if said else Waiting(machine.name)
+                said = True
+                time.sleep(0.05)
+            yield from work
+            lock.release()
+
+        done: set[Key] = set()
+        with ExitStack() as held:
+            if self._plan.duel:
+                events = Duel(machine.name, self._plan, start, in_turn).run(tasks)
+            else:
+                supervisors = [held.enter_context(closing(start(self._plan, gpu=gpu))) for gpu in gpus]
+                events = (event for task in tasks for event in in_turn(_measure(machine.name, task, supervisors)))
+            try:
+                for event in events:
+                    done |= {event.key} if isinstance(event, Result) else set()
+                    yield event
+            except _HostHeld:
+                reason = f"another run held this host for more than {self._plan.settings.wait:g} s"
+                yield from replace(self._plan, tasks=tasks).lost([machine.name], done, reason)
+
+
+class _HostHeld(Exception):
+    pass
+
+
+def _measure(machine: str, task: Task, supervisors: Sequence[Supervisor]) -> Iterator[Event]:
+    """There is a supervisor for each GPU. The planned results come last, so a case that has them is done on all."""
+    on_gpu = [variant for variant in task.variants if variant in task.on_gpu]
+    for index, supervisor in enumerate(supervisors[1:] if on_gpu else [], start=1):
+        yield Began(machine, task)
+        yield from supervisor.measure(replace(task, variants=on_gpu, gpu=index))
+    yield Began(machine, task)
+    yield from supervisors[0].measure(task)
 
 
 def check_this_host(plan: Plan) -> None:

@@ -10,7 +10,7 @@ import numba
 import numpy as np
 
 from kernelfleet.kernels.api import Arithmetic, Benchmark, Case, benchmark, grid
-from kernelfleet.kernels.ceilings import arithmetic, bandwidth
+from kernelfleet.kernels.ceilings import arithmetic, bandwidth, gpu
 from kernelfleet.kernels.errors import Unavailable
 from kernelfleet.kernels.host import HOST
 from kernelfleet.kernels.indirect import address_of, call_at, compile_for
@@ -134,4 +134,4 @@ BENCHMARKS = [
             streaming_gather=bandwidth.copy_streams,
         ),
     )
-]
+] + gpu.BENCHMARKS

@@ -20,7 +20,7 @@ def row_stride(out: np.ndarray) -> int:
 
 
 @parallel_kernel
-def _share_out(address: int, a: np.ndarray, b: np.ndarray, out: np.ndarray, parts: int) -> None:
+def by_column(address: int, parts: int, a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
     share = (len(b) + 16 * parts - 1) // (16 * parts) * 16  # Whole cache lines of the output.
     for part in numba.prange(parts):
         start = np.int64(part) * share
@@ -35,6 +35,6 @@ def across_threads(kernel: Any) -> Callable[[np.ndarray, np.ndarray, np.ndarray]
     def threaded(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
         if not addresses:
             addresses.append(address_of(compile_for(kernel, (a, b, out)), (a, b, out)))
-        _share_out(addresses[0], a, b, out, numba.get_num_threads())
+        by_column(addresses[0], numba.get_num_threads(), a, b, out)
 
     return threaded

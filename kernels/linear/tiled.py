@@ -69,7 +69,7 @@ _four_rows, _one_row, _one_output = _dot_products(4, _WIDE), _dot_products(1, _S
 
 
 @helper
-def _few_rows(x: Ptr, w: Ptr, out: Ptr, t: int, k: int, n: int, ldo: int) -> None:
+def few_rows(x: Ptr, w: Ptr, out: Ptr, t: int, k: int, n: int, ldo: int) -> None:
     if n < _STREAMS:
         for o in range(n):
             for row in range(t):
@@ -134,7 +134,7 @@ def _project(x: Ptr, w: Ptr, out: Ptr, t: int, k: int, n: int, ldo: int, space: 
     if many:
         _many_rows(x, w, out, many, k, n, ldo, aligned(space))
     if many < t:
-        _few_rows(x + many * k, w, out + many * ldo, t - many, k, n, ldo)
+        few_rows(x + many * k, w, out + many * ldo, t - many, k, n, ldo)
 
 
 @kernel

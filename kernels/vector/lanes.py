@@ -1,4 +1,4 @@
-"""Operations on the lanes of one vector. ``+ - * & | ^ << >>`` work too."""
+"""Operations on the lanes of one vector. ``+ - * / & | ^ << >>`` work too."""
 
 from typing import Any
 
@@ -157,12 +157,46 @@ def largest_size(_: Any, vector: Any) -> Typed:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         sizes = call(builder, f"llvm.fabs.{suffix(arguments[0].type)}", arguments[0].type, arguments[0])
-        while sizes.type.count > 1:
-            low, high = split(builder, sizes, sizes.type.count // 2)
-            sizes = builder.select(builder.fcmp_ordered(">", low, high), low, high)
-        return builder.extract_element(sizes, I32(0))
+        return _emit_largest(builder, sizes)
 
     return vector.dtype(vector), emit
+
+
+@primitive
+def like(_: Any, vector: Any, scalar: Any) -> Typed:
+    """A number in every lane of another vector's type."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return broadcast(builder, context.cast(builder, arguments[1], scalar, vector.dtype), vector.lanes)
+
+    return vector(vector, scalar), emit
+
+
+def _emit_pick(builder: Any, comparison: str, first: Any, second: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(comparison, first, second), first, second)
+
+
+@primitive
+def maximum(_: Any, first: Any, second: Any) -> Typed:
+    """Of float lanes. Where either is NaN, the second."""
+    return first(first, first), lambda context, builder, signature, arguments: _emit_pick(builder, ">", *arguments)
+
+
+@primitive
+def minimum(_: Any, first: Any, second: Any) -> Typed:
+    return first(first, first), lambda context, builder, signature, arguments: _emit_pick(builder, "<", *arguments)
+
+
+@primitive
+def largest(_: Any, vector: Any) -> Typed:
+    """The largest of the float lanes, whose number must be a power of two."""
+    return vector.dtype(vector), lambda context, builder, signature, arguments: _emit_largest(builder, arguments[0])
+
+
+def _emit_largest(builder: Any, vector: Any) -> Any:
+    while vector.type.count > 1:
+        vector = _emit_pick(builder, ">", *split(builder, vector, vector.type.count // 2))
+    return builder.extract_element(vector, I32(0))
 
 
 @primitive

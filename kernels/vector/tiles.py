@@ -7,11 +7,15 @@ from numba.core import cgutils
 
 from kernelfleet.kernels.vector.lanes import emit_fma, emit_opaque, emit_total
 from kernelfleet.kernels.vector.memory import emit_load, emit_load_first, emit_store
-from kernelfleet.kernels.vector.values import I64, Pointer, Typed, Vector, join, pick, primitive
+from kernelfleet.kernels.vector.values import I64, Pointer, Typed, Vector, broadcast, join, pick, primitive
 
 
 def row_pointers(builder: Any, first: Any, stride: Any, count: int) -> list[Any]:
     return [builder.gep(first, [builder.mul(stride, I64(row))]) for row in range(count)]
+
+
+def _rows_of(source: Any, rows: Any, lanes: Any) -> Any:
+    return types.UniTuple(Vector(source.dtype, lanes.literal_value), rows.literal_value)
 
 
 @primitive
@@ -28,8 +32,7 @@ def load_rows(_: Any, source: Any, stride: Any, rows: Any, lanes: Any) -> Typed:
         starts = row_pointers(builder, arguments[0], arguments[1], rows.literal_value)
         return cgutils.pack_array(builder, [emit_load(builder, start, lanes.literal_value) for start in starts])
 
-    tile = types.UniTuple(Vector(source.dtype, lanes.literal_value), rows.literal_value)
-    return tile(source, types.int64, rows, lanes), emit
+    return _rows_of(source, rows, lanes)(source, types.int64, rows, lanes), emit
 
 
 @primitive
@@ -42,8 +45,18 @@ def load_rows_first(_: Any, source: Any, stride: Any, count: Any, rows: Any, lan
             builder, [emit_load_first(builder, at, arguments[2], lanes.literal_value) for at in starts]
         )
 
-    tile = types.UniTuple(Vector(source.dtype, lanes.literal_value), rows.literal_value)
-    return tile(source, types.int64, types.int64, rows, lanes), emit
+    return _rows_of(source, rows, lanes)(source, types.int64, types.int64, rows, lanes), emit
+
+
+@primitive
+def splat_rows(_: Any, source: Any, stride: Any, rows: Any, lanes: Any) -> Typed:
+    """The first element of each row, in every lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        firsts = map(builder.load, row_pointers(builder, arguments[0], arguments[1], rows.literal_value))
+        return cgutils.pack_array(builder, [broadcast(builder, first, lanes.literal_value) for first in firsts])
+
+    return _rows_of(source, rows, lanes)(source, types.int64, rows, lanes), emit
 
 
 @primitive

@@ -112,6 +112,7 @@ def _define_operator(spellings: Sequence[Any], floating: str | None, signed: str
 _define_operator([operator.add, operator.iadd], "fadd", "add", "add")
 _define_operator([operator.sub, operator.isub], "fsub", "sub", "sub")
 _define_operator([operator.mul, operator.imul], "fmul", "mul", "mul")
+_define_operator([operator.truediv], "fdiv", "sdiv", "udiv")
 _define_operator([operator.and_], None, "and_", "and_")
 _define_operator([operator.or_, operator.ior], None, "or_", "or_")
 _define_operator([operator.xor, operator.ixor], None, "xor", "xor")

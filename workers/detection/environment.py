@@ -10,6 +10,7 @@ from kernelfleet.workers.detection import accelerators, cpuinfo
 from kernelfleet.workers.detection.system_files import ROOT, read
 
 _PACKAGES = ("numba", "llvmlite", "numpy", "ml_dtypes", "torch", "gguf", "ggml-python")
+_GPU_PACKAGES = ("numba-cuda", "cupy", "cupy-cuda12x", "cupy-cuda13x")
 _FORCING_BLAS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "MKL_ENABLE_INSTRUCTIONS", "MKL_CBWR")
 
 
@@ -38,6 +39,7 @@ def detect_environment(root: Path = ROOT) -> dict[str, str]:
         "blas_kernel": blas.get("architecture"),
         "blas_forced": " ".join(f"{name}={os.environ[name]}" for name in _FORCING_BLAS if name in os.environ),
     } | {name: _version(name) for name in _PACKAGES}
+    facts |= {name: _version(name) for name in _GPU_PACKAGES if facts["nvidia_driver"]}
     return {name: str(value) for name, value in facts.items() if value}
 
 

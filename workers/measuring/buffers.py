@@ -61,6 +61,11 @@ class Buffers:
             if position < len(self.case.inputs):
                 self._slabs[position].all[...] = self.case.inputs[position]
 
+    def with_guards(self, position: int) -> np.ndarray:
+        """The bytes of an argument's first copy, between `GUARD` bytes on each side."""
+        slab = self._slabs[position]
+        return slab.rows[0, : slab.span + 2 * GUARD]
+
     def overrun(self) -> str | None:
         """Which guard has been written to, if any."""
         for position, slab in self._slabs.items():

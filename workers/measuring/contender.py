@@ -58,6 +58,7 @@ class Contender:
         self.tracks: list[Track] = []
         self._restore: Callable[[], object] = _unattached
         self._sets: list[native_loop.Arguments] = []
+        self._mirror: Any = None
         self.errors: list[float] = []
         self.noise: set[str] = set()
         self.threads = self._count
@@ -80,15 +81,29 @@ class Contender:
             case = buffers.case
             self._plausible_ns = 1e6 + 10 * max(case.flops, case.bytes, case.footprint)
             self._restore, prepare = buffers.restore_in_place, self.variant.prepare
-            self._sets = [_as_tuple(prepare(*arguments)) for arguments in buffers.sets] if prepare else buffers.sets
+            sets = self._on_gpu(buffers) if self.variant.device == "cuda" else buffers.sets
+            self._sets = [_as_tuple(prepare(*arguments)) for arguments in sets] if prepare else sets
             if not self.tracks:
                 self._compiled = indirect.compile_for(self.variant.function, self._sets[0])
             for track in self.tracks:
                 track.batch = track.timer.bind(self._sets)
 
+    def _on_gpu(self, buffers: Buffers) -> list[native_loop.Arguments]:
+        from kernelfleet.workers.measuring.cuda import Mirror
+
+        mirror = self._mirror = Mirror(buffers)
+
+        def restore() -> None:
+            if any(position < len(buffers.case.inputs) for position in buffers.case.written):
+                buffers.restore_in_place()
+                mirror.push()
+
+        self._restore = restore
+        return [mirror.arguments]
+
     def detach(self) -> None:
         """Let go of the buffers, and of what was prepared from them."""
-        self._sets = []
+        self._sets, self._mirror = [], None
         self._restore = _unattached
         for track in self.tracks:
             track.batch = _unattached
@@ -103,10 +118,14 @@ class Contender:
 
     def call(self) -> Any:
         with self.running():
+            if self._mirror:
+                return self._mirror.call(self.variant.function, self._sets[0])
             return self.variant.function(*self._sets[0])
 
-    def warm_up(self, among_python: bool) -> None:
+    def warm_up(self, among_python: bool, natively: bool = True) -> None:
         """Choose the call paths and batch sizes, and run until the time is steady. Earlier samples are dropped."""
+        if self._mirror:
+            return self._warm_up_on_gpu()
         python = self._track(python_timer(self.variant.function))
         with self.running():
             self.threads = self._pools.read_back()
@@ -114,11 +133,18 @@ class Contender:
                 self._pinned = self._pools.pin_helpers(self._count, lambda: self._rotation.run(python.batch, 1))
         self._steady(python)
         self.tracks = [python]
-        if self.jitted and not (among_python and self.call_ns > ONE_PATH_ABOVE_NS):
+        if natively and self.jitted and not (among_python and self.call_ns > ONE_PATH_ABOVE_NS):
             native = self._native_track(indirect.address_of(self._compiled, self._sets[0]))
             if self.call_ns < INLINE_BELOW_NS:
                 native = self._native_track(None)
             self.tracks = [native, python] if among_python else [native]
+
+    def _warm_up_on_gpu(self) -> None:
+        from kernelfleet.workers.measuring.cuda import device_timer, waiting_timer
+
+        self.tracks = [self._track(timer(self.variant.function)) for timer in (device_timer, waiting_timer)]
+        for track in reversed(self.tracks):
+            self._steady(track)
 
     def sample(self) -> None:
         start = time.monotonic()

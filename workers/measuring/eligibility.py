@@ -1,6 +1,7 @@
 """Why a variant cannot run on a machine, if it cannot."""
 
 import importlib
+import os
 import platform
 
 from kernelfleet.kernels import Variant, amx_permission
@@ -12,7 +13,7 @@ from kernelfleet.workers.detection.caps import CAPS
 from kernelfleet.workers.records import NATIVE, Hardware
 
 
-def skip_reason(variant: Variant, params: Params, hardware: Hardware, cpus: int) -> str | None:
+def skip_reason(variant: Variant, params: Params, hardware: Hardware, cpus: int, timed: bool = True) -> str | None:
     """This imports the modules that the variant needs."""
     words = capabilities(hardware, platform.system(), cpus)
     causes: dict[str, str] = {}
@@ -31,11 +32,19 @@ def skip_reason(variant: Variant, params: Params, hardware: Hardware, cpus: int)
     if unmet := variant.needs.unmet(has):
         details = "; ".join(dict.fromkeys(filter(None, (causes[word] for word in unmet))))
         return f"needs {' or '.join(word.removeprefix(MODULE) for word in unmet)}" + (f": {details}" if details else "")
+    if variant.device == "cuda" and os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles"):
+        return "CUDA_VISIBLE_DEVICES hides every GPU"
+    if variant.device == "cuda" and timed and _is_simulated():
+        return "the CUDA simulator is never timed; --check verifies on it"
     if variant.role == "peer" and hardware.isa != NATIVE and not variant.needs.modules and not _is_jitted(variant):
         return f"a peer that cannot be capped to {hardware.isa}"
     if variant.threads != "all" and variant.threads > cpus:
         return f"needs {variant.threads} cores, and there are {cpus} to measure on"
     return (variant.skip(**params) or None) if variant.skip else None
+
+
+def _is_simulated() -> bool:
+    return bool(importlib.import_module("numba.cuda").config.ENABLE_CUDASIM)
 
 
 def _is_jitted(variant: Variant) -> bool:
@@ -55,5 +64,6 @@ def _module_problem(name: str, isa: str) -> str | None:
 
 def _why_absent(word: str, hardware: Hardware) -> str:
     if word in ("cuda", "tensor_cores"):
-        return next((gpu["problem"] for gpu in hardware.gpus if gpu["problem"]), "")
+        absent = "" if hardware.gpus else "this host has no NVIDIA GPU"
+        return next((gpu["problem"] for gpu in hardware.gpus if gpu["problem"]), absent)
     return ""

@@ -1,5 +1,6 @@
 """Shuffled rounds, in blocks with fresh buffers, until every interval is narrow or its budget is spent."""
 
+import itertools
 import random
 import time
 from collections.abc import Callable
@@ -13,7 +14,7 @@ NARROW = 0.005
 #: Fewer rounds than this can look narrow by luck.
 CONVINCING = 20
 MOST_ROUNDS = 2_000
-_RESTARTS = 3
+_RESTARTS, _ROUNDS_A_PLACEMENT = 3, 4
 
 #: Applies a step to some contenders, dropping any that fail from the list of those alive.
 Each = Callable[[list[Contender], Callable[[Contender], object]], None]
@@ -55,6 +56,28 @@ def sample(
                 break
         else:
             return
+
+
+def sample_in_step(
+    alive: list[Contender],
+    each: Each,
+    reallocate: Callable[[list[Contender]], None],
+    watch: HostWatch,
+    go_on: Callable[[], bool],
+    rng: random.Random,
+    from_python: bool,
+) -> None:
+    """A round whenever ``go_on`` returns, and for as long as it says so."""
+    # Each variant is compared with itself on the other side, and so needs only one call path.
+    each(alive, lambda contender: contender.warm_up(among_python=False, natively=not from_python))
+    for rounds in itertools.count(1):
+        # A process that restarts at the very end is told to stop, and must still have a sample to show.
+        if not alive or (not go_on() and rounds > 1):
+            return
+        each(rng.sample(alive, len(alive)), Contender.sample)
+        watch.probe()
+        if rounds % _ROUNDS_A_PLACEMENT == 0:
+            reallocate(alive)
 
 
 def _wants_more(contender: Contender, budget: float) -> bool:

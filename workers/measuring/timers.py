@@ -13,7 +13,7 @@ from kernelfleet.kernels.jit import kernel
 from kernelfleet.workers.measuring import native_loop
 from kernelfleet.workers.measuring.native_loop import Arguments
 
-NATIVE, PYTHON = "native", "python"
+NATIVE, PYTHON, DEVICE = "native", "python", "device"
 #: ``batch(first, calls)`` makes calls on successive copies of the arguments, and returns the nanoseconds they took.
 Batch = Callable[[int, int], int]
 

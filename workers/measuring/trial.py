@@ -36,6 +36,8 @@ class Bench:
     core_class: str | None
     pools: Pools
     watch: Watch
+    #: Waits for this process's turn, in a task that is measured in step, and says whether to take another round.
+    go_on: Callable[[], bool] = lambda: True
 
 
 class Trial:
@@ -101,7 +103,11 @@ class Trial:
         budget = self._bench.settings.budget * self._benchmark.effort
         gc.disable()
         try:
-            sampling.sample(self._alive, self._each, self._reallocate, watch, budget, self._rng)
+            shared = (self._alive, self._each, self._reallocate, watch)
+            if self._task.in_step:
+                sampling.sample_in_step(*shared, self._bench.go_on, self._rng, self._task.from_python)
+            else:
+                sampling.sample(*shared, budget, self._rng)
         finally:
             gc.enable()
         watch.probe()
@@ -144,7 +150,8 @@ class Trial:
     def _skip_if_unable(self, contender: Contender) -> None:
         bench = self._bench
         with bench.watch.setting_up(contender.variant.name):
-            reason = skip_reason(contender.variant, self._task.params, bench.machine.hardware, len(bench.pools.cpus))
+            hardware, cpus = bench.machine.hardware, len(bench.pools.cpus)
+            reason = skip_reason(contender.variant, self._task.params, hardware, cpus, not bench.settings.check)
         if reason:
             self._end(contender, "skipped", reason=str(reason))
 
@@ -158,6 +165,8 @@ class Trial:
                     raise
             except (Exception, SystemExit) as error:
                 self._end(contender, "crashed", reason=f"{when}raised {one_line(error)}")
+                if contender.variant.device == "cuda":  # After most CUDA errors, every later call fails too.
+                    raise verification.Overrun from error
 
     def _finish(self, contender: Contender, case: Case, host: tuple[float, list[str]] | None) -> None:
         facts: dict[str, Any] = {
@@ -182,7 +191,7 @@ class Trial:
                 "low_ns": summary.low,
                 "high_ns": summary.high,
                 "best_ns": min(main.samples),
-                "cpu_ghz": ghz,
+                "cpu_ghz": ghz if contender.variant.device == "cpu" else None,
                 "noise": disturbances + sorted(contender.noise) + ["few samples"] * (len(main.samples) < FEWEST),
                 "measuring_s": contender.measuring_s,
             }
@@ -202,10 +211,11 @@ class Trial:
                 self._task.params,
                 variant.name,
                 status,
+                device=self._task.device_of(variant.name),
                 role=variant.role,
                 backend=variant.backend.name,
                 arithmetic=benchmark.arithmetic,
-                cold=self._cold,
+                cold=self._cold and variant.device == "cpu",
                 core_class=self._bench.core_class,
                 definition_hash=fingerprint(benchmark.build, variant.reference, benchmark.cold),
                 code_hash=fingerprint(variant.function, variant.prepare),

@@ -1,0 +1,57 @@
+"""The ``dispatch`` family: every variant of every op, what moving data costs, and the dispatcher's own speed."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kernelfleet.kernels.api import Backend
+from kernelfleet.kernels.dispatch import decision_time, formulas, overheads
+from kernelfleet.kernels.dispatch.cpu import attention, scalar, simd, threaded
+from kernelfleet.kernels.dispatch.gpu import launching
+from kernelfleet.kernels.dispatch.request import Op
+from kernelfleet.kernels.dispatch.workloads import OPS, multiply_adds
+from kernelfleet.kernels.gemm.threaded import by_column
+from kernelfleet.kernels.linear import simple, tiled
+from kernelfleet.kernels.q4k import scalar as q4k_scalar
+from kernelfleet.kernels.q4k import simd as q4k_simd
+
+
+def _slow_above(op: Op, most: int) -> Callable[..., str | None]:
+    return lambda **params: "too slow to time at this size" if multiply_adds(op, params) > most else None
+
+
+def _add(op: Op, one_lane: Any, vector: Any, sharing: Any, with_numpy: Any, cuda: str | None = None) -> None:
+    declared, slow = OPS[op], _slow_above(op, 1 << 24) if op.is_compute_heavy else None
+    declared.variant("scalar", backend=Backend.CPU_SCALAR, role="baseline", skip=slow)(one_lane)
+    declared.variant("simd", needs="sse2|neon")(vector)
+    declared.variant("threads", needs="sse2|neon multicore", threads="all", prepare=threaded.running(vector))(sharing)
+    needs = "module:gguf" if op is Op.DEQUANTIZE else "module:numpy"
+    declared.variant("numpy", needs=needs, role="peer")(with_numpy)
+    if cuda:
+        launching.add_kernel(declared, "cuda", "streaming", cuda)
+
+
+_add(Op.MATMUL, simple.scalar, tiled.simd, by_column, formulas.matmul)
+_add(Op.ATTENTION, scalar.attention, attention.fused, threaded.by_head, formulas.attention)
+_add(Op.RMS_NORM, scalar.rms_norm, simd.rms_norm, threaded.second_whole, formulas.rms_norm, "rms_norm")
+_add(Op.SOFTMAX, scalar.softmax, simd.softmax, threaded.one_input, formulas.softmax, "softmax")
+_add(Op.ROPE, scalar.rope, simd.rope, threaded.two_inputs, formulas.rope, "rope")
+_add(Op.ELEMENTWISE_UNARY, scalar.silu, simd.silu, threaded.one_input, formulas.silu, "silu")
+_add(Op.ELEMENTWISE_BINARY, scalar.add, simd.add, threaded.two_inputs, np.add, "add")
+_add(Op.REDUCE, scalar.row_sums, simd.row_sums, threaded.one_input, formulas.row_sums, "row_sums")
+_add(Op.EMBEDDING_LOOKUP, scalar.look_up, simd.look_up, threaded.second_whole, formulas.look_up, "look_up")
+_add(Op.COPY, scalar.copy, simd.copy, threaded.one_input, formulas.copy, "copy")
+_add(Op.DEQUANTIZE, q4k_scalar.whole, q4k_simd.whole, threaded.one_input, formulas.dequantize, "dequantize")
+
+launching.add_kernel(OPS[Op.MATMUL], "cuda", "products", "tiled")
+launching.add_kernel(OPS[Op.MATMUL], "cuda_dots", "products", "dots", skip=_slow_above(Op.MATMUL, 1 << 28))
+launching.add_kernel(OPS[Op.ATTENTION], "cuda", "products", "attention")
+launching.add_cublas(OPS[Op.MATMUL], formulas.matmul)
+launching.add_cublas(OPS[Op.ATTENTION], formulas.attention)
+
+BENCHMARKS = [
+    *OPS.values(),
+    *(overheads.upload, overheads.download, overheads.launch, overheads.promotion),
+    decision_time.decision,
+]

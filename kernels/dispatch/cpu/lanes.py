@@ -1,0 +1,73 @@
+"""Vector steps that several ops share. The ragged end of a row takes the same steps with one lane."""
+
+import numpy as np
+
+from kernelfleet.kernels.jit import helper, inline
+from kernelfleet.kernels.vector import (
+    LANES,
+    Ptr,
+    Vec,
+    bitcast,
+    convert,
+    fma,
+    largest,
+    like,
+    load,
+    maximum,
+    minimum,
+    rounded,
+    splat,
+    store,
+    total,
+)
+
+#: Several registers at a time, so that no step waits for the one before it.
+WIDE, _PAIR = 4 * LANES, 2 * LANES
+
+
+@inline
+def exp(x: Vec) -> Vec:
+    """``2^n · e^r`` with ``|r| ≤ ln 2 / 2``, and Taylor's series to the sixth power, which is within 2e-7."""
+    x = minimum(like(x, 87.0), maximum(like(x, -86.0), x))
+    whole = rounded(x * 1.4426950408889634)
+    n = convert(whole, np.float32)
+    # ln 2 in two parts, the first short enough that its product with n is exact.
+    r = fma(n, like(x, 2.1219444005469057e-4), fma(n, like(x, -0.693359375), x))
+    series = fma(fma(fma(r, like(x, 1 / 720), like(x, 1 / 120)), r, like(x, 1 / 24)), r, like(x, 1 / 6))
+    series = fma(fma(fma(series, r, like(x, 0.5)), r, like(x, 1.0)), r, like(x, 1.0))
+    return bitcast(bitcast(series, np.int32) + (whole << 23), np.float32)
+
+
+@helper
+def row_max(row: Ptr, count: int) -> np.float32:
+    tops, body = splat(row[0], WIDE), count - count % WIDE
+    for i in range(0, body, WIDE):
+        tops = maximum(load(row + i, WIDE), tops)
+    top = largest(tops)
+    for i in range(body, count):
+        top = max(top, row[i])
+    return top
+
+
+@helper
+def exponentiate(row: Ptr, count: int, scale: np.float32, top: np.float32, out: Ptr) -> np.float32:
+    """Store ``exp(scale · (row - top))``, and return its sum."""
+    sums, body = splat(np.float32(0), _PAIR), count - count % _PAIR
+    for i in range(0, body, _PAIR):
+        powers = exp((load(row + i, _PAIR) - top) * scale)
+        store(out + i, powers)
+        sums += powers
+    result = total(sums)
+    for i in range(body, count):
+        store(out + i, exp((load(row + i, 1) - top) * scale))
+        result += out[i]
+    return result
+
+
+@helper
+def scale_row(row: Ptr, count: int, factor: np.float32) -> None:
+    body = count - count % WIDE
+    for i in range(0, body, WIDE):
+        store(row + i, load(row + i, WIDE) * factor)
+    for i in range(body, count):
+        row[i] *= factor

@@ -1,0 +1,47 @@
+"""A SIMD kernel on all threads, each with a share of the first axis. It is called by its address, as in ``gemm``."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+
+from kernelfleet.kernels.dispatch.formulas import Array
+from kernelfleet.kernels.host import HOST
+from kernelfleet.kernels.indirect import address_of, call_at, compile_for
+from kernelfleet.kernels.jit import inline, parallel_kernel
+
+
+@inline
+def _share(array: Array, part: int, parts: int) -> Array:
+    return array[len(array) * np.int64(part) // parts : len(array) * (np.int64(part) + 1) // parts]
+
+
+@parallel_kernel
+def one_input(address: int, parts: int, x: Array, out: Array) -> None:
+    for part in numba.prange(parts):
+        call_at(address, (_share(x, part, parts), _share(out, part, parts)))
+
+
+@parallel_kernel
+def two_inputs(address: int, parts: int, x: Array, y: Array, out: Array) -> None:
+    for part in numba.prange(parts):
+        call_at(address, (_share(x, part, parts), _share(y, part, parts), _share(out, part, parts)))
+
+
+@parallel_kernel
+def second_whole(address: int, parts: int, x: Array, whole: Array, out: Array) -> None:
+    for part in numba.prange(parts):
+        call_at(address, (_share(x, part, parts), whole, _share(out, part, parts)))
+
+
+@parallel_kernel
+def by_head(address: int, parts: int, q: Array, k: Array, v: Array, out: Array) -> None:
+    for part in numba.prange(parts):
+        shared = _share(k, part, parts), _share(v, part, parts)
+        call_at(address, (_share(q, part, parts), shared[0], shared[1], _share(out, part, parts)))
+
+
+def running(kernel: Any) -> Callable[..., tuple[Any, ...]]:
+    """The ``prepare`` with which one of the above runs this kernel."""
+    return lambda *arrays: (address_of(compile_for(kernel, arrays), arrays), HOST.threads, *arrays)

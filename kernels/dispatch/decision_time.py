@@ -1,0 +1,49 @@
+"""The dispatcher's own speed. Each call makes 8,192 varied decisions, from jitted code or from Python."""
+
+from typing import Any
+
+import numpy as np
+
+from kernelfleet.kernels.api import Backend, Case, benchmark, grid
+from kernelfleet.kernels.dispatch import ALL, STATIC, Policy, Request, dispatch, made_up, native
+from kernelfleet.kernels.jit import kernel
+
+#: More than a branch predictor can learn.
+_COUNT = 8192
+
+
+def _in_python(policy: Policy, requests: list[Request], out: np.ndarray) -> None:
+    out[:] = [dispatch(request, ALL, policy).backend for request in requests]
+
+
+def _cheapest(policy: Policy, requests: list[Request]) -> np.ndarray:
+    """By way of the explanation, which shares little with deciding."""
+    return np.array([min(policy.explain(r), key=lambda line: line.total or np.inf).backend for r in requests])
+
+
+@kernel
+def _jitted(packed: np.ndarray, requests: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(out)):
+        op, total, gpu, cold = requests[i, 0], requests[i, 1], requests[i, 2], requests[i, 3]
+        if len(packed):
+            shape = (requests[i, 4], requests[i, 5], requests[i, 6], requests[i, 7])
+            out[i] = native.decide(packed, op, total, gpu, cold, shape, native.EVERY_BACKEND)[0]
+        else:
+            out[i] = native.decide_static(op, total, gpu, native.EVERY_BACKEND)
+
+
+@benchmark(
+    grid(policy=["static", "fitted_cpu", "fitted_gpu"]), reference=_cheapest, name="dispatch_decision", arithmetic=None
+)
+def decision(rng: np.random.Generator, policy: str) -> Case:
+    gpu = policy != "fitted_cpu"
+    chosen = STATIC if policy == "static" else made_up.policy(rng, gpu)
+    return Case(chosen, made_up.requests(rng, _COUNT, gpu), out=np.empty(_COUNT, np.int64), items=_COUNT)
+
+
+def _as_arrays(policy: Any, requests: list[Request], out: np.ndarray) -> tuple[np.ndarray, ...]:
+    return np.empty(0) if policy is STATIC else policy.packed, made_up.as_numbers(requests), out
+
+
+decision.variant("python", backend=Backend.CPU_SCALAR, role="baseline")(_in_python)
+decision.variant("jitted", backend=Backend.CPU_SCALAR, prepare=_as_arrays)(_jitted)

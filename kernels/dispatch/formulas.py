@@ -1,0 +1,96 @@
+"""The ops in plain numpy: the float64 reference of each, and what a numpy user would write to be fast."""
+
+import numpy as np
+
+EPSILON = 1e-6
+#: RoPE turns element ``i`` of each head of this many with element ``i + 32``.
+HEAD = 64
+Array = np.ndarray
+
+
+def _wide(x: Array) -> Array:
+    return x.astype(np.float64)
+
+
+def true_matmul(x: Array, w: Array) -> Array:
+    return _wide(x) @ _wide(w).T
+
+
+def true_softmax(x: Array) -> Array:
+    powers = np.exp(_wide(x) - x.max(axis=-1, keepdims=True))
+    return powers / powers.sum(axis=-1, keepdims=True)
+
+
+def true_attention(q: Array, k: Array, v: Array) -> Array:
+    heads = zip(q, k, v, strict=True)
+    return np.stack([true_softmax(true_matmul(a, b) / np.sqrt(q.shape[-1])) @ _wide(c) for a, b, c in heads])
+
+
+def true_rms_norm(x: Array, gain: Array) -> Array:
+    wide = _wide(x)
+    return wide * gain / np.sqrt(np.mean(wide * wide, axis=1, keepdims=True) + EPSILON)
+
+
+def true_rope(x: Array, turns: Array) -> Array:
+    """``turns[token]`` holds 32 cosines and then 32 sines."""
+    low, high = np.split(_wide(x).reshape(len(x), -1, HEAD), 2, axis=2)
+    cos, sin = np.split(turns[:, None], 2, axis=2)
+    return np.concatenate([low * cos - high * sin, low * sin + high * cos], axis=2).reshape(x.shape)
+
+
+def true_silu(x: Array) -> Array:
+    return x / (1 + np.exp(-_wide(x)))
+
+
+def matmul(x: Array, w: Array, out: Array) -> None:
+    np.matmul(x, w.T, out=out)
+
+
+def softmax(x: Array, out: Array) -> None:
+    np.subtract(x, x.max(axis=-1, keepdims=True), out=out)
+    np.exp(out, out=out)
+    out *= 1 / out.sum(axis=-1, keepdims=True)
+
+
+def attention(q: Array, k: Array, v: Array, out: Array) -> None:
+    """CuPy's arrays work here too."""
+    scores = (q * q.shape[-1] ** -0.5) @ k.transpose(0, 2, 1)
+    softmax(scores, scores)
+    np.matmul(scores, v, out=out)
+
+
+def rms_norm(x: Array, gain: Array, out: Array) -> None:
+    np.multiply(x, gain, out=out)
+    out *= 1 / np.sqrt(np.vecdot(x, x) / x.shape[1] + EPSILON)[:, None]
+
+
+def rope(x: Array, turns: Array, out: Array) -> None:
+    halves, turned = x.reshape(len(x), -1, 2, HEAD // 2), out.reshape(len(x), -1, 2, HEAD // 2)
+    cos, sin = turns[:, None, None, : HEAD // 2], turns[:, None, HEAD // 2 :]
+    np.multiply(halves, cos, out=turned)
+    turned[:, :, 0] -= halves[:, :, 1] * sin
+    turned[:, :, 1] += halves[:, :, 0] * sin
+
+
+def silu(x: Array, out: Array) -> None:
+    np.exp(np.negative(x, out=out), out=out)
+    out += 1
+    np.divide(x, out, out=out)
+
+
+def row_sums(x: Array, out: Array) -> None:
+    np.einsum("ij->i", x, out=out)
+
+
+def look_up(ids: Array, table: Array, out: Array) -> None:
+    table.take(ids, axis=0, out=out, mode="clip")  # The default mode goes through a buffer.
+
+
+def copy(x: Array, out: Array) -> None:
+    out[...] = x
+
+
+def dequantize(blocks: Array, out: Array) -> None:
+    import gguf
+
+    out[:] = gguf.quants.Q4_K.dequantize_blocks(blocks)

@@ -1,0 +1,1 @@
+"""The ops on an NVIDIA GPU. Only ``launching`` may be imported without numba-cuda."""

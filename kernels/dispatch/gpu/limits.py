@@ -1,0 +1,48 @@
+"""Kernels that do one thing only: read, multiply and add, or nothing. Each ``NAME(*arrays)`` configures one."""
+
+from typing import Any
+
+from numba import cuda, float32
+
+from kernelfleet.kernels.dispatch.gpu.streaming import THREADS, load4
+
+_SPAN = 4 * THREADS
+
+
+@cuda.jit
+def _read(data: Any) -> None:
+    i = cuda.blockIdx.x * 2 * _SPAN + cuda.threadIdx.x
+    a, b = load4(data, i, float32(0)), load4(data, i + _SPAN, float32(0))
+    if a[0] + a[1] + a[2] + a[3] + b[0] + b[1] + b[2] + b[3] < 0:  # Never, but the compiler cannot know.
+        data[0] = 0
+
+
+@cuda.jit
+def _fma(data: Any, rounds: int) -> None:
+    """Each round is 32 multiply-adds, in four chains."""
+    i = cuda.grid(1)
+    factor = data[i]
+    a, b, c, d = factor, factor + float32(1), factor + float32(2), factor + float32(3)
+    for _ in range(rounds):
+        for _ in range(8):
+            a, b, c, d = a * factor + factor, b * factor + factor, c * factor + factor, d * factor + factor
+    if a + b + c + d < 0:
+        data[i] = 0
+
+
+@cuda.jit
+def _nothing() -> None:
+    pass
+
+
+def read(data: Any) -> Any:
+    return _read[-(-len(data) // (2 * _SPAN)), THREADS]
+
+
+def fma(data: Any, rounds: int) -> Any:
+    threads = min(THREADS, len(data))
+    return _fma[len(data) // threads, threads]
+
+
+def nothing() -> Any:
+    return _nothing[1, 1]

@@ -1,0 +1,92 @@
+"""What a choice pays besides compute: the link to the GPU, a launch, and promotion of cold data from disk."""
+
+import fcntl
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+from kernelfleet.kernels.api import Backend, Case, benchmark, grid
+from kernelfleet.kernels.dispatch.gpu import launching
+from kernelfleet.kernels.dispatch.shapes import FIT, KIB, TEST
+from kernelfleet.kernels.errors import Unavailable
+from kernelfleet.kernels.hostfiles import host_folder
+
+_LINK_SIZES = grid(size=[KIB << 2 * step for step in range(9)], set=FIT)
+_LINK_SIZES += grid(size=[3 * KIB << 2 * step for step in range(8)], set=TEST)
+_OPTIONS: dict[str, Any] = {"reference": lambda x: x, "arithmetic": None, "effort": 0.3}
+_ON_GPU: dict[str, Any] = {"backend": Backend.GPU_COMPUTE, "device": "cuda"}
+_PAGE = 4096
+
+
+def _random_bytes(rng: np.random.Generator, size: int) -> np.ndarray:
+    return np.frombuffer(bytearray(rng.bytes(size)), np.uint8)
+
+
+# They count items and not bytes, because no memory ceiling binds them.
+@benchmark(_LINK_SIZES, name="dispatch_upload", **_OPTIONS)
+def upload(rng: np.random.Generator, size: int, set: str) -> Case:
+    return Case(_random_bytes(rng, size), out=np.empty(size, np.uint8), items=size)
+
+
+@upload.variant("pageable", prepare=lambda x, out: (x.copy_to_host(), out), **_ON_GPU)
+def _upload(host: np.ndarray, out: Any) -> None:
+    out.copy_to_device(host)
+
+
+@benchmark(_LINK_SIZES, name="dispatch_download", **_OPTIONS)
+def download(rng: np.random.Generator, size: int, set: str) -> Case:
+    return Case(_random_bytes(rng, size), items=size)
+
+
+@download.variant("pageable", prepare=lambda x: (x, np.full(x.shape, 0, np.uint8)), **_ON_GPU)
+def _download(x: Any, host: np.ndarray) -> Any:
+    return x.copy_to_host(host)
+
+
+@benchmark(reference=None, name="dispatch_launch", arithmetic=None)
+def launch(rng: np.random.Generator) -> Case:
+    return Case()
+
+
+launching.add_kernel(launch, "empty", "limits", "nothing")
+
+
+def _disk_folder() -> Path:
+    folder = Path(os.environ.get("KERNELFLEET_DISK") or host_folder()).resolve()
+    mounts = [mount for mount in psutil.disk_partitions(all=True) if folder.is_relative_to(mount.mountpoint)]
+    if mounts and max(reversed(mounts), key=lambda mount: len(mount.mountpoint)).fstype in ("tmpfs", "ramfs"):
+        raise Unavailable(f"{folder} is in memory; set KERNELFLEET_DISK to a folder on the disk that holds cold data")
+    return folder
+
+
+def _past_the_page_cache(data: np.ndarray) -> Any:
+    """A nameless file of these bytes, whose reads go to the disk. Nothing then needs flushing inside the timer."""
+    file = tempfile.TemporaryFile(dir=_disk_folder(), buffering=0)  # noqa: SIM115
+    data.tofile(file)
+    os.fsync(file.fileno())
+    fcntl.fcntl(file, fcntl.F_SETFL, getattr(os, "O_DIRECT", 0))
+    return file
+
+
+@benchmark(grid(size=[4 * KIB << 2 * step for step in range(8)], set=FIT), name="dispatch_promotion", **_OPTIONS)
+def promotion(rng: np.random.Generator, size: int, set: str) -> Case:
+    try:
+        _past_the_page_cache(np.zeros(_PAGE, np.uint8)).close()
+    except OSError as error:
+        raise Unavailable(f"{_disk_folder()} allows no direct reads: {error.strerror}") from error
+    return Case(_random_bytes(rng, size), items=size)
+
+
+def _on_disk(data: np.ndarray) -> tuple[Any, np.ndarray]:
+    space = np.full(data.size + _PAGE, 0, np.uint8)
+    return _past_the_page_cache(data), space[-space.ctypes.data % _PAGE :][: data.size]
+
+
+@promotion.variant("direct_read", needs="linux", backend=Backend.CPU_SCALAR, prepare=_on_disk)
+def _read(file: Any, target: np.ndarray) -> np.ndarray:
+    os.preadv(file.fileno(), [target.data], 0)
+    return target

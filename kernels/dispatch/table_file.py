@@ -1,0 +1,75 @@
+"""A fitted policy as versioned JSON."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from kernelfleet.kernels.api import Backend
+from kernelfleet.kernels.dispatch.fitted import LINKS, FittedPolicy
+from kernelfleet.kernels.dispatch.request import MAX_BYTES, Op
+from kernelfleet.kernels.dispatch.surface import GAP, NOT_MEASURED, Surface
+from kernelfleet.kernels.errors import InputError, one_line
+
+FORMAT, VERSION = "kernelfleet-dispatch", 1
+MAX_FILE_BYTES = 16 << 20
+
+
+def to_json(policy: FittedPolicy) -> str:
+    def members(surface: Surface) -> dict[str, Any]:
+        return {
+            "variants": {name: backend.name for name, backend in zip(surface.variants, surface.backends, strict=True)},
+            "low": surface.low,
+            "smallest": surface.smallest,
+            "largest": surface.largest,
+            "tie": surface.tie,
+            "ns": [[[ns if ns < NOT_MEASURED else None for ns in node] for node in row] for row in surface.ns],
+        }
+
+    table = {"format": FORMAT, "format_version": VERSION, "source": policy.source, "launch_ns": policy.launch_ns}
+    table["ops"] = {op.name: members(surface) for op, surface in policy.ops.items()}
+    table["links"] = {name: members(surface) for name, surface in policy.links.items()}
+    return json.dumps(table, allow_nan=False)
+
+
+def load_policy(path: str | os.PathLike[str]) -> FittedPolicy:
+    """Read what ``kernelfleet dispatch export`` wrote."""
+    try:
+        with Path(path).open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise ValueError(f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
+        table = json.loads(data)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not a dispatch table: {error}") from None
+    if not isinstance(table, dict) or table.get("format") != FORMAT:
+        raise InputError(f"{path} is not a dispatch table; `kernelfleet dispatch export` writes one")
+    if (version := table.get("format_version")) != VERSION:
+        raise InputError(f"{path} is a table of format version {version!r}, and this kernelfleet reads {VERSION}")
+    try:
+        ops = {Op.parse(name): _surface(name, members) for name, members in table["ops"].items()}
+        links = {name: _surface(name, table["links"][name]) for name in LINKS if name in table["links"]}
+        if any(GAP in node for link in links.values() for node in link.ns[0]):
+            raise ValueError("a link needs a time at every size")
+        return FittedPolicy(ops, links, table["launch_ns"] and float(table["launch_ns"]), dict(table["source"]))
+    except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is a damaged dispatch table: {one_line(error)}") from None
+
+
+def _surface(name: str, members: dict[str, Any]) -> Surface:
+    """Jitted code and C index this without checks, so nothing ragged may pass."""
+    ns = tuple(tuple(tuple(GAP if t is None else float(t) for t in node) for node in row) for row in members["ns"])
+    variants, low, largest = members["variants"], int(members["low"]), tuple(map(int, members["largest"]))
+    columns = len(ns[0])
+    if columns < 2 or len(largest) != len(ns) or any(len(row) != columns for row in ns):
+        raise ValueError(f"the rows of {name} are ragged")
+    if not variants or any(len(node) != len(variants) for row in ns for node in row):
+        raise ValueError(f"{name} needs a time for each variant at each node")
+    if not all(t == GAP or 0 < t < 1e18 for row in ns for node in row for t in node):
+        raise ValueError(f"the times of {name} must be positive and finite")
+    if low < 0 or max(low + columns, len(ns)) > MAX_BYTES.bit_length() or not 1 <= members["tie"] < 100:
+        raise ValueError(f"the sizes or the tie ratio of {name} are out of range")
+    backends = tuple(Backend[backend] for backend in variants.values())
+    return Surface(tuple(variants), backends, ns, low, int(members["smallest"]), largest, float(members["tie"]))

@@ -1,0 +1,90 @@
+"""With no GPU, the CUDA kernels are verified in numba-cuda's simulator and compiled to PTX. Neither is a timing."""
+
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+from support.commands import SAMPLES
+from support.fixtures import measure_all
+
+from kernelfleet.workers.plan import Settings
+from kernelfleet.workers.records import Result
+from kernelfleet.workers.selection import select
+from kernelfleet.workers.worker import Worker
+
+pytestmark = pytest.mark.skipif(not importlib.util.find_spec("numba_cuda"), reason="numba-cuda is not installed")
+GPU = {"name": "Simulated", "problem": None, "tensor_cores": False}
+
+
+@pytest.fixture
+def simulate(monkeypatch):
+    """Runs the real worker on a machine that claims to have GPUs."""
+    monkeypatch.setenv("NUMBA_ENABLE_CUDASIM", "1")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+
+    def run(target, *filters, gpus=1, keep=lambda task: True, **settings):
+        plan, _ = select([str(target)], filters, Settings(**settings))
+        worker = Worker(replace(plan, tasks=list(filter(keep, plan.tasks))))
+        worker.machines = [replace(m, hardware=replace(m.hardware, gpus=[GPU] * gpus)) for m in worker.machines]
+        return [event for event in worker.run() if isinstance(event, Result)]
+
+    return run
+
+
+def small(task):
+    """The simulator starts a Python thread for each CUDA thread."""
+    p = task.params
+    if task.benchmark == "dispatch_attention":
+        return (p["set"], p["queries"], p["keys"], p["dim"]) == ("check", 1, 389, 5)
+    if task.benchmark == "dispatch_matmul":
+        task.variants[:] = ["cuda"] if p["n"] > 1 else ["cuda_dots"]
+        return p["set"] == "check" and (p["m"] > 1) == (p["n"] > 1)
+    return p.get("set", "check") == "check" or p.get("size") == 1024
+
+
+def test_every_kernel_verifies_in_the_simulator(simulate):
+    results = simulate("dispatch", "/cuda", "/pageable", "/empty", keep=small, check=True)
+    assert [(r.benchmark, r.params, r.reason) for r in results if r.status != "ok"] == []
+    assert len({r.benchmark for r in results if r.error is not None}) == 11 + 2
+    assert {(r.device, r.median_ns) for r in results} == {("cuda:0", None)}
+
+
+def test_the_simulator_is_never_timed(simulate):
+    [result] = simulate("dispatch_launch")
+    assert (result.status, result.reason) == ("skipped", "the CUDA simulator is never timed; --check verifies on it")
+
+
+def test_each_gpu_is_measured_on_its_own_and_a_bad_kernel_costs_only_its_result(simulate):
+    results = {(r.variant, r.device): r for r in simulate(SAMPLES / "on_gpu.py", gpus=2, budget=0.01)}
+    assert [key for key in results if key[1] == "cpu"] == [("host", "cpu")]
+    for device in ("cuda:0", "cuda:1"):
+        good = results["good", device]
+        assert (good.clock, good.cpu_ghz, good.backend) == ("device", None, "GPU_COMPUTE")
+        assert len(good.samples_ns) == len(good.python_samples_ns) >= 6
+        assert "was not written" in results["lazy", device].reason
+        assert "past the end" in results["overrun", device].reason
+        assert results["raises", device].reason.endswith(f"only GPU {device[-1]} is visible")
+
+
+def test_without_a_gpu_the_results_are_skipped_with_the_reason():
+    from kernelfleet.workers.detection.accelerators import nvidia_gpus
+
+    if nvidia_gpus():
+        pytest.skip("this host has a GPU")
+    results = measure_all("dispatch", k=["/cuda", "/cublas", "/pageable"])
+    assert {(r.status, r.reason) for r in results} == {("skipped", "needs cuda: this host has no NVIDIA GPU")}
+
+
+def test_every_kernel_compiles_to_ptx_in_float32():
+    variables = {name: value for name, value in os.environ.items() if name != "NUMBA_ENABLE_CUDASIM"}
+    done = subprocess.run([sys.executable, SAMPLES / "to_ptx.py"], env=variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    compiled = json.loads(done.stdout)
+    assert len(compiled) == 15
+    for name, ptx in compiled.items():
+        assert ".entry" in ptx and ".target sm_80" in ptx
+        assert ".f64" not in ptx, f"{name} computes in float64, which most GPUs do 64 times slower"
