@@ -1,15 +1,18 @@
 """A run's results as the rows that every format prints."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from kernelfleet.kernels.api import case_id
 from kernelfleet.orchestrator.analysis.break_even import block_costs
 from kernelfleet.orchestrator.analysis.ceilings import BENCHMARKS, Ceilings, ceilings_of, share_of
+from kernelfleet.orchestrator.analysis.gpu_ceilings import BENCHMARKS as GPU_BENCHMARKS
+from kernelfleet.orchestrator.analysis.gpu_ceilings import GpuCeilings, gpu_ceilings_of
 from kernelfleet.orchestrator.store import Database, reading
 from kernelfleet.orchestrator.store.runs import ABANDONED, DRIVER_DIED, Run
 from kernelfleet.workers import comparison
-from kernelfleet.workers.records import Machine, Result, case_key
+from kernelfleet.workers.records import CPU, Machine, Result, case_key
 
 Row = dict[str, Any]
 #: A ceiling is the best of this many runs, since a busy host can spoil any one of them.
@@ -23,20 +26,32 @@ class Report:
     #: In the order of the plan, each case's machines together.
     results: list[Result]
     ceilings: dict[str, dict[bool, Ceilings]]
+    gpu_ceilings: dict[tuple[str, str], GpuCeilings] = field(default_factory=dict)
 
     @classmethod
-    def load(cls, database: Database, run: Run) -> "Report":
+    def load(cls, database: Database, run: Run, machine: str | None = None, benchmarks: Sequence[str] = ()) -> "Report":
+        """Of the whole run, or of what one machine has stored of some benchmarks."""
         places = {case_key(t.benchmark, t.params): (index, t.variants) for index, t in enumerate(run.plan.tasks)}
 
-        def order(result: Result) -> tuple[int, str, int]:
-            index, variants = places[result.key[1]]
-            return index, result.machine, variants.index(result.variant)
+        def order(result: Result) -> tuple[int, str, str, int]:
+            index, variants = places.setdefault(result.key[1], (len(places), []))  # An imported run has no plan.
+            return index, result.machine, result.device, variants.index(result.variant) if variants else 0
 
-        results = reading.results_of(database, run.id)
-        if run.status == ABANDONED:  # The next run to start stores these. Reading never writes.
+        results = reading.results_of(database, run.id, machine, benchmarks)
+        if run.status == ABANDONED and not (
+            machine or benchmarks
+        ):  # The next run to start stores these. Reading never writes.
             results += run.plan.lost(reading.counts_by_machine(database, run.id), {r.key for r in results}, DRIVER_DIED)
         results.sort(key=order)
-        return cls(run, reading.machines_of(database, run.id), results, load_ceilings(database, run.id))
+        on_gpu = any(result.median_ns and result.device != CPU for result in results)
+        gpus = load_gpu_ceilings(database, run.id) if on_gpu else {}
+        return cls(
+            run,
+            reading.machines_of(database, run.id),
+            results,
+            load_ceilings(database, run.id, [machine] if machine else None),
+            gpus,
+        )
 
     def by_machine(self) -> dict[str, list[Result]]:
         return _by_machine(self.results)
@@ -68,6 +83,8 @@ class Report:
     def _row(self, result: Result, standing: comparison.Standing) -> Row:
         machine, time = self.machines.get(result.machine), result.median_ns
         share = machine and share_of(result, self.ceilings.get(result.machine, {}), machine.hardware)
+        if gpu := self.gpu_ceilings.get((result.machine, result.device)):
+            share = gpu.share_of(result)
         operations = result.flops or result.items
         cycles = time * result.cpu_ghz if time and result.cpu_ghz else None
         return (
@@ -92,10 +109,16 @@ class Report:
         )
 
 
-def load_ceilings(database: Database, run_id: int | None = None) -> dict[str, dict[bool, Ceilings]]:
+def load_ceilings(
+    database: Database, run_id: int | None = None, machines: Sequence[str] | None = None
+) -> dict[str, dict[bool, Ceilings]]:
     """Each machine's ceilings at the time of a run, or now."""
-    recent = reading.recent_results(database, run_id, BENCHMARKS, CEILING_RUNS)
+    recent = reading.recent_results(database, run_id, BENCHMARKS, CEILING_RUNS, machines)
     return {name: ceilings_of(results) for name, results in _by_machine(recent).items()}
+
+
+def load_gpu_ceilings(database: Database, run_id: int | None = None) -> dict[tuple[str, str], GpuCeilings]:
+    return gpu_ceilings_of(reading.recent_results(database, run_id, GPU_BENCHMARKS, CEILING_RUNS))
 
 
 def _by_machine(results: list[Result]) -> dict[str, list[Result]]:

@@ -10,7 +10,22 @@ from collections.abc import Callable
 import typer
 
 from kernelfleet.kernels.errors import InfrastructureError, InputError
-from kernelfleet.orchestrator.cli import ceilings, export, inventory, measure, stored, submit
+from kernelfleet.orchestrator.cli import (
+    ceilings,
+    curating,
+    dashboard,
+    dispatch,
+    export,
+    fastest,
+    findings,
+    gates,
+    history,
+    importing,
+    inventory,
+    measure,
+    stored,
+    submit,
+)
 from kernelfleet.orchestrator.cli.output import say
 
 app = typer.Typer(
@@ -25,10 +40,22 @@ app.command("run")(measure.run)
 app.command("list")(inventory.list_benchmarks)
 app.command("detect")(inventory.detect)
 app.command("results")(stored.results)
-app.command("runs")(stored.runs)
-app.command("machines")(stored.machines)
+app.add_typer(_runs := typer.Typer(callback=stored.runs, invoke_without_command=True), name="runs")
+_runs.command("exclude")(curating.exclude)
+_runs.command("include")(curating.include)
+app.add_typer(_machines := typer.Typer(callback=stored.machines, invoke_without_command=True), name="machines")
+_machines.command("rename")(curating.rename)
 app.command("ceilings")(ceilings.ceilings)
+app.add_typer(dispatch.app, name="dispatch")
+app.command("fastest")(fastest.fastest)
+app.command("history")(history.history)
+app.command("regressions")(findings.regressions)
+app.command("outliers")(findings.outliers)
+app.command("compare")(gates.compare)
+app.command("ab")(gates.ab)
+app.command("import")(importing.import_files)
 app.command("export")(export.export)
+app.command("dashboard")(dashboard.dashboard)
 app.command("copy")(stored.copy)
 app.command("submit")(submit.submit)
 app.command("jobs")(submit.jobs)

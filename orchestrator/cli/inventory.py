@@ -39,7 +39,7 @@ def _facts(machine: Machine) -> Iterator[tuple[str, Any]]:
         yield f"{name} cores", cpus
     yield "caches", ", ".join(f"{level} {size >> 10:,} KiB" for level, size in hardware.caches.items()) or "unknown"
     yield "NUMA nodes", hardware.numa_nodes or "unknown"
-    yield "memory", f"{hardware.memory_bytes / 2**30:.1f} GiB"
+    yield "memory", f"{(hardware.memory_bytes or 0) / 2**30:.1f} GiB"
     for gpu in hardware.gpus:
         yield "GPU", {name: value for name, value in gpu.items() if value is not None}
     yield "other accelerators", ", ".join(hardware.accelerators) or "none"

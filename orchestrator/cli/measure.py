@@ -1,21 +1,19 @@
 """``run``, and the options that it shares with ``submit``."""
 
 import dataclasses
-import functools
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.analysis.ceilings import IMPOSSIBLE
-from kernelfleet.orchestrator.cli.options import Db, Filters, Format, Isa, Shown, Targets
+from kernelfleet.orchestrator.cli.options import Db, Filters, Format, Isa, Shown, Targets, expanding
 from kernelfleet.orchestrator.cli.output import say, show
-from kernelfleet.workers.plan import Settings
+from kernelfleet.workers.plan import Plan, Settings
 
 if TYPE_CHECKING:
     from kernelfleet.orchestrator.fleet.campaign import Request
@@ -53,11 +51,7 @@ class Selection:
 
     def request(self) -> "Request":
         from kernelfleet.orchestrator.fleet.campaign import Request
-        from kernelfleet.orchestrator.fleet.hosts import Wanted
-        from kernelfleet.workers.detection.caps import parse_isas
-        from kernelfleet.workers.detection.system_files import cpu_list
         from kernelfleet.workers.duration import forecast
-        from kernelfleet.workers.provenance import parse_labels, provenance
         from kernelfleet.workers.selection import select
 
         if self.resume is not None:
@@ -66,30 +60,30 @@ class Selection:
                 name = {"targets": "a suite or file", "filters": "-k"}.get(extra[0], f"--{extra[0].replace('_', '-')}")
                 raise InputError(f"--resume follows the run's own plan, so it does not go with {name}")
             return Request(resume=self.resume, join_timeout=self.join_timeout)
-        isas = [] if self.isa is None else list(parse_isas(self.isa))
-        cpus = cpu_list(self.cpus or "")
-        settings = Settings(isas, cpus, self.check, self.timeout, self.budget, self.memory, self.wait)
-        labels = parse_labels(self.label or [])
-        plan, benchmarks = select(self.targets or [], self.filters or [], settings, self.gguf)
+        plan, benchmarks = select(self.targets or [], self.filters or [], self.settings(), self.gguf)
+        request = self.request_for(plan)
         if length := forecast(plan, benchmarks):
             say(length)
+        return request
+
+    def settings(self) -> Settings:
+        from kernelfleet.workers.detection.caps import parse_isas
+        from kernelfleet.workers.detection.system_files import cpu_list
+
+        isas = [] if self.isa is None else list(parse_isas(self.isa))
+        return Settings(isas, cpu_list(self.cpus or ""), self.check, self.timeout, self.budget, self.memory, self.wait)
+
+    def request_for(self, plan: Plan) -> "Request":
+        from kernelfleet.orchestrator.fleet.campaign import Request
+        from kernelfleet.orchestrator.fleet.hosts import Wanted
+        from kernelfleet.workers.provenance import parse_labels, provenance
+
         expect = [name.strip() for names in self.expect or [] for name in names.split(",") if name.strip()]
         wanted = Wanted(self.on or [], self.one_per_class, expect)
-        return Request(plan, provenance(plan), labels, wanted, join_timeout=self.join_timeout)
+        return Request(plan, provenance(plan), parse_labels(self.label or []), wanted, join_timeout=self.join_timeout)
 
 
-def with_selection(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of `Selection` in place of a command's first parameter."""
-    shared = inspect.signature(Selection).parameters
-    parameters = [*shared.values(), *list(inspect.signature(command).parameters.values())[1:]]
-
-    @functools.wraps(command)
-    def expanded(**values: Any) -> None:
-        command(Selection(**{name: values.pop(name) for name in shared}), **values)
-
-    expanded.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])  # type: ignore[attr-defined]
-    expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return expanded
+with_selection = expanding(Selection)
 
 
 @with_selection

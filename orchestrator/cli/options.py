@@ -1,7 +1,11 @@
 """Options that several commands share."""
 
 import enum
-from typing import Annotated
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
@@ -29,4 +33,25 @@ Isa = Annotated[
     str | None,
     typer.Option("--isa", metavar="LIST", help="Caps, each a machine of its own: native, avx512, avx2, sse2, neon."),
 ]
+Output = Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE", help="Default: standard output.")]
 RunName = Annotated[str | None, typer.Option("--run", metavar="RUN", help="Default: the newest.")]
+
+
+def expanding(group: type) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """A decorator that shows Typer the fields of a dataclass in place of a command's first parameter."""
+    shared = inspect.signature(group).parameters
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        own = list(inspect.signature(command).parameters.values())[1:]
+        required = [parameter for parameter in own if parameter.default is parameter.empty]
+        parameters = [*required, *shared.values(), *own[len(required) :]]
+
+        @functools.wraps(command)
+        def expanded(**values: Any) -> None:
+            command(group(**{name: values.pop(name) for name in shared}), **values)
+
+        expanded.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])  # type: ignore[attr-defined]
+        expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return expanded
+
+    return decorate

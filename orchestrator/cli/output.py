@@ -1,12 +1,11 @@
 """Printing. Rows go to standard output and everything else to standard error; users' text is never markup."""
 
-import csv
-import json
-import math
 import os
 import sys
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TextIO
 
 from rich import box
@@ -14,18 +13,23 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.cli.options import Format
+from kernelfleet.orchestrator.formatting import Row, as_text, duration, figure, plain, span
 
-Row = dict[str, Any]
-
-
-def plain(value: Any) -> str:
-    """One line, with control characters spelt out so that they cannot drive the terminal."""
-    if isinstance(value, dict):
-        return " ".join(f"{plain(key)}={plain(item)}" for key, item in value.items())
-    if isinstance(value, list):
-        return " ".join(map(plain, value))
-    return "" if value is None else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
+__all__ = [
+    "Row",
+    "as_text",
+    "duration",
+    "figure",
+    "plain",
+    "reader_may_leave",
+    "say",
+    "show",
+    "span",
+    "table",
+    "write_out",
+]
 
 
 @contextmanager
@@ -57,14 +61,11 @@ def table(rows: Iterable[Sequence[Any]], *headers: str, right: Sequence[str] = (
     return made
 
 
-def show(rows: list[Row], shown: Format, draw: Callable[[], Iterable[Any]]) -> None:
+def show(rows: Iterable[Row], shown: Format, draw: Callable[[], Iterable[Any]]) -> None:
     """``draw`` yields the lines and tables of the table format."""
     with reader_may_leave(sys.stdout):
-        if shown is Format.json:
-            print("[" + ",\n ".join(json.dumps(row, allow_nan=False) for row in rows) + "]")
-        elif shown is Format.csv:
-            writer = csv.writer(sys.stdout, lineterminator="\n")
-            writer.writerows([list(rows[0]), *(map(_cell, row.values()) for row in rows)] if rows else [])
+        if shown is not Format.table:
+            sys.stdout.writelines(as_text(rows, shown))
         else:
             console = Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else 240)
             for item in draw():
@@ -73,25 +74,24 @@ def show(rows: list[Row], shown: Format, draw: Callable[[], Iterable[Any]]) -> N
                 print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
-def _cell(value: Any) -> Any:
-    if isinstance(value, dict | list):
-        return json.dumps(value, ensure_ascii=False)
-    # A spreadsheet would run it as a formula.
-    return f"'{value}" if isinstance(value, str) and value.lstrip()[:1] in tuple("=+-@") else value
-
-
-def figure(value: float) -> str:
-    """Three significant digits, without an exponent."""
-    return f"{value:,.{_decimals(value)}f}"
-
-
-def _decimals(value: float) -> int:
-    return max(0, 2 - math.floor(math.log10(value))) if value > 0 else 0
-
-
-def duration(ns: float, spread_ns: float) -> str:
-    """``37.8 ± 0.2 µs``. The spread is rounded up, so that it never reads as zero."""
-    scale, unit = next(((s, u) for s, u in ((1e9, "s "), (1e6, "ms"), (1e3, "µs")) if ns >= s), (1, "ns"))
-    decimals = _decimals(ns / scale)
-    spread = max(1, math.ceil(spread_ns / scale * 10**decimals)) / 10**decimals
-    return f"{ns / scale:.{decimals}f} ± {spread:.{decimals}f} {unit}"
+def write_out(path: Path | None, pieces: Iterable[str]) -> None:
+    """To standard output, or to a file that is replaced only once all of it is written."""
+    if path is None:
+        with reader_may_leave(sys.stdout):
+            sys.stdout.writelines(pieces)
+        return
+    try:
+        if path.is_file():
+            with path.open("rb") as old:
+                if old.read(15) == b"SQLite format 3":
+                    raise InputError(f"{path} is a database, and would be lost; give -o another name")
+        elif path.exists():  # A device or a pipe.
+            with path.open("w", encoding="utf-8", newline="") as file:
+                file.writelines(pieces)
+            return
+        with tempfile.TemporaryDirectory(dir=path.resolve().parent) as folder:
+            with Path(folder, "new").open("w", encoding="utf-8", newline="") as file:
+                file.writelines(pieces)
+            Path(folder, "new").replace(path.resolve())
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None

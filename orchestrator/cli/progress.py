@@ -11,7 +11,7 @@ from kernelfleet.kernels.api import case_id
 from kernelfleet.orchestrator.cli.output import plain, say
 from kernelfleet.orchestrator.report import result_id
 from kernelfleet.workers.events import Began, Event, Waiting
-from kernelfleet.workers.records import FAILED, Machine, Result
+from kernelfleet.workers.records import FAILED, PLANNED_DEVICES, Machine, Result
 
 _MOST_BARS = 16
 
@@ -65,8 +65,9 @@ class LiveProgress:
 
     def notice(self, event: Event) -> None:
         if isinstance(event, Result):
-            self._counts[event.machine][0] += 1
-            self._bars.advance(self._tasks.get(event.machine, self._others))
+            if event.device in PLANNED_DEVICES:
+                self._counts[event.machine][0] += 1
+                self._bars.advance(self._tasks.get(event.machine, self._others))
             if event.status in FAILED:
                 self.say(f"{event.machine}: {result_id(event)} {event.status}: {event.reason}")
         elif isinstance(event, Began):

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from kernelfleet.orchestrator.cli.inventory import machine_row
 from kernelfleet.orchestrator.cli.options import Db, Filters, Format, RunName, Shown
@@ -44,8 +44,11 @@ def runs(
     limit: Annotated[int | None, Option(min=1, max=2**31, help="Only the newest so many.")] = None,
     db: Db = None,
     shown: Shown = Format.table,
+    context: Context = None,  # type: ignore[assignment]
 ) -> None:
-    """List the runs, the newest first."""
+    """List the runs, the newest first; or exclude one."""
+    if context and context.invoked_subcommand:
+        return
     from kernelfleet.orchestrator.store import open_database, reading
 
     with open_database(db) as database:
@@ -53,20 +56,27 @@ def runs(
     lines = (
         [
             row["run"],
-            row["status"] + " (check)" * (row["kind"] == "check"),
+            row["status"] + f" ({row['kind']})" * (row["kind"] != "measure"),
             row["started_at"][:19] + "Z",
             row["machines"] if len(row["machines"]) <= 3 else f"{len(row['machines'])} machines",
             ", ".join(f"{row[status]} {status}" for status in STATUSES if row[status]),
-            row["commit"] and f"{row['commit'][:8]}{'*' * row['dirty']} {row['branch'] or ''}",
+            row["commit"] and f"{row['commit'][:8]}{'*' * bool(row['dirty'])} {row['branch'] or ''}",
             row["labels"],
+            row["excluded"],
         ]
         for row in rows
     )
-    show(rows, shown, lambda: [table(lines, "run", "status", "started", "machines", "results", "commit", "labels")])
+    show(
+        rows,
+        shown,
+        lambda: [table(lines, "run", "status", "started", "machines", "results", "commit", "labels", "excluded")],
+    )
 
 
-def machines(db: Db = None, shown: Shown = Format.table) -> None:
-    """List the machines that have been measured, each as it was last seen."""
+def machines(db: Db = None, shown: Shown = Format.table, context: Context = None) -> None:  # type: ignore[assignment]
+    """List the machines that have been measured, each as it was last seen; or rename one."""
+    if context and context.invoked_subcommand:
+        return
     from kernelfleet.orchestrator.store import open_database, reading
 
     with open_database(db) as database:

@@ -91,6 +91,7 @@ def measure(
     scheduler = Scheduler(run, recorder, observer, writer.stored())
     command = "submit --address URL" if connection.job_settings() else f"run --address {address}" if address else "run"
     resume = f"`kernelfleet {command} --resume {run.id} --db {shlex.quote(database.name)}` measures what is missing"
+    resume = "`kernelfleet ab` must be repeated" if run.plan.duel else resume
     status = "complete"
 
     def close() -> None:
@@ -125,6 +126,8 @@ def _resumable(database: Database, name: str) -> runs.Run:
     run = runs.find_run(database, name)
     assert run is not None
     runs.refuse_if_running(run.id, run.status)
+    if run.kind == "ab" and run.status != "complete":
+        raise InputError(f"run {run.id} was made by `kernelfleet ab`, whose sides are measured together; repeat that")
     if run.code_hash != code_hash() and run.status != "complete":
         raise InputError(f"run {run.id} was started by another version of kernelfleet's code; resume it with that one")
     return run

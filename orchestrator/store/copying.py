@@ -4,9 +4,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from kernelfleet.orchestrator.store import schema
+from kernelfleet.orchestrator.store import schema, series
+from kernelfleet.orchestrator.store.curating import present_names
 from kernelfleet.orchestrator.store.database import Database
-from kernelfleet.orchestrator.store.upserts import enrol, ids_for, put_results
+from kernelfleet.orchestrator.store.upserts import add_new, enrol, ids_for, put_results
 
 _BATCH = 2_000
 #: Each column that points at another table, with that table and its natural key. Earlier ones come first.
@@ -29,10 +30,16 @@ def copy_history(source: Database, target: Database) -> list[dict[str, Any]]:
     report = []
     with source.reading() as old:
         with target.writing() as new:
+            renamed = present_names(new)
             for column, (table, key) in _REFERENCES.items():
                 rows = old.execute(sa.select(table)).all()
-                found = ids_for(new, table, key, list(map(translated, rows)))
-                ids[column] = {row.id: found[getattr(row, key)] for row in rows}
+                keys = {row.id: getattr(row, key) for row in rows}
+                if table is schema.machines:
+                    keys = {number: renamed.get(name, name) for number, name in keys.items()}
+                found = ids_for(new, table, key, [translated(row, **{key: keys[row.id]}) for row in rows])
+                ids[column] = {number: found[value] for number, value in keys.items()}
+            for table in (schema.acknowledgements, schema.former_names):
+                add_new(new, table, [row._asdict() for row in old.execute(sa.select(table))])
             machines = schema.machines
             for row in old.execute(sa.select(machines).where(machines.c.last_seen.is_not(None))):
                 staler = sa.or_(machines.c.last_seen.is_(None), machines.c.last_seen < row.last_seen)
@@ -42,7 +49,8 @@ def copy_history(source: Database, target: Database) -> list[dict[str, Any]]:
             with target.writing() as new:
                 number = ids_for(new, schema.runs, "uid", [translated(run)])[run.uid]
                 staler = schema.runs.c.heartbeat_at < run.heartbeat_at
-                new.execute(schema.runs.update().where(schema.runs.c.id == number, staler), translated(run))
+                progress = {name: value for name, value in translated(run).items() if name != "excluded"}
+                new.execute(schema.runs.update().where(schema.runs.c.id == number, staler), progress)
                 for link in old.execute(sa.select(schema.run_machines).where(schema.run_machines.c.run_id == run_id)):
                     enrol(new, translated(link, run_id=number))
                 kept = sa.select(sa.func.count()).where(schema.results.c.run_id == number)
@@ -50,5 +58,6 @@ def copy_history(source: Database, target: Database) -> list[dict[str, Any]]:
                 query = sa.select(schema.results).where(schema.results.c.run_id == run_id).order_by(schema.results.c.id)
                 for batch in old.execute(query.execution_options(yield_per=_BATCH)).partitions():
                     put_results(new, [translated(row, run_id=number) for row in batch])
+                series.refresh(new, schema.results.c.run_id == number)
                 report.append({"source_run": run_id, "run": number, "added": new.execute(kept).scalar_one() - before})
     return report

@@ -26,8 +26,8 @@ _BAD_FILE = {
 
 
 class Database:
-    def __init__(self, url: sa.URL) -> None:
-        self.url, self.name = url, location.public_name(url)
+    def __init__(self, url: sa.URL, read_only: bool = False) -> None:
+        self.url, self.name, self._read_only = url, location.public_name(url), read_only
         self._engine = _sqlite_engine(url) if location.is_file(url) else _postgres_engine(url)
 
     def reading(self) -> AbstractContextManager[sa.Connection]:
@@ -35,6 +35,10 @@ class Database:
         return self._transaction({} if location.is_file(self.url) else {"isolation_level": "REPEATABLE READ"})
 
     def writing(self) -> AbstractContextManager[sa.Connection]:
+        if self._read_only:
+            raise InputError(
+                f"{self.name} is from an earlier release; any command, such as `kernelfleet runs`, migrates it"
+            )
         return self._transaction({"begin": "BEGIN IMMEDIATE"})
 
     @contextmanager
@@ -90,12 +94,15 @@ def _postgres_engine(url: sa.URL) -> sa.Engine:
 
 
 @contextmanager
-def open_database(where: str | None = None, *, write: bool = False) -> Iterator[Database]:
-    """Open a path or URL, and migrate it if it is from an earlier release. Only ``write`` creates one."""
+def open_database(where: str | None = None, *, write: bool = False, read_only: bool = False) -> Iterator[Database]:
+    """Open a path or URL, and migrate it if it is from an earlier release. Only ``write`` creates one.
+
+    With ``read_only`` nothing is ever written, so one from an earlier release is refused.
+    """
     url = location.locate(where)
     if location.is_file(url):
         _check_path(Path(str(url.database)), write)
-    database = Database(url)
+    database = Database(url, read_only)
     try:
         with database.reading() as connection:
             found = migrate.revision(connection, database.name)

@@ -1,7 +1,7 @@
 """Queries on what is stored."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -9,15 +9,16 @@ import sqlalchemy as sa
 from kernelfleet.orchestrator.store import schema
 from kernelfleet.orchestrator.store.database import Database
 from kernelfleet.orchestrator.store.runs import status_of
+from kernelfleet.orchestrator.store.scope import among
 from kernelfleet.orchestrator.store.writing import COLUMNS
 from kernelfleet.workers.plan import Plan
-from kernelfleet.workers.records import STATUSES, Hardware, Machine, Result
+from kernelfleet.workers.records import FAILED, PLANNED_DEVICES, STATUSES, Hardware, Machine, Result, digest
 
 Row = dict[str, Any]
 _results, _runs, _machines, _cases = schema.results, schema.runs, schema.machines, schema.cases
 
 
-def _select_results(samples: bool = True) -> sa.Select[Any]:
+def select_results(samples: bool = True) -> sa.Select[Any]:
     columns = (
         _machines.c.name.label("machine"),
         _cases.c.benchmark,
@@ -27,15 +28,50 @@ def _select_results(samples: bool = True) -> sa.Select[Any]:
     return sa.select(*columns).select_from(_results.join(_machines).join(_cases))
 
 
-def _result(row: sa.Row[Any]) -> Result:
-    values = row._asdict()
+def result_of(row: sa.Row[Any]) -> Result:
+    values = {name: value for name, value in row._asdict().items() if not name.endswith("_id")}
     values["noise"] = row.noise.split(",") if row.noise else []
     return Result(**values)
 
 
-def results_of(database: Database, run_id: int) -> list[Result]:
+def results_of(
+    database: Database, run_id: int, machine: str | None = None, benchmarks: Sequence[str] = ()
+) -> list[Result]:
+    query = select_results().where(_results.c.run_id == run_id)
+    query = query.where(_machines.c.name == machine) if machine else query
+    query = query.where(_cases.c.benchmark.in_(benchmarks)) if benchmarks else query
     with database.reading() as connection:
-        return list(map(_result, connection.execute(_select_results().where(_results.c.run_id == run_id))))
+        return list(map(result_of, connection.execute(query)))
+
+
+def failures_of(database: Database, run_id: int, limit: int) -> list[Result]:
+    query = select_results(samples=False).where(_results.c.run_id == run_id, _results.c.status.in_((*FAILED, "lost")))
+    with database.reading() as connection:
+        rows = connection.execute(query.order_by(_results.c.status == "lost", _results.c.id).limit(limit))
+        return list(map(result_of, rows))
+
+
+def statuses_by_machine(database: Database, run_id: int) -> dict[str, Counter[str]]:
+    """Of the planned results that are stored."""
+    tally = sa.select(_results.c.machine_id, _results.c.status, sa.func.count())
+    tally = tally.where(_results.c.run_id == run_id, _results.c.device.in_(PLANNED_DEVICES))
+    members = sa.select(_machines.c.id, _machines.c.name).join(schema.run_machines)
+    with database.reading() as connection:
+        names = {row.id: row.name for row in connection.execute(members.where(schema.run_machines.c.run_id == run_id))}
+        counts: dict[str, Counter[str]] = {name: Counter() for name in sorted(names.values())}
+        for machine, status, count in connection.execute(tally.group_by(_results.c.machine_id, _results.c.status)):
+            counts[names[machine]][status] = count
+    return counts
+
+
+def stamp(database: Database) -> str:
+    """It changes whenever an analysis of the history could, but for results of a run that is still going."""
+    ended = sa.select(sa.func.count(), sa.func.max(_runs.c.heartbeat_at)).where(_runs.c.status != "running")
+    notes = sa.select(sa.func.count(), sa.func.max(schema.acknowledgements.c.acknowledged_at))
+    newest = sa.select(sa.func.max(schema.series.c.result_id))
+    lists = (sa.select(_runs.c.id).where(_runs.c.excluded.is_not(None)), sa.select(_machines.c.name))
+    with database.reading() as connection:
+        return digest([sorted(map(list, connection.execute(query))) for query in (ended, notes, newest, *lists)])
 
 
 def runs_that_timed(database: Database, benchmark: str, machine: str | None) -> list[int]:
@@ -44,24 +80,55 @@ def runs_that_timed(database: Database, benchmark: str, machine: str | None) -> 
         sa.select(_results.c.run_id).select_from(_results.join(_machines).join(_cases)).where(_results.c.median_ns > 0)
     )
     query = query.where(_cases.c.benchmark.startswith(benchmark, autoescape=True))
+    query = query.where(_results.c.run_id.in_(sa.select(_runs.c.id).where(schema.IN_HISTORY)))
     query = query.where(_machines.c.name == machine) if machine else query
     with database.reading() as connection:
         return list(connection.scalars(query.distinct().order_by(_results.c.run_id.desc())))
 
 
-def recent_results(database: Database, run_id: int | None, benchmarks: Sequence[str], runs: int) -> list[Result]:
+def runs_of(database: Database, machine: str, benchmark: str | None = None) -> list[int]:
+    """Those in the history that a machine was in, or in which it timed a benchmark. The newest first."""
+    host = sa.select(_machines.c.id).where(_machines.c.name == machine).scalar_subquery()
+    chosen = sa.select(schema.run_machines.c.run_id).where(schema.run_machines.c.machine_id == host)
+    if benchmark:
+        its_cases = _results.c.case_id.in_(sa.select(_cases.c.id).where(_cases.c.benchmark == benchmark))
+        chosen = sa.select(_results.c.run_id).where(its_cases, _results.c.machine_id == host, _results.c.median_ns > 0)
+    query = sa.select(_runs.c.id).where(_runs.c.id.in_(chosen), schema.IN_HISTORY)
+    with database.reading() as connection:
+        return list(connection.scalars(query.order_by(_runs.c.started_at.desc(), _runs.c.id.desc())))
+
+
+def machines_that_timed(database: Database, benchmarks: Sequence[str]) -> list[str]:
+    cases = sa.select(_cases.c.id).where(_cases.c.benchmark.in_(benchmarks))
+    series = schema.series.c
+    timed = _machines.c.id.in_(sa.select(series.machine_id).where(series.case_id.in_(cases), series.timed))
+    with database.reading() as connection:
+        return sorted(connection.scalars(sa.select(_machines.c.name).where(timed)))
+
+
+def recent_results(
+    database: Database,
+    run_id: int | None,
+    benchmarks: Sequence[str],
+    runs: int,
+    machines: Sequence[str] | None = None,
+    in_full: bool = False,
+) -> list[Result]:
     """Timed results of some benchmarks from a few runs of each machine, on the hardware that it had then.
 
     For a run, these are its machines, and the runs are the nearest up to it, or else after it. With no run, they are
-    every machine's newest. Samples are left out.
+    every machine's newest. ``in_full`` adds the samples, and the results that were wrong.
     """
     link = schema.run_machines
     hosts = sa.select(link.c.machine_id, link.c.hardware_class_id).where(link.c.run_id == run_id)
     hosts = hosts if run_id else sa.select(_machines.c.id, _machines.c.hardware_class_id)
+    named = sa.select(_machines.c.id).where(_machines.c.name.in_(machines or []))
     chosen = sa.and_(
+        _results.c.run_id.in_(sa.select(_runs.c.id).where(schema.IN_HISTORY)),
+        sa.true() if machines is None else _results.c.machine_id.in_(named),
         _results.c.case_id.in_(sa.select(_cases.c.id).where(_cases.c.benchmark.in_(benchmarks))),
         sa.tuple_(_results.c.machine_id, _results.c.hardware_class_id).in_(hosts),
-        _results.c.median_ns > 0,
+        sa.or_(_results.c.median_ns > 0, _results.c.status == "wrong" if in_full else sa.false()),
     )
     later = _results.c.run_id > run_id if run_id else _results.c.run_id < 0
     nearest = (later, sa.case((later, _results.c.run_id), else_=-_results.c.run_id))
@@ -73,7 +140,7 @@ def recent_results(database: Database, run_id: int | None, benchmarks: Sequence[
     near = ranked.where(chosen).subquery()
     kept = sa.select(near.c.id).where(near.c.rank <= runs, sa.or_(sa.not_(near.c.later), near.c.first))
     with database.reading() as connection:
-        return list(map(_result, connection.execute(_select_results(samples=False).where(_results.c.id.in_(kept)))))
+        return list(map(result_of, connection.execute(select_results(in_full).where(_results.c.id.in_(kept)))))
 
 
 def machines_of(database: Database, run_id: int) -> dict[str, Machine]:
@@ -92,10 +159,27 @@ def counts_by_machine(database: Database, run_id: int) -> dict[str, int]:
     """Each machine of a run, with how many of its results are stored and not lost."""
     link = schema.run_machines
     kept = (_results.c.run_id == run_id) & (_results.c.machine_id == link.c.machine_id) & (_results.c.status != "lost")
-    query = sa.select(_machines.c.name, sa.select(sa.func.count()).where(kept).scalar_subquery())
+    planned = _results.c.device.in_(PLANNED_DEVICES)
+    query = sa.select(_machines.c.name, sa.select(sa.func.count()).where(kept, planned).scalar_subquery())
     with database.reading() as connection:
         rows = connection.execute(query.select_from(link.join(_machines)).where(link.c.run_id == run_id))
         return {row[0]: row[1] for row in rows}
+
+
+def run_heads(database: Database, limit: int | None = None) -> list[Row]:
+    """The newest first."""
+    columns = _runs.c["id", "kind", "started_at", "git_commit", "git_branch", "labels", "excluded"]
+    query = sa.select(*columns, schema.IN_HISTORY.label("in_history")).order_by(
+        _runs.c.started_at.desc(), _runs.c.id.desc()
+    )
+    with database.reading() as connection:
+        return [row._asdict() for row in connection.execute(query.limit(limit))]
+
+
+def machines_in_runs(database: Database, run_ids: Collection[int]) -> list[str]:
+    members = sa.select(schema.run_machines.c.machine_id).where(among(schema.run_machines.c.run_id, run_ids))
+    with database.reading() as connection:
+        return list(connection.scalars(sa.select(_machines.c.name).where(_machines.c.id.in_(members))))
 
 
 def list_machines(database: Database) -> list[tuple[Machine, str]]:
@@ -124,11 +208,12 @@ def list_runs(database: Database, limit: int | None = None) -> list[Row]:
             names[run_id].append(name)
         for row in (row for row in rows if status_of(row) != row.status):  # Abandoned, and not yet stored as such.
             plan = Plan.from_json(connection.scalar(sa.select(_runs.c.plan).where(_runs.c.id == row.id)) or {})
-            counts[row.id]["lost"] += plan.size * len(names[row.id]) - counts[row.id].total()
+            counts[row.id]["lost"] += max(0, plan.size * len(names[row.id]) - counts[row.id].total())
     return [
         {"run": row.id, "status": status_of(row), "kind": row.kind, "started_at": row.started_at}
         | {"finished_at": row.finished_at, "machines": sorted(names[row.id]), "labels": row.labels}
         | {"commit": row.git_commit, "branch": row.git_branch, "dirty": row.git_dirty, "version": row.version}
+        | {"excluded": row.excluded}
         | {status: counts[row.id][status] for status in STATUSES}
         for row in rows
     ]

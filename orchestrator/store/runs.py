@@ -11,8 +11,9 @@ import psutil
 import sqlalchemy as sa
 
 from kernelfleet.kernels.errors import InputError
+from kernelfleet.orchestrator.store import series
 from kernelfleet.orchestrator.store.database import Database
-from kernelfleet.orchestrator.store.schema import runs
+from kernelfleet.orchestrator.store.schema import results, runs
 from kernelfleet.workers.identity import boot_id
 from kernelfleet.workers.plan import Plan
 from kernelfleet.workers.records import now
@@ -32,6 +33,7 @@ class Run:
     code_hash: str
     #: How its hosts were chosen.
     hosts: dict[str, Any]
+    kind: str = "measure"
 
 
 def _process_space() -> str:
@@ -63,7 +65,7 @@ def start_run(
 ) -> Run:
     row: dict[str, Any] = {f"git_{name}": provenance[name] for name in ("commit", "branch", "dirty")} | {
         "uid": uuid.uuid4().hex,
-        "kind": "check" if plan.settings.check else "measure",
+        "kind": "ab" if plan.duel else "check" if plan.settings.check else "measure",
         "status": RUNNING,
         "started_at": now(),
         "heartbeat_at": now(),
@@ -76,7 +78,7 @@ def start_run(
     }
     with database.writing() as connection:
         run_id = connection.execute(runs.insert().returning(runs.c.id), row).scalar_one()
-    return Run(run_id, row["uid"], RUNNING, plan, row["code_hash"], hosts)
+    return Run(run_id, row["uid"], RUNNING, plan, row["code_hash"], hosts, row["kind"])
 
 
 def find_run(database: Database, name: str | int | None) -> Run | None:
@@ -89,11 +91,10 @@ def find_run(database: Database, name: str | int | None) -> Run | None:
         row = connection.execute(query).first()
     if row is None and name is not None:
         raise InputError(f"there is no run {str(name)!r} in {database.name}; `kernelfleet runs` lists them")
-    return (
-        None
-        if row is None
-        else Run(row.id, row.uid, status_of(row), Plan.from_json(row.plan), row.code_hash, row.hosts)
-    )
+    if row is None:
+        return None
+    plan = Plan.from_json(row.plan) if row.plan else Plan([])  # An imported run has none.
+    return Run(row.id, row.uid, status_of(row), plan, row.code_hash, row.hosts or {}, row.kind)
 
 
 def take_over(database: Database, run: Run) -> None:
@@ -115,6 +116,8 @@ def refuse_if_running(run_id: int, status: str) -> None:
 def set_status(connection: sa.Connection, run_id: int, status: str) -> None:
     changes = {"status": status, "heartbeat_at": now(), "finished_at": None if status == RUNNING else now()}
     connection.execute(runs.update().where(runs.c.id == run_id), changes)
+    if status != RUNNING:
+        series.refresh(connection, results.c.run_id == run_id)
 
 
 def abandoned_runs(database: Database) -> list[int]:

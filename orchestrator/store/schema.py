@@ -95,6 +95,8 @@ runs = sa.Table(
     sa.Column("git_dirty", sa.Boolean),
     # The driver's process, to tell at once that it has died; and all that a resume needs.
     *_optional(sa.JSON(none_as_null=True), "driver", "plan", "hosts"),
+    # Why it is kept out of every analysis.
+    sa.Column("excluded", sa.Text),
 )
 
 #: The machines that a run is to measure, each as it was then.
@@ -141,3 +143,33 @@ results = sa.Table(
     sa.UniqueConstraint(*RESULT_KEY),
     sa.Index("ix_results_series", "case_id", "machine_id", "variant", "measured_at"),
 )
+
+SERIES_KEY = ("case_id", "machine_id", "variant", "device", "branch")
+
+#: Each series, pointing at its newest timed result, or else at its newest. `series.refresh` derives it from the rest.
+series = sa.Table(
+    "series",
+    metadata,
+    *(_required(name, sa.Integer if name.endswith("_id") else sa.Text, primary_key=True) for name in SERIES_KEY),
+    _required("result_id", sa.BigInteger),
+    _required("timed", sa.Boolean),
+    _required("measured_at", Moment),
+)
+
+#: Changes that someone has accepted. ``machine`` is a machine's name, or a hardware class's key.
+acknowledgements = sa.Table(
+    "acknowledgements",
+    metadata,
+    *(_required(name, sa.Text, primary_key=True) for name in ("case_key", "machine", "variant", "device", "branch")),
+    _required("at", Moment, primary_key=True),
+    _required("note", sa.Text),
+    _required("acknowledged_at", Moment),
+)
+
+#: So that a file or a database from before a renaming still finds its machine.
+former_names = sa.Table(
+    "former_names", metadata, _required("name", sa.Text, primary_key=True), _required("machine", sa.Text)
+)
+
+#: The runs whose results are history.
+IN_HISTORY = sa.and_(runs.c.excluded.is_(None), runs.c.kind.in_(("measure", "import")))

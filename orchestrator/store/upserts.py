@@ -16,8 +16,15 @@ def insert(connection: sa.Connection, table: sa.Table) -> Any:
     return importlib.import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table)
 
 
-def ids_for(connection: sa.Connection, table: sa.Table, key: str, rows: Sequence[dict[str, Any]]) -> dict[str, int]:
-    """The id of each row by its unique key, adding those that are new."""
+def add_new(connection: sa.Connection, table: sa.Table, rows: Sequence[dict[str, Any]]) -> None:
+    if rows:
+        connection.execute(insert(connection, table).on_conflict_do_nothing(), rows)
+
+
+def ids_for(
+    connection: sa.Connection, table: sa.Table, key: str, rows: Sequence[dict[str, Any]], in_order: bool = False
+) -> dict[str, int]:
+    """The id of each row by its unique key, adding those that are new. ``in_order`` numbers them as they come."""
     by_key = {row[key]: row for row in rows}
 
     def look_up(keys: list[str]) -> dict[str, int]:
@@ -26,9 +33,9 @@ def ids_for(connection: sa.Connection, table: sa.Table, key: str, rows: Sequence
         return {row[0]: row[1] for query in queries for row in connection.execute(query)}
 
     ids = look_up(list(by_key))
-    # In one order everywhere, so that two writers cannot deadlock.
-    if new := sorted(by_key.keys() - ids.keys()):
-        connection.execute(insert(connection, table).on_conflict_do_nothing(), [by_key[one] for one in new])
+    # Else in one order everywhere, so that two writers cannot deadlock.
+    if new := [one for one in (by_key if in_order else sorted(by_key)) if one not in ids]:
+        add_new(connection, table, [by_key[one] for one in new])
         ids |= look_up(new)
     return ids
 

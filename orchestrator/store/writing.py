@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from kernelfleet.orchestrator.store import runs, schema
 from kernelfleet.orchestrator.store.database import Database
 from kernelfleet.orchestrator.store.upserts import enrol, ids_for, put_results
-from kernelfleet.workers.records import Key, Machine, Result, case_key, digest, now
+from kernelfleet.workers.records import Key, Machine, Result, case_key, digest, now, slot
 
 #: The fields of a result that are columns of the same name.
 COLUMNS = [field.name for field in fields(Result) if field.name in schema.results.c]
@@ -77,14 +77,14 @@ class RunWriter:
 
     def stored(self, *, with_lost: bool = False) -> set[Key]:
         results = schema.results
-        query = sa.select(results.c.machine_id, results.c.case_id, results.c.variant).where(
+        query = sa.select(results.c.machine_id, results.c.case_id, results.c.variant, results.c.device).where(
             results.c.run_id == self._run.id
         )
         names = {row["machine_id"]: name for name, row in self._machines.items()}
         cases = {case_id: key for key, case_id in self._cases.items()}
         with self._database.reading() as connection:
             rows = connection.execute(query if with_lost else query.where(results.c.status != "lost"))
-            return {(names[machine], cases[case], variant) for machine, case, variant in rows}
+            return {(names[machine], cases[case], slot(variant, on)) for machine, case, variant, on in rows}
 
     def add(self, results: Sequence[Result], status: str = runs.RUNNING) -> None:
         """In one transaction, with the run's status and heartbeat."""
@@ -99,10 +99,14 @@ class RunWriter:
         self.add(self._run.plan.lost(self._machines, stored, reason), status)
 
     def _row(self, result: Result) -> dict[str, Any]:
-        row = dict(zip(COLUMNS, _values_of(result), strict=True), **self._machines[result.machine])
-        # A reason quotes whatever a variant raised or printed, and PostgreSQL takes only valid text without NUL.
-        reason = result.reason and result.reason.replace("\0", r"\0").encode(errors="backslashreplace").decode()
-        return row | {"case_id": self._cases[result.key[1]], "noise": ",".join(result.noise) or None, "reason": reason}
+        return result_row(result, case_id=self._cases[result.key[1]], **self._machines[result.machine])
+
+
+def result_row(result: Result, **references: int | None) -> dict[str, Any]:
+    row = dict(zip(COLUMNS, _values_of(result), strict=True), **references)
+    # A reason quotes whatever a variant raised or printed, and PostgreSQL takes only valid text without NUL.
+    reason = result.reason and result.reason.replace("\0", r"\0").encode(errors="backslashreplace").decode()
+    return row | {"noise": ",".join(result.noise) or None, "reason": reason}
 
 
 def close_abandoned(database: Database) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import platform
+import shutil
 import urllib.request
 from contextlib import closing
 
@@ -150,3 +151,21 @@ def test_a_node_that_lacks_a_dependency_is_named_and_the_others_go_on(cluster, t
     assert done.returncode == 3
     outcomes = [(row["machine"], row["reason"]) for row in json.loads(done.stdout)]
     assert outcomes == [("a", None), ("bare", "it lacks the Python module numba")]
+
+
+def test_ab_sends_both_sides_to_the_cluster(cluster, tmp_path):
+    for side, count in (("old", 3_000), ("new", 9_000)):
+        (tmp_path / side / "package").mkdir(parents=True)
+        (tmp_path / side / "package/work.py").write_text(f"def work():\n    return min(range(1, {count}))\n")
+        (tmp_path / side / "bench.py").write_text(
+            "from kernelfleet.kernels import Case, benchmark\nfrom package.work import work\n"
+            "op = benchmark(reference=lambda: 1, name='op')(lambda rng: Case())\nop.variant('v')(work)\n"
+        )
+    where = ("--address", cluster.address, "--on", "a", "--format", "json")
+    process = start("ab", "old", "new", *where, cwd=tmp_path, **cluster.variables)
+    wait_for((tmp_path / "kernelfleet.db").exists)
+    for side in ("old", "new"):  # They have to have travelled.
+        shutil.rmtree(tmp_path / side)
+    done = finish(process)
+    assert done.returncode == 1, done.stderr
+    assert [(row["machine"], row["verdict"]) for row in json.loads(done.stdout)] == [("a", "slower")]

@@ -2,6 +2,9 @@
 
 from dataclasses import replace
 
+from kernelfleet.orchestrator.store import open_database
+from kernelfleet.orchestrator.store.runs import start_run
+from kernelfleet.orchestrator.store.writing import RunWriter
 from kernelfleet.workers.plan import Plan, Settings, Task
 from kernelfleet.workers.records import Hardware, Machine, Result
 from kernelfleet.workers.selection import select
@@ -37,3 +40,17 @@ def measure_all(*targets, k=(), **settings):
     results = [event for event in Worker(chosen).run() if isinstance(event, Result)]
     assert len({result.key for result in results}) == len(results)
     return results
+
+
+def store(location, results, machines=None, labels=None, **provenance):
+    """One complete run of made-up results. Returns its number."""
+    tasks = {}
+    for r in results:
+        task = tasks.setdefault(r.key[1], Task("test", r.benchmark, r.params, []))
+        task.variants.extend({r.variant} - set(task.variants))
+    with open_database(location, write=True) as database:
+        run = start_run(database, Plan(list(tasks.values())), PROVENANCE | provenance, labels or {}, {})
+        writer = RunWriter(database, run)
+        writer.enrol(machines or [machine(name) for name in {r.machine for r in results}])
+        writer.add(results, "complete")
+    return run.id

@@ -1,0 +1,11 @@
+"""Where a series of times moves to a new level.
+
+The model is a piecewise constant level under noise, on the log scale. The noise is learnt from the series itself:
+its shape (outliers, two modes), its spread along the way, and how far each point follows the one before. Summing
+over every way to cut the series gives each point a probability that a level starts there. Noise and levels depend on
+each other, so the two steps take turns.
+"""
+
+from kernelfleet.orchestrator.analysis.changes.detection import LEAST_CHANGE, Change, changes_in
+
+__all__ = ["LEAST_CHANGE", "Change", "changes_in"]

@@ -1,0 +1,145 @@
+"""From probabilities to a list of changes."""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kernelfleet.kernels.errors import InputError
+from kernelfleet.orchestrator.analysis.changes import noise, posterior
+
+#: A smaller change is not reported, however certain: where code lands in memory moves a time by as much.
+LEAST_CHANGE = 0.02
+#: The prior odds of a change at each point. Early passes are generous, or a missed change would be learnt as noise.
+_ODDS = (0.2, 0.05, 0.02, 0.01)
+#: New levels are taken to lie within about this much of the old, on the log scale.
+_TYPICAL_RANGE = 0.4
+#: A change among the last few points has little evidence yet, and is the one that people need to hear of.
+_RECENT, _RECENT_FAVOUR = 5, 20.0
+#: A change is reported when this much probability lies within `_NEAR` points of it.
+_LIKELY, _NEAR = 0.6, 4
+#: It is also reported when it is all but certain, though its place is not.
+_CERTAIN, _SHARP = 0.97, 0.8
+_MOST_LEVELS = 400
+
+
+@dataclass(frozen=True)
+class Change:
+    #: The index of the first point at the new level.
+    at: int
+    #: The median on each side, as far as the changes beside it.
+    before: float
+    after: float
+    #: Each index at which it may have begun, with its probability.
+    perhaps: dict[int, float]
+    #: It is a drift and no step, so ``at`` is only about where it began to show.
+    gradual: bool
+
+    @property
+    def ratio(self) -> float:
+        return self.after / self.before
+
+
+def changes_in(values: Iterable[float], weights: Iterable[float] | None = None) -> list[Change]:
+    given = np.array(list(values), float)
+    trust = np.ones(len(given)) if weights is None else np.array(list(weights), float)
+    if given.ndim != 1 or trust.shape != given.shape or not ((trust >= 0) & (trust <= 1)).all():
+        raise InputError("give a flat list of values, and for each of them a weight from 0 to 1, or no weights")
+    kept = np.flatnonzero((given > 0) & (given < np.inf))
+    logs = np.log(given[kept])
+    if len(logs) < 4 or logs.max() - logs.min() < LEAST_CHANGE:
+        return []
+    cuts, chances = _cut(logs, trust[kept])
+    while cuts and (jumps := abs(np.diff(_levels(logs, cuts)))).min() < LEAST_CHANGE:
+        del cuts[jumps.argmin()]
+    edges, levels = [0, *cuts, len(logs)], _levels(logs, cuts)
+
+    def change(index: int, start: int, at: int, end: int) -> Change:
+        near = range(max(start + 1, at - 3 * _NEAR), min(end, at + 3 * _NEAR + 1))
+        perhaps = {int(kept[t]): float(chances[t]) for t in near if t == at or chances[t] >= 0.002 * chances[at]}
+        before, after = map(math.exp, levels[index : index + 2])
+        return Change(int(kept[at]), before, after, perhaps, _is_gradual(logs[start:end], at - start))
+
+    found: list[Change] = []
+    for index in range(len(cuts)):
+        found.append(change(index, *edges[index : index + 3]))
+        vague = index and chances[cuts[index]] < _SHARP
+        if vague and _is_slope(logs[edges[index] : edges[index + 1]], levels[index - 1 : index + 2]):
+            found[-2:] = [replace(found[-2], after=found[-1].after, gradual=True)]
+    return found
+
+
+def _cut(logs: np.ndarray, weights: np.ndarray) -> tuple[list[int], np.ndarray]:
+    count, loudness = len(logs), noise.loudness(logs)
+    # Until there are levels, the differences between neighbours stand for the noise.
+    jumps = (logs[1:] - logs[:-1]) / loudness[1:] / math.sqrt(2)
+    residuals, redundancy = np.concatenate([jumps, -jumps]), 1.5
+    cuts: list[int] = []
+    for turn, prior in enumerate(_ODDS):
+        spread = noise.spread(residuals)
+        redundancy = noise.redundancy(residuals / spread) if turn else redundancy
+        levels, apart = _grid(logs, spread / 2)
+        like = np.empty((count, len(levels)))
+        table = noise.density(residuals / spread, count) ** (1 / redundancy)
+        posterior.likelihoods(logs, levels, loudness * (spread / noise.STEPS), table, weights, like)
+        odds = np.full(count + 1, prior * min(1, apart / _TYPICAL_RANGE))
+        odds[-1 - _RECENT :] *= max(1, min(_RECENT_FAVOUR, count / _RECENT))
+        chances = posterior.starts(like, odds, first=min(4, count // 2), last=2)
+        cuts = _likely(chances)
+        cuts = sorted(cuts + _vague(chances, cuts, _CERTAIN + 8 * prior))
+        if turn and not cuts:
+            break
+        residuals = (logs - np.repeat(_levels(logs, cuts), np.diff([0, *cuts, count]))) / loudness
+    return cuts, chances
+
+
+def _grid(logs: np.ndarray, apart: float) -> tuple[np.ndarray, float]:
+    """Evenly spaced levels, but only near the points."""
+    while len(near := np.unique(np.rint(logs / apart)[:, None] + (-1, 0, 1))) > _MOST_LEVELS:
+        apart *= 1.5
+    return near * apart, apart
+
+
+def _likely(chances: np.ndarray) -> list[int]:
+    left, cuts = chances.copy(), []
+    while (mass := np.convolve(left, np.ones(2 * _NEAR + 1))[_NEAR:-_NEAR]).max() >= _LIKELY:
+        centre = int(mass.argmax())
+        window = slice(max(0, centre - _NEAR), centre + _NEAR + 1)
+        cuts.append(at := window.start + int(left[window].argmax()))
+        # A sharp peak is one change, and another may share its window.
+        left[slice(max(0, at - 2), at + 3) if left[at] > 0.5 else window] = 0
+    return sorted(cuts)
+
+
+def _vague(chances: np.ndarray, cuts: list[int], enough: float) -> list[int]:
+    """The middle of each stretch's probability, where that adds up to a change though no window holds much of it."""
+    found = []
+    for start, end in itertools.pairwise([0, *cuts, len(chances)]):
+        mass = chances[start + 2 * _NEAR : max(0, end - 2 * _NEAR)].cumsum()
+        if len(mass) and mass[-1] >= enough:
+            found.append(start + 2 * _NEAR + int(np.searchsorted(mass, mass[-1] / 2)))
+    return found
+
+
+def _levels(logs: np.ndarray, cuts: Sequence[int]) -> list[float]:
+    return [noise.quantile(logs[start:end], 0.5) for start, end in itertools.pairwise([0, *cuts, len(logs)])]
+
+
+def _is_slope(logs: np.ndarray, levels: Sequence[float]) -> bool:
+    """Whether the middle of three levels is no level at all, but part of a drift from the first to the third."""
+    up, further = levels[1] - levels[0], levels[2] - levels[1]
+    if up * further < 0 or max(abs(up), abs(further)) > 3 * min(abs(up), abs(further)) or len(logs) < 4:
+        return False
+    first, second = _levels(logs, [len(logs) // 2])
+    return (second - first) / (up + further) > 0.1  # A steady drift gives a quarter.
+
+
+def _is_gradual(logs: np.ndarray, at: int) -> bool:
+    if min(at, len(logs) - at) < 2 * posterior.SHORTEST:
+        return False
+    before, after = _levels(logs, [at])
+    about_step = logs - np.where(np.arange(len(logs)) < at, before, after)
+    about_line = logs - before - (after - before) / (len(logs) / 2) * (np.arange(len(logs)) - (at - 1) / 2)
+    return bool(abs(about_line).sum() < 0.9 * abs(about_step).sum())

@@ -1,0 +1,1 @@
+"""Learning a dispatch policy from results, and scoring policies against them."""

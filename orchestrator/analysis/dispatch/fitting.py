@@ -1,0 +1,72 @@
+"""From measured points to a policy's tables, by log-log interpolation along size and then along batch."""
+
+import bisect
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from kernelfleet.kernels.api import Backend
+from kernelfleet.kernels.dispatch import FittedPolicy
+from kernelfleet.kernels.dispatch.request import extent
+from kernelfleet.kernels.dispatch.shapes import FIT
+from kernelfleet.kernels.dispatch.surface import GAP, Surface
+from kernelfleet.orchestrator.analysis.dispatch.timings import Timings
+from kernelfleet.workers.comparison import LEAST_GAP
+
+#: Fewer sizes than this cannot show a crossover.
+FEWEST_SIZES = 3
+#: Each variant's time at each measured value of one axis.
+Line = Mapping[int, Mapping[str, float]]
+
+
+def fit(timings: Timings, source: dict[str, Any]) -> FittedPolicy:
+    """From the fit set alone. An op with too few results is left out."""
+    ops = {}
+    for (op, use), points in sorted(timings.points.items()):
+        lines: dict[int, dict[int, dict[str, float]]] = {}
+        for point in points:
+            size, batch, _ = extent(point.request)
+            lines.setdefault(batch, {})[size] = point.times
+        if use == FIT and max(map(len, lines.values())) >= FEWEST_SIZES:
+            measured = {name: timings.backends[op][name] for point in points for name in point.times}
+            ops[op] = _surface(lines, measured, round(max(LEAST_GAP, 1 + timings.spread[op]), 3))
+    return FittedPolicy(ops, fit_links(timings, FIT), timings.launch_ns, source)
+
+
+def fit_links(timings: Timings, use: str) -> dict[str, Surface]:
+    return {
+        name: _surface({1: {size: {name: ns} for size, ns in line.items()}}, {name: Backend.CPU_SCALAR}, LEAST_GAP)
+        for (name, its_use), line in timings.links.items()
+        if its_use == use and len(line) >= FEWEST_SIZES
+    }
+
+
+def _surface(lines: Mapping[int, Line], backends: Mapping[str, Backend], tie: float) -> Surface:
+    names = sorted(backends, key=lambda name: (backends[name], name))
+    smallest, largest = min(map(min, lines.values())), max(map(max, lines.values()))
+    low, high = smallest.bit_length() - 1, (largest - 1).bit_length()
+    batches = [1 << row for row in range((max(lines) - 1).bit_length() + 1)]
+    columns = [{batch: _along(line, 1 << at) for batch, line in lines.items()} for at in range(low, high + 1)]
+    nodes = ([_along(column, batch) for column in columns] for batch in batches)
+    ns = tuple(tuple(tuple(float(f"{node.get(name, GAP):.5g}") for name in names) for node in row) for row in nodes)
+
+    def reach(batch: int) -> int:
+        around = max((b for b in lines if b <= batch), default=0), min((b for b in lines if b >= batch), default=0)
+        return min(max(lines.get(one, [0])) for one in around)
+
+    return Surface(
+        tuple(names), tuple(map(backends.__getitem__, names)), ns, low, smallest, tuple(map(reach, batches)), tie
+    )
+
+
+def _along(line: Line, at: int) -> Mapping[str, float]:
+    """Only the variants that ran on both sides. Past the end, time grows in step; before the start, it stays."""
+    knots = sorted(line)
+    if at >= knots[-1]:
+        return {name: ns * at / knots[-1] for name, ns in line[knots[-1]].items()}
+    if at <= knots[0] or at in line:
+        return line[max(at, knots[0])]
+    after = bisect.bisect(knots, at)
+    below, above = line[knots[after - 1]], line[knots[after]]
+    share = math.log(at / knots[after - 1]) / math.log(knots[after] / knots[after - 1])
+    return {name: ns * (above[name] / ns) ** share for name, ns in below.items() if name in above}

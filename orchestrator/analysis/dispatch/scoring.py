@@ -1,0 +1,151 @@
+"""What each policy's picks cost, on shapes that nothing was fitted to."""
+
+import itertools
+import math
+import statistics
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from kernelfleet.kernels.dispatch import Backend, FittedPolicy, Op, Request, dispatch
+from kernelfleet.kernels.dispatch.fitted import DOWNLOAD, UPLOAD
+from kernelfleet.kernels.dispatch.request import extent, input_bytes, moves
+from kernelfleet.kernels.dispatch.shapes import FIT, TEST
+from kernelfleet.orchestrator.analysis.dispatch.fitting import fit_links
+from kernelfleet.orchestrator.analysis.dispatch.timings import Point, Timings
+
+Row = dict[str, Any]
+#: From a request to the name of a variant.
+Picker = Callable[[Request], str | None]
+#: ggml offloads a product on host-resident weights from this many rows, on any hardware.
+FIXED_BATCH = 32
+_OFFLOADED_SIDE, _LARGEST_BATCH = 4096, 4096
+
+
+@dataclass(frozen=True)
+class Outcome:
+    point: Point
+    pick: str | None
+
+    @property
+    def best(self) -> str:
+        return min(self.point.times, key=self.point.times.__getitem__)
+
+    @property
+    def regret(self) -> float:
+        """How much slower the pick is than the best. One that did not run counts as the slowest that did."""
+        times = self.point.times
+        return times.get(str(self.pick), max(times.values())) / times[self.best] - 1
+
+
+class Study:
+    """One machine's policies. With a GPU, each case counts twice: with its inputs on the CPU, and on the GPU."""
+
+    def __init__(self, timings: Timings, fitted: FittedPolicy) -> None:
+        self.fitted, self._timings = fitted, timings
+        self.has_gpu = {UPLOAD, DOWNLOAD} <= fitted.links.keys()
+        self._links = {FIT: fitted.links, TEST: fitted.links | fit_links(timings, TEST)}
+        self._ranked = {op: self._rank(op) for op in fitted.ops}
+        self.pickers: dict[str, Picker] = {"static": self._static, "best_single": self._single}
+        self.pickers |= {"batch_32": self._fixed_batch} if self.has_gpu else {}
+        self.pickers["fitted"] = lambda request: dispatch(request, policy=fitted).variant
+
+    def points(self, op: Op, use: str) -> Iterator[Point]:
+        """With transfers added, as the same set measured them."""
+        backends, links = self._timings.backends[op], self._links[use]
+        for point in self._timings.points.get((op, use), []):
+            here = point.request
+            for request in [here, replace(here, gpu_bytes=here.total_bytes, cpu_bytes=0)][: 1 + self.has_gpu]:
+                times = {}
+                for name, ns in point.times.items():
+                    if self.has_gpu or not backends[name].is_gpu:
+                        sizes = zip(
+                            (UPLOAD, DOWNLOAD), moves(request, extent(here)[2], backends[name].is_gpu), strict=True
+                        )
+                        times[name] = ns + sum(links[link].at(size)[0] for link, size in sizes if size)
+                if times:
+                    yield Point(point.name + " on the GPU" * bool(request.gpu_bytes), request, times)
+
+    def _rank(self, op: Op) -> dict[str, Backend]:
+        """The op's variants, the best single one first: of those that ran on most fit shapes, the least slow."""
+        points = list(self.points(op, FIT))
+        logs: dict[str, list[float]] = {}
+        for name, ns in (item for point in points for item in point.times.items()):
+            logs.setdefault(name, []).append(math.log(ns))
+        ranked = sorted(logs, key=lambda name: (-len(logs[name]), sum(logs[name])))
+        return {name: self._timings.backends[op][name] for name in ranked}
+
+    def _best_where(self, op: Op, admits: Callable[[Backend], bool]) -> str | None:
+        return next((name for name, backend in self._ranked[op].items() if admits(backend)), None)
+
+    def _single(self, request: Request) -> str | None:
+        return next(iter(self._ranked[request.op]), None)
+
+    def _static(self, request: Request) -> str | None:
+        chosen = dispatch(request, self._ranked[request.op].values()).backend
+        return self._best_where(request.op, lambda backend: backend is chosen)
+
+    def _fixed_batch(self, request: Request) -> str | None:
+        on_gpu = bool(request.gpu_bytes) or (request.op is Op.MATMUL and extent(request)[1] >= FIXED_BATCH)
+        return self._best_where(request.op, lambda backend: backend.is_gpu == on_gpu) or self._single(request)
+
+    def scores(self) -> list[Row]:
+        """A row for each policy, or none if no test shape was measured."""
+        tests = {op: points for op in self.fitted.ops if (points := list(self.points(op, TEST)))}
+        return [self._score(name, pick, tests) for name, pick in self.pickers.items()] if tests else []
+
+    def _score(self, policy: str, pick: Picker, tests: dict[Op, list[Point]]) -> Row:
+        outcomes = {op: [Outcome(point, pick(point.request)) for point in points] for op, points in tests.items()}
+        by_op = {op: statistics.geometric_mean(1 / (1 + one.regret) for one in some) for op, some in outcomes.items()}
+        ordered = sorted(itertools.chain(*outcomes.values()), key=lambda outcome: outcome.regret)
+        worst = ordered[-1]
+        return {
+            "policy": policy,
+            "efficiency": statistics.geometric_mean(by_op.values()),
+            "p95_regret": ordered[math.ceil(0.95 * len(ordered)) - 1].regret,
+            "worst_regret": worst.regret,
+            "worst_case": worst.point.name,
+            "worst_pick": worst.pick,
+            "worst_best": worst.best,
+            "cases": len(ordered),
+            "efficiency_by_op": {op.name.lower(): value for op, value in by_op.items()},
+            "crossovers": [crossover for op in self.fitted.ops for crossover in self._crossovers(op, pick)],
+            "offload_batch": self._offload_batch(pick),
+        }
+
+    def _crossovers(self, op: Op, pick: Picker) -> Iterator[Row]:
+        """The sizes at which the pick changes, to within 9%, for inputs on the CPU and a batch of one."""
+        surface = self.fitted.ops[op]
+        steps = range(8 * surface.low, int(8 * math.log2(max(surface.largest))) + 1)
+        picks = [(size, pick(Request(op, size))) for size in (round(2 ** (step / 8)) for step in steps)]
+        for (_, before), (size, after) in itertools.pairwise(picks):
+            if before != after:
+                yield {"op": op.name.lower(), "bytes": size, "from": before, "to": after}
+
+    def _offload_batch(self, pick: Picker) -> int | None:
+        """The fewest rows from which it sends 4096 × 4096 host-resident weights to the GPU, and goes on doing so."""
+        if not (self.has_gpu and Op.MATMUL in self._ranked):
+            return None
+
+        def stays(rows: int) -> bool:
+            shape = (rows, _OFFLOADED_SIDE, _OFFLOADED_SIDE)
+            name = pick(Request(Op.MATMUL, input_bytes(Op.MATMUL, shape), shape=shape))
+            return name is None or not self._timings.backends[Op.MATMUL][name].is_gpu
+
+        batches = [*range(1, 256), *range(256, _LARGEST_BATCH + 1, 16)]
+        offloaded = list(itertools.takewhile(lambda rows: not stays(rows), reversed(batches)))
+        return offloaded[-1] if offloaded else None
+
+    def choices(self) -> list[Row]:
+        """Every measured case: its best variant, and what the static and the fitted picks cost there."""
+        rows = []
+        for op, use in itertools.product(self.fitted.ops, (FIT, TEST)):
+            for point in self.points(op, use):
+                static, fitted = (Outcome(point, self.pickers[name](point.request)) for name in ("static", "fitted"))
+                size, batch, _ = extent(point.request)
+                row = {"op": op.name.lower(), "case": point.name, "set": use, "bytes": size, "batch": batch}
+                row |= {"inputs": "gpu" if point.request.gpu_bytes else "cpu", "best": static.best}
+                row |= {"backend": self._timings.backends[op][static.best].name, "best_ns": point.times[static.best]}
+                row |= {"static": static.pick, "static_regret": static.regret}
+                rows.append(row | {"fitted": fitted.pick, "fitted_regret": fitted.regret})
+        return rows

@@ -1,0 +1,86 @@
+"""The dispatch family's results as times that can be set side by side."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from kernelfleet.kernels.api import Backend, case_id
+from kernelfleet.kernels.dispatch import Op, Request, shapes
+from kernelfleet.kernels.dispatch.fitted import LINKS
+from kernelfleet.workers.records import CPU, Result
+
+_OPS = {shapes.name_of(op): op for op in Op}
+_LINKS = {f"dispatch_{name}": name for name in LINKS}
+_LAUNCH = "dispatch_launch"
+BENCHMARKS = (*_OPS, *_LINKS, _LAUNCH)
+
+
+@dataclass(frozen=True)
+class Point:
+    """One case, with its inputs on the CPU, and each variant's nanoseconds before any transfer."""
+
+    name: str
+    request: Request
+    times: dict[str, float]
+
+
+@dataclass
+class Timings:
+    #: By op and set.
+    points: dict[tuple[Op, str], list[Point]] = field(default_factory=dict)
+    #: By link and set, and then by bytes.
+    links: dict[tuple[str, str], dict[int, float]] = field(default_factory=dict)
+    backends: dict[Op, dict[str, Backend]] = field(default_factory=dict)
+    #: The median half-interval of each op's results, as a share of their times.
+    spread: dict[Op, float] = field(default_factory=dict)
+    launch_ns: float | None = None
+
+
+def timings_of(results: Iterable[Result], gpu: str) -> Timings:
+    """The median over runs and machines, with one GPU beside the CPU.
+
+    Each variant counts as called from Python where it has such samples, since its rivals were. On a GPU, that
+    includes the launch and the wait.
+    """
+    found = Timings()
+    times: defaultdict[tuple[str, str], defaultdict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    spreads: defaultdict[Op, list[float]] = defaultdict(list)
+    examples = {}
+    for result in _usable(results, gpu):
+        assert result.median_ns and result.high_ns and result.low_ns
+        time = statistics.median(result.python_samples_ns) if result.python_samples_ns else result.median_ns
+        key = result.benchmark, result.key[1]
+        times[key][result.variant].append(time)
+        examples[key] = result.params
+        if (op := _OPS.get(result.benchmark)) is not None:
+            found.backends.setdefault(op, {})[result.variant] = Backend[str(result.backend)]
+            spreads[op].append((result.high_ns - result.low_ns) / 2 / result.median_ns)
+    for key, by_variant in times.items():
+        name, params = key[0], examples[key]
+        medians = {variant: statistics.median(values) for variant, values in by_variant.items()}
+        if name in _OPS:
+            point = Point(case_id(name, params), shapes.request_of(_OPS[name], params), medians)
+            found.points.setdefault((_OPS[name], params["set"]), []).append(point)
+        elif name in _LINKS:
+            found.links.setdefault((_LINKS[name], params["set"]), {})[params["size"]] = min(medians.values())
+        else:
+            found.launch_ns = min(medians.values())
+    found.spread = {op: statistics.median(values) for op, values in spreads.items()}
+    return found
+
+
+def _usable(results: Iterable[Result], gpu: str) -> list[Result]:
+    """Of each variant's newest code alone, and none if that has ever been wrong."""
+    ours = [r for r in results if r.benchmark in BENCHMARKS and r.device in (CPU, gpu) and r.backend and r.code_hash]
+    newest = {(r.benchmark, r.variant): r for r in sorted(ours, key=lambda result: result.measured_at)}
+
+    def is_current(result: Result) -> bool:
+        last = newest[result.benchmark, result.variant]
+        # A GPU variant that takes the host's arrays has its transfers inside its time, and would pay for them twice.
+        in_its_place = Backend[str(result.backend)].is_gpu == (result.device != CPU)
+        return in_its_place and (result.code_hash, result.definition_hash) == (last.code_hash, last.definition_hash)
+
+    current = list(filter(is_current, ours))
+    wrong = {(r.benchmark, r.variant) for r in current if r.status == "wrong"}
+    return [r for r in current if r.median_ns and (r.benchmark, r.variant) not in wrong]

@@ -1,0 +1,45 @@
+"""How near a result is to its GPU's limit. As on the CPU, the ceiling that gives the longest least time binds."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from kernelfleet.orchestrator.analysis.ceilings import Share
+from kernelfleet.workers.records import Result
+
+BENCHMARKS = ("gpu_bandwidth", "gpu_peak_f32", "gpu_peak_tf32")
+
+
+@dataclass
+class GpuCeilings:
+    #: By ``f32`` or ``tf32``.
+    ops_per_ns: dict[str, float] = field(default_factory=dict)
+    #: By the MiB that were moved.
+    bytes_per_ns: dict[int, float] = field(default_factory=dict)
+
+    def share_of(self, result: Result) -> Share | None:
+        kind = "tf32" if result.backend == "GPU_TENSOR_CORE" else str(result.arithmetic)
+        unknown = (result.flops and kind not in self.ops_per_ns) or (result.bytes and not self.bytes_per_ns)
+        if unknown or result.benchmark in BENCHMARKS or not (result.median_ns and (result.flops or result.bytes)):
+            return None
+        least = {f"GPU {kind} peak": result.flops / self.ops_per_ns[kind]} if result.flops else {}
+        if result.bytes:
+            # The case may sit in any cache that held the next smaller size.
+            below = max((mib for mib in self.bytes_per_ns if mib << 20 <= result.bytes), default=0)
+            least["GPU bandwidth"] = result.bytes / max(r for mib, r in self.bytes_per_ns.items() if mib >= below)
+        name = max(least, key=least.__getitem__)
+        return Share(name, least[name] / result.median_ns)
+
+
+def gpu_ceilings_of(results: Iterable[Result]) -> dict[tuple[str, str], GpuCeilings]:
+    """By machine and device. The best figure stands."""
+    found: dict[tuple[str, str], GpuCeilings] = {}
+    for result in results:
+        if result.benchmark in BENCHMARKS and result.best_ns:
+            limits = found.setdefault((result.machine, result.device), GpuCeilings())
+            if result.flops:
+                kind = result.benchmark.removeprefix("gpu_peak_")
+                limits.ops_per_ns[kind] = max(result.flops / result.best_ns, limits.ops_per_ns.get(kind, 0))
+            elif result.bytes:
+                mib = result.params["mib"]
+                limits.bytes_per_ns[mib] = max(result.bytes / result.best_ns, limits.bytes_per_ns.get(mib, 0))
+    return found

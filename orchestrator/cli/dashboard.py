@@ -1,0 +1,49 @@
+"""``dashboard``: this process becomes the dashboard's server."""
+
+import ipaddress
+import os
+import socket
+import sys
+from typing import Annotated
+
+from typer import Option
+
+from kernelfleet.kernels.errors import InputError
+from kernelfleet.orchestrator.cli.options import Db
+from kernelfleet.orchestrator.cli.output import say
+
+
+def dashboard(
+    port: Annotated[int, Option(min=1, max=65535, metavar="N")] = 8501,
+    host: Annotated[str, Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
+    allow_host: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A name that browsers use. Repeatable.")
+    ] = None,
+    sign_in: Annotated[
+        bool, Option("--sign-in", help="Require OIDC sign-in, set up in .streamlit/secrets.toml.")
+    ] = False,
+    db: Db = None,
+) -> None:
+    """Serve the dashboard. It only reads the database."""
+    from kernelfleet.orchestrator.store import location
+
+    url = location.locate(db)
+    try:
+        with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as trial:
+            is_local = ipaddress.ip_address(trial.getsockname()[0]).is_loopback
+    except OSError as error:
+        raise InputError(
+            f"cannot listen on {host}, port {port}: {error.strerror}; --port and --host choose others"
+        ) from None
+    if not (is_local or sign_in):
+        say(f"warning: anyone who can reach {host}, port {port}, can read every result; give --sign-in, or use a proxy")
+    # On loopback, this list stops a web page from reaching the server under a name of its own.
+    names = [*(allow_host or []), *(["localhost", "127.0.0.1", "::1", host] if is_local else [])]
+    where = url.render_as_string(hide_password=False) if not location.is_file(url) else str(url.database)
+    variables = os.environ | {"KERNELFLEET_DB": where, "KERNELFLEET_SIGN_IN": "1" * sign_in}  # Not in `ps`.
+    options = [
+        f"--server.address={host}",
+        f"--server.port={port}",
+        *(f"--server.allowedHosts={name}" for name in names),
+    ]
+    os.execve(sys.executable, [sys.executable, "-P", "-m", "kernelfleet.dashboard", *options], variables)

@@ -1,0 +1,61 @@
+"""Times as people write them, in ISO 8601 and UTC. A time with no zone is taken to be in UTC."""
+
+import functools
+import re
+import warnings
+from datetime import UTC, datetime, timedelta
+
+from dateutil import parser
+
+from kernelfleet.kernels.errors import InputError
+
+_DAY_AND_MONTH = re.compile(r"(\d{1,2})([/.-])\s?(\d{1,2})\2\s?\d{2,4}(?!\d)")
+_UNITS = {"h": "hours", "d": "days", "w": "weeks"}
+
+
+def order_shown(text: str) -> str | None:
+    """``dmy`` or ``mdy`` if a date in numbers shows which it is, ``?`` if it could be either, and otherwise None."""
+    found = _DAY_AND_MONTH.match(text)
+    if not found or int(found[1]) == int(found[3]):
+        return None
+    return "mdy" if int(found[3]) > 12 else "dmy" if int(found[1]) > 12 or found[2] == "." else "?"
+
+
+@functools.lru_cache(4096)
+def moment(text: str, order: str | None = None) -> str:
+    """``order`` settles a date such as 01/02/2024."""
+    shown = order_shown(text)
+    if shown == "?" and order is None:
+        raise InputError(f"the date {text!r} is ambiguous: its day could be first or second")
+    try:
+        if re.fullmatch(r"\d{10}(\.\d+)?|\d{13}", text):
+            parsed = datetime.fromtimestamp(float(text) / (1000 if text.isdigit() and len(text) == 13 else 1), UTC)
+        else:
+            parsed = _parse(text, day_first=(order if shown == "?" else shown) == "dmy")
+        parsed = parsed.replace(tzinfo=parsed.tzinfo or UTC).astimezone(UTC)
+    except (ValueError, OverflowError, parser.UnknownTimezoneWarning):
+        raise InputError(
+            f"{text!r} is not a whole date in a known time zone; write it as 2024-12-31T23:59:00Z"
+        ) from None
+    return parsed.isoformat()
+
+
+def _parse(text: str, day_first: bool) -> datetime:
+    if re.match(r"\d{4}-\d\d-\d\d(T|$)", text):
+        return datetime.fromisoformat(text)
+    if re.fullmatch(r"[\d.,]+", text) and not re.fullmatch(r"\d{8}|\d+\.\d+\.\d+", text):
+        raise ValueError
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        # What it lacks, dateutil takes from a default, so two defaults show whether it lacked anything.
+        one, other = (parser.parse(text, dayfirst=day_first, default=datetime(2000 + 4 * n, n, n)) for n in (1, 3))
+    if one != other:
+        raise ValueError
+    return one
+
+
+def moment_or_age(text: str | None) -> str | None:
+    """Also ``12h``, ``30d`` or ``2w``, counted back from now."""
+    if age := re.fullmatch(r"(\d{1,4})\s*([hdw])", text or ""):
+        return (datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])})).isoformat()
+    return None if text is None else moment(text.strip())

@@ -1,0 +1,83 @@
+"""How often ``ab`` flags identical code, and how often it catches 10% and 5% more work, in a table of 20 cases.
+
+Usage: ab_power.py TRIES. Every second try runs beside a busy process. It drives the real worker, without Ray.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from kernelfleet.orchestrator.ab.planning import duel_plan
+from kernelfleet.orchestrator.ab.sides import side_of
+from kernelfleet.orchestrator.ab.verdicts import verdicts
+from kernelfleet.workers.plan import Settings
+from kernelfleet.workers.records import Result
+from kernelfleet.workers.worker import Worker
+
+BENCHMARK = """
+import numba
+import numpy as np
+from kernelfleet.kernels import Case, benchmark, grid
+
+@benchmark(grid(n=[int(4000 * 1.6**size) for size in range(10)], passes=[1, 3]), reference=lambda x, _: 2 * x + 1)
+def scale(rng, n, passes):
+    x = rng.random(n, np.float32)
+    return Case(x, passes, out=np.empty_like(x))
+
+@numba.njit(cache=True)
+def sweep(x, out):
+    for i in range(len(x)):
+        out[i] = np.sqrt(x[i] * x[i]) * np.float32(2) + np.float32(1)
+
+@scale.variant("loop")
+@numba.njit(cache=True)
+def loop(x, passes, out):
+    work = passes * len(x)
+    work += work // 10 * (work == {ten}) + work // 20 * (work == {five})
+    for start in range(0, work, len(x)):
+        sweep(x[: work - start], out)
+"""
+WORK = [passes * int(4000 * 1.6**size) for size in range(10) for passes in (1, 3)]
+
+
+def attempt(ten, five):
+    with tempfile.TemporaryDirectory() as folder:
+        for side, extra in (("base", {"ten": -1, "five": -2}), ("head", {"ten": ten, "five": five})):
+            Path(folder, side).mkdir()
+            Path(folder, side, "kernel.py").write_text(BENCHMARK.format(**extra))
+            Path(folder, side, "bench.py").write_text("from kernel import scale")
+        sides = [side_of(f"{folder}/{side}", None) for side in ("base", "head")]
+        plan = duel_plan(sides, ["bench.py"], [], Settings(), fleet=False)
+        results = [event for event in Worker(plan).run() if isinstance(event, Result)]
+    return {row["params"]["n"] * row["params"]["passes"]: row for row in verdicts(results)}
+
+
+def main(tries):
+    counts = Counter()
+    for index in range(tries):
+        spin = f"import os; os.sched_setaffinity(0, [{min(os.sched_getaffinity(0))}])\nwhile True: pass"
+        busy = subprocess.Popen([sys.executable, "-c", spin]) if index % 2 else None
+        try:
+            start = time.monotonic()
+            same = attempt(-1, -2)
+            middle, ten, five = time.monotonic(), WORK[index // 2 % 20], WORK[(index // 2 + 7) % 20]
+            changed = attempt(ten, five)
+        finally:
+            if busy:
+                busy.kill()
+                busy.wait()
+        counts["tries"] += 1
+        counts["identical code flagged"] += any(row["verdict"] in ("slower", "faster") for row in same.values())
+        counts["10% caught"] += changed[ten]["verdict"] == "slower"
+        counts["5% caught"] += changed[five]["verdict"] == "slower"
+        counts["identical rows called same"] += sum(row["verdict"] == "same" for row in same.values())
+        seen = [(work, round(changed[work]["ratio"], 3), changed[work]["head_count"]) for work in (ten, five)]
+        print(json.dumps(counts), seen, f"{middle - start:.0f} s, {time.monotonic() - middle:.0f} s", flush=True)
+
+
+main(int(sys.argv[1]))

@@ -1,0 +1,69 @@
+"""A dashboard's server, and Chromium to look at it with."""
+
+import os
+import shutil
+import socket
+from contextlib import contextmanager
+
+import psutil
+import pytest
+
+from support.commands import start, wait_for
+from support.postgres import free_port
+
+_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+_QUIET += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+
+
+@contextmanager
+def serving(db, *options, **keywords):
+    """Yields the process, with its ``url``."""
+    port = free_port()
+    process = start("dashboard", "--port", port, *options, KERNELFLEET_DB=str(db), **keywords)
+    process.url = f"http://127.0.0.1:{port}"
+
+    def listens():
+        assert process.poll() is None, process.stderr.read()
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    try:
+        wait_for(listens)
+        yield process
+    finally:
+        for own in [*psutil.Process(process.pid).children(recursive=True), process]:
+            own.kill()
+        process.said = process.communicate()[1]
+
+
+@contextmanager
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    if not (path := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=_QUIET)
+        try:
+            yield browser
+        finally:
+            browser.close()
+
+
+def settled(page, analysed=True):
+    """Waits until the page is whole, and returns its text."""
+    page.wait_for_selector(".drawn", state="attached", timeout=90_000)
+    if analysed:
+        page.get_by_text("Analysing the history").first.wait_for(state="detached", timeout=240_000)
+    page.wait_for_selector("[data-test-script-state=notRunning]", timeout=90_000)
+    page.wait_for_function(
+        "!document.querySelector('[data-testid=stSkeleton], [data-stale=true]') && "
+        "[...document.querySelectorAll('[data-testid=stVegaLiteChart]')].every(c => c.querySelector('svg, canvas'))"
+    )
+    assert not page.locator("[data-testid=stException]").count(), page.inner_text("body")
+    return page.locator("[data-testid=stMain]").text_content()
+
+
+def choose(page, label, option):
+    page.get_by_role("combobox", name=label).first.click()
+    page.get_by_role("option", name=option, exact=True).click()

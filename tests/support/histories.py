@@ -1,0 +1,36 @@
+"""Made-up histories, a run a day."""
+
+import random
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from kernelfleet.orchestrator.store import open_database
+from kernelfleet.orchestrator.store.importing import Incoming, put_all
+from support.fixtures import machine, timed
+
+
+def day(index):
+    return (datetime(2030, 1, 1, tzinfo=UTC) + timedelta(days=index)).isoformat()
+
+
+def nightly(days, time, machines=("m",), cases=1, noise=0.005, run=None, environment=None, facts=None):
+    """``time(day, machine, case)`` is the true time. The other functions add to a run, a machine and a result."""
+    rng = random.Random(0)
+    for index in range(days):
+        head = {"uid": f"night{index}", "started_at": day(index), "git_commit": f"c{index:04}", "git_branch": "main"}
+        hosts = {name: machine(name) for name in machines}
+        if environment:
+            hosts = {name: replace(host, environment=environment(index, name)) for name, host in hosts.items()}
+        results = [
+            timed("v", [time(index, name, n) * rng.gauss(1, noise)], name, n, measured_at=day(index), **extra)
+            for name in machines
+            for n in range(cases)
+            for extra in [facts(index, name, n) if facts else {}]
+        ]
+        yield Incoming(head | (run(index) if run else {}), hosts, results)
+
+
+def load(location, items):
+    with open_database(str(location), write=True) as database:
+        put_all(database, items)
+    return str(location)
