@@ -1,1 +1,1 @@
-"""Pages that draw what the orchestrator's queries return. There are none yet."""
+"""Streamlit pages that draw what the orchestrator's queries return. `kernelfleet dashboard` serves them."""

@@ -76,11 +76,10 @@ services:
       KERNELFLEET_MACHINE: ${KERNELFLEET_MACHINE:-compose}-capped
       KERNELFLEET_ISA: ${WORKER_CAP:-sse2}
 
-  # The place for whatever reads the results. It prints the newest run: docker compose run --rm dashboard
+  # At http://127.0.0.1:8501. It warns that it has no sign-in, since it cannot see that only loopback is published.
   dashboard:
     <<: *image
-    profiles: [dashboard]
-    command: [kernelfleet, results]
+    command: [kernelfleet, dashboard, --host, 0.0.0.0, --allow-host, localhost, --allow-host, 127.0.0.1]
     environment:
       <<: *database
     ports: ["127.0.0.1:8501:8501"]

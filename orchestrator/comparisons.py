@@ -67,6 +67,13 @@ def compare(database: Database, base: Side, head: Side, scope: Scope, by_class: 
     if base.kind == "machine":
         both = replace(scope, machines=[base.value, head.value])
         return judged(list(_across_machines(history.read_series(database, both, timed=False), base, head)))
+    # Runs that both name, as a commit and its branch do, go to the side that has no others, or else to neither.
+    base, head = (
+        replace(base, runs=base.runs - head.runs or base.runs),
+        replace(head, runs=head.runs - base.runs or head.runs),
+    )
+    if base.runs == head.runs:
+        raise InputError(f"{base} and {head} are the same results")
     if not scope.machines and not by_class:
         scope = replace(scope, machines=reading.machines_in_runs(database, base.runs | head.runs))
     return judged(list(_across_runs(history.read_series(database, scope, timed=False, by_class=by_class), base, head)))
@@ -88,8 +95,7 @@ def _across_runs(every: Iterator[Series], base: Side, head: Side) -> Iterator[Co
     for _, group in itertools.groupby(every, lambda one: (one.case_key, one.machine, one.variant, one.device)):
         branches = list(group)
         points = _merged(branches)
-        # A run that both sides name, as a commit and its branch do, is head's.
-        sides = [[p for p in points if p.run in runs] for runs in (base.runs - head.runs or base.runs, head.runs)]
+        sides = [[p for p in points if p.run in runs] for runs in (base.runs, head.runs)]
         if any(point.status != "skipped" for side in sides for point in side):
             others = [[p for p in one.points if p.run not in base.runs and p.run not in head.runs] for one in branches]
             yield contrast(_identity(branches[0]), *map(_thinned, sides), list(map(_thinned, others)))  # type: ignore[call-arg]
@@ -98,7 +104,11 @@ def _across_runs(every: Iterator[Series], base: Side, head: Side) -> Iterator[Co
 def _thinned(points: list[Any]) -> list[Any]:
     """The machines of a class share a run's noise, so they are no independent evidence."""
     timed = [point for point in points if point.median_ns]
-    return one_per_run(timed) if len({point.run for point in timed}) < len(timed) else points
+    if len({point.run for point in points}) == len(points):
+        return points
+    # A failure in the newest run comes last, so that it stands as the side's status.
+    failed = [p for p in points if p.run == points[-1].run and p.status in (*FAILED, "lost")]
+    return one_per_run(timed) + sorted(failed, key=lambda point: point.status == "lost") or points
 
 
 def _across_machines(every: Iterator[Series], base: Side, head: Side) -> Iterator[Contrast]:
@@ -115,12 +125,12 @@ def _across_machines(every: Iterator[Series], base: Side, head: Side) -> Iterato
 
 
 def by_urgency(rows: list[Row]) -> list[Row]:
-    def rank(row: Row) -> tuple[bool, int, float]:
-        return row["head_status"] not in FAILED, VERDICTS.index(row["verdict"]), -(row["ratio"] or 0)
+    def rank(row: Row) -> tuple[bool, bool, int, float]:
+        return row["head_status"] not in FAILED, not row["ratio"], VERDICTS.index(row["verdict"]), -(row["ratio"] or 0)
 
     return sorted(rows, key=rank)
 
 
 def tally(rows: list[Row]) -> str:
-    counts = Counter(row["verdict"] for row in rows)
-    return ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in VERDICTS if counts[verdict]) or "no results"
+    counts = Counter(row["verdict"] if row["ratio"] else "not compared" for row in rows)
+    return ", ".join(f"{counts[word]:,} {word}" for word in (*VERDICTS, "not compared") if counts[word]) or "no results"

@@ -9,13 +9,15 @@ from dateutil import parser
 
 from kernelfleet.kernels.errors import InputError
 
-_DAY_AND_MONTH = re.compile(r"(\d{1,2})([/.-])\s?(\d{1,2})\2\s?\d{2,4}(?!\d)")
+_DAY_AND_MONTH = re.compile(r"(?<![\d/.:-])(\d{1,2})([/.-])\s?(\d{1,2})\2\s?(\d{4}|\d\d)(?!\d)")
 _UNITS = {"h": "hours", "d": "days", "w": "weeks"}
 
 
 def order_shown(text: str) -> str | None:
     """``dmy`` or ``mdy`` if a date in numbers shows which it is, ``?`` if it could be either, and otherwise None."""
-    found = _DAY_AND_MONTH.match(text)
+    found = _DAY_AND_MONTH.search(text)
+    if found and len(found[4]) == 2 and int(found[1]) > 12 and found[2] != ".":
+        return "?"  # 24/01/15 may have its year first.
     if not found or int(found[1]) == int(found[3]):
         return None
     return "mdy" if int(found[3]) > 12 else "dmy" if int(found[1]) > 12 or found[2] == "." else "?"
@@ -26,12 +28,12 @@ def moment(text: str, order: str | None = None) -> str:
     """``order`` settles a date such as 01/02/2024."""
     shown = order_shown(text)
     if shown == "?" and order is None:
-        raise InputError(f"the date {text!r} is ambiguous: its day could be first or second")
+        raise InputError(f"the date {text!r} is ambiguous: it does not show which part is the day")
     try:
         if re.fullmatch(r"\d{10}(\.\d+)?|\d{13}", text):
             parsed = datetime.fromtimestamp(float(text) / (1000 if text.isdigit() and len(text) == 13 else 1), UTC)
         else:
-            parsed = _parse(text, day_first=(order if shown == "?" else shown) == "dmy")
+            parsed = _parse(text, day_first=shown is not None and (order or shown) == "dmy")
         parsed = parsed.replace(tzinfo=parsed.tzinfo or UTC).astimezone(UTC)
     except (ValueError, OverflowError, parser.UnknownTimezoneWarning):
         raise InputError(
@@ -45,6 +47,7 @@ def _parse(text: str, day_first: bool) -> datetime:
         return datetime.fromisoformat(text)
     if re.fullmatch(r"[\d.,]+", text) and not re.fullmatch(r"\d{8}|\d+\.\d+\.\d+", text):
         raise ValueError
+    text = re.sub(r"(UTC|GMT)(?=[+-]\d)", " ", text)  # dateutil would read UTC+2 as two hours behind.
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         # What it lacks, dateutil takes from a default, so two defaults show whether it lacked anything.

@@ -21,7 +21,7 @@ def _findings(database: Database, scope: Scope, by_class: bool) -> tuple[list[tu
         own = replace(series, points=slowdowns.one_per_run(series.points)) if by_class else series
         shifts += slowdowns.shifts_in(own, environments)
         count += 1
-    return slowdowns.findings(shifts, curating.acknowledgements(database)), count
+    return slowdowns.findings(shifts, curating.acknowledgements(database), count), count
 
 
 def regressions(database: Database, scope: Scope, by_class: bool = False) -> tuple[list[Row], int]:
@@ -44,7 +44,7 @@ def acknowledge(database: Database, scope: Scope, by_class: bool, finding: str, 
     new = [dict(zip(slowdowns.SUBJECT, shift.subject, strict=True), at=row["at"], **stamp) for shift, row in members]
     curating.replace_acknowledgements(database, stale, [] if note is None else new)
     status = slowdowns.OPEN if note is None else "acknowledged"
-    movable = (slowdowns.OPEN, "acknowledged")
+    movable = (*slowdowns.UNSETTLED, "acknowledged")
     return [row | {"note": note} | ({"status": status} if row["status"] in movable else {}) for _, row in members]
 
 

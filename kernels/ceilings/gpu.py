@@ -13,7 +13,7 @@ _ONCE = grid(take=1)
 
 
 @benchmark(
-    grid(mib=[2, 8, 32, 128, 512], take=1),
+    grid(mib=[2, 8, 32, 64, 96, 128, 512], take=1),
     reference=None,
     suites={"quick": grid(mib=[2, 128], take=1)},
     arithmetic=None,
@@ -32,9 +32,11 @@ launching.add_kernel(gpu_bandwidth, "read", "limits", "read")
 launching.add_kernel(gpu_bandwidth, "copy", "streaming", "copy", _halves)
 
 
-@gpu_bandwidth.variant("memcpy", backend=Backend.GPU_COMPUTE, device="cuda", prepare=_halves)
-def _memcpy(source: Any, target: Any) -> None:
-    target.copy_to_device(source)
+def _by_the_driver(data: Any) -> tuple[Any, ...]:
+    return launching.copier("device_to_device"), *_halves(data), data.nbytes // 2
+
+
+gpu_bandwidth.variant("memcpy", backend=Backend.GPU_COMPUTE, device="cuda", prepare=_by_the_driver)(launching.copy)
 
 
 @benchmark(_ONCE, reference=None, suites={"quick": _ONCE})

@@ -48,7 +48,7 @@ launching.add_kernel(OPS[Op.MATMUL], "cuda", "products", "tiled")
 launching.add_kernel(OPS[Op.MATMUL], "cuda_dots", "products", "dots", skip=_slow_above(Op.MATMUL, 1 << 28))
 launching.add_kernel(OPS[Op.ATTENTION], "cuda", "products", "attention")
 launching.add_cublas(OPS[Op.MATMUL], formulas.matmul)
-launching.add_cublas(OPS[Op.ATTENTION], formulas.attention)
+launching.add_cublas(OPS[Op.ATTENTION], formulas.attention_by_head)
 
 BENCHMARKS = [
     *OPS.values(),

@@ -53,10 +53,19 @@ def softmax(x: Array, out: Array) -> None:
 
 
 def attention(q: Array, k: Array, v: Array, out: Array) -> None:
-    """CuPy's arrays work here too."""
     scores = (q * q.shape[-1] ** -0.5) @ k.transpose(0, 2, 1)
     softmax(scores, scores)
     np.matmul(scores, v, out=out)
+
+
+def attention_by_head(q: Array, k: Array, v: Array, out: Array) -> None:
+    """For CuPy, whose batched products never use TF32."""
+    scaled, scores = q * q.shape[-1] ** -0.5, np.empty_like(q, shape=(*q.shape[:2], k.shape[1]))
+    for head in range(len(q)):
+        np.matmul(scaled[head], k[head].T, out=scores[head])
+    softmax(scores, scores)
+    for head in range(len(q)):
+        np.matmul(scores[head], v[head], out=out[head])
 
 
 def rms_norm(x: Array, gain: Array, out: Array) -> None:

@@ -32,9 +32,11 @@ def upload(rng: np.random.Generator, size: int, set: str) -> Case:
     return Case(_random_bytes(rng, size), out=np.empty(size, np.uint8), items=size)
 
 
-@upload.variant("pageable", prepare=lambda x, out: (x.copy_to_host(), out), **_ON_GPU)
-def _upload(host: np.ndarray, out: Any) -> None:
-    out.copy_to_device(host)
+def _up(x: Any, out: Any) -> tuple[Any, ...]:
+    return launching.copier("host_to_device"), out, x.copy_to_host(), x.nbytes
+
+
+upload.variant("pageable", prepare=_up, **_ON_GPU)(launching.copy)
 
 
 @benchmark(_LINK_SIZES, name="dispatch_download", **_OPTIONS)
@@ -42,9 +44,11 @@ def download(rng: np.random.Generator, size: int, set: str) -> Case:
     return Case(_random_bytes(rng, size), items=size)
 
 
-@download.variant("pageable", prepare=lambda x: (x, np.full(x.shape, 0, np.uint8)), **_ON_GPU)
-def _download(x: Any, host: np.ndarray) -> Any:
-    return x.copy_to_host(host)
+def _down(x: Any) -> tuple[Any, ...]:
+    return launching.copier("device_to_host"), np.full(x.shape, 0, np.uint8), x, x.nbytes
+
+
+download.variant("pageable", prepare=_down, **_ON_GPU)(launching.copy)
 
 
 @benchmark(reference=None, name="dispatch_launch", arithmetic=None)

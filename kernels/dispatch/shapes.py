@@ -28,7 +28,7 @@ _TEST_ROWS = (
     (2200, 4096),
 )
 _BATCHES = (1, 4, 16, 64, 256, 1024)
-#: Larger lattice points are left to extrapolation: by then, time is in step with work.
+#: Larger lattice points are left to extrapolation, or a run would take several times as long.
 _MOST_MULTIPLY_ADDS = 1 << 30
 _TEST_MATMULS = (
     *((m, 64, 512) for m in (1, 8, 40)),

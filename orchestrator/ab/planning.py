@@ -54,6 +54,7 @@ def duel_plan(
         duel[name] = {
             "title": side.title,
             "root": str(side.root),
+            "folder": side.folder.relative_to(side.root).as_posix(),
             "texts": user_files.gather_tree(side.root) if fleet else {},
             "files": {b: Path(o).relative_to(side.root).as_posix() for b, o in origins.items() if is_file(o)},
             "modules": {b: origin for b, origin in origins.items() if not is_file(origin)},
@@ -82,7 +83,7 @@ def _tasks_of(side: Side, targets: Sequence[str], filters: Sequence[str]) -> lis
     done = subprocess.run(
         [sys.executable, "-P", "-c", _LIST_TASKS, json.dumps([targets, filters])],
         cwd=side.folder,
-        env=user_files.importing_from(import_path(side.root), os.environ),
+        env=user_files.importing_from(import_path(side.root, side.folder), os.environ),
         capture_output=True,
         text=True,
         errors="replace",

@@ -2,7 +2,8 @@
 
 import os
 import subprocess
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernelfleet.kernels.errors import InputError
@@ -15,10 +16,20 @@ class Side:
     root: Path
     folder: Path
     commit: str | None = None
+    work_tree: Path | None = None
+
+
+def sides_of(names: Sequence[str], scratch: Path) -> list[Side]:
+    """Beside a git ref, a folder of the work tree has the repository's root too, so that the two import alike."""
+    sides = [side_of(name, scratch / str(index)) for index, name in enumerate(names)]
+    top = next((side.work_tree for side in sides if side.work_tree), None)
+    return [
+        replace(side, root=top) if top and not side.commit and side.folder == Path.cwd() else side for side in sides
+    ]
 
 
 def side_of(name: str, scratch: Path) -> Side:
-    """``scratch`` is an empty folder that outlasts the side. The repository itself is only read."""
+    """``scratch`` is a new folder, in one that outlasts the side. The repository itself is only read."""
 
     def git(*arguments: str, **variables: str) -> str:
         try:
@@ -33,9 +44,10 @@ def side_of(name: str, scratch: Path) -> Side:
     if name and Path(name).is_dir():
         return Side(name, Path(name).resolve(), Path(name).resolve())
     commit = git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
+    scratch.mkdir()
     root, top, index = scratch / "tree", git("rev-parse", "--show-toplevel"), str(scratch / "index")
     git("read-tree", commit, GIT_INDEX_FILE=index)
     git("-C", top, "checkout-index", "--all", f"--prefix={root}/", GIT_INDEX_FILE=index)
     folder = root / git("rev-parse", "--show-prefix")
     folder.mkdir(parents=True, exist_ok=True)
-    return Side(name, root, folder, commit)
+    return Side(name, root, folder, commit, Path(top))

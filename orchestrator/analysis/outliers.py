@@ -22,7 +22,7 @@ _IN_CACHE, _BEYOND_CACHE, _COMPUTE_INTENSITY = 1 << 20, 16 << 20, 8
 
 def sick_hosts(latest: Iterable[Row], machines: Mapping[str, Machine]) -> tuple[list[Row], set[str]]:
     """A row for each sick host, the worst first; and the hosts that had enough twins to be judged."""
-    classes = {name: m.hardware.class_key for name, m in machines.items() if m.hardware.cpu or m.hardware.cpu_signature}
+    classes = {name: machine.hardware.class_key for name, machine in machines.items()}
     groups: defaultdict[tuple[Any, ...], dict[str, Row]] = defaultdict(dict)
     for row in sorted(latest, key=lambda row: row["measured_at"]):  # So that the newest branch stands.
         if classes.get(row["machine"], "") == row["hardware_class"]:
@@ -91,6 +91,7 @@ def _diagnose(machine: Machine, slow: list[Row], judged: Counter[str], machines:
         "machine": machine.name,
         "hardware_class": key,
         "twins": len(twins),
+        "twins_assumed": not (machine.hardware.cpu or machine.hardware.cpu_signature),
         "trouble": "busy" if busy else " and ".join(sorted(kinds - {"unknown"})) or "unknown",
         "ratio": statistics.median(kernel["ratio"] for kernel in slow),
         "slow": len(slow),

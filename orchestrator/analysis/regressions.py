@@ -6,6 +6,7 @@ import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Any
 
 from kernelfleet.orchestrator.analysis.changes import LEAST_CHANGE, Change, changes_in
@@ -15,12 +16,14 @@ from kernelfleet.workers.records import digest
 Row = dict[str, Any]
 Environments = Mapping[int, Mapping[str, str]]
 OPEN = "open"
+UNSETTLED = (OPEN, "unconfirmed")
 #: How much a result that was flagged as disturbed counts for.
 DISTURBED = 0.25
 #: How much likelier a change is at a point where the environment or the variant's code is known to have changed.
 _KNOWN_CAUSE = 10
 #: An acknowledgement holds though later results move a change by this many points.
 _MAY_MOVE = 3
+_FEW_SERIES, _BY_CHANCE = 20, 0.001
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class Shift:
     subject: tuple[str, ...]
     span: tuple[str, str]
     boundaries: list[Boundary]
+    strength: float
 
 
 def segments(points: Sequence[Any]) -> list[list[Any]]:
@@ -83,7 +87,7 @@ def shifts_in(series: Series, environments: Environments) -> Iterator[Shift]:
             found = [
                 _boundary(points[at - 1], points[at], chance, environments) for at, chance in change.perhaps.items()
             ]
-            yield Shift(row, subject, (iso(first.moment), iso(last.moment)), found)
+            yield Shift(row, subject, (iso(first.moment), iso(last.moment)), found, change.strength)
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> Row:
@@ -100,10 +104,11 @@ def _boundary(before: Any, after: Any, chance: float, environments: Environments
     return Boundary(chance * (_KNOWN_CAUSE if changed or new_code else 1), causes or [("run", after.run)], facts)
 
 
-def findings(shifts: Sequence[Shift], notes: Iterable[Row]) -> list[tuple[Shift, Row]]:
+def findings(shifts: Sequence[Shift], notes: Iterable[Row], series: int = 1) -> list[tuple[Shift, Row]]:
     """Each shift with its row, by finding: open ones first, and then the newest.
 
     Noise blurs where one series changed, so each takes the cause that its own evidence and the others' favour most.
+    Among many ``series``, some seem to change by chance, so a finding is open only once one of its own stands out.
     """
 
     def options(shift: Shift) -> list[tuple[tuple[Any, ...], float, Boundary]]:
@@ -117,15 +122,23 @@ def findings(shifts: Sequence[Shift], notes: Iterable[Row]) -> list[tuple[Shift,
     for note in notes:
         filed[subject_of(note)].append(note)
     grouped: defaultdict[str, list[tuple[Shift, Row]]] = defaultdict(list)
+    times: Counter[Any] = Counter()
     for shift in shifts:
         cause, _, boundary = max(options(shift), key=lambda option: option[1] * support[option[0]] ** 2)
-        name = digest(cause)[:8]
+        name = digest([cause, times[shift.subject, cause]])[:8]  # A cause that strikes a series again is news.
+        times[shift.subject, cause] += 1
         grouped[name].append((shift, {"finding": name} | shift.row | boundary.facts | {"note": None}))
+    convincing = -NormalDist().inv_cdf(_BY_CHANCE / series) if series > _FEW_SERIES else 0
     for members in grouped.values():
+        if max(shift.strength for shift, _ in members) < convincing:
+            for _, row in members:
+                row["status"] = "unconfirmed" if row["status"] == OPEN else row["status"]
         accepted = [note for shift, _ in members for note in filed[shift.subject] if covers(note, shift)]
         members.sort(key=lambda member: -abs(math.log(member[1]["ratio"])))
         for _, row in members if accepted else ():
-            row.update(note=accepted[-1]["note"], status="acknowledged" if row["status"] == OPEN else row["status"])
+            row.update(
+                note=accepted[-1]["note"], status="acknowledged" if row["status"] in UNSETTLED else row["status"]
+            )
 
     def rank(members: list[tuple[Shift, Row]]) -> tuple[bool, str]:
         return any(row["status"] == OPEN for _, row in members), min(row["at"] for _, row in members)

@@ -95,12 +95,8 @@ def outliers(narrowing: Narrowing, db: Db = None, shown: Shown = Format.table) -
     with open_database(db) as database:
         rows, judged = questions.outliers(database, narrowing.scope())
     show(rows, shown, lambda: _draw_outliers(rows))
-    lacking = f"nothing to compare: no known hardware class has {FEWEST_TWINS} machines that measured the same code"
-    say(
-        f"{len(rows)} sick among {judged} hosts that have twins"
-        if judged
-        else f"{lacking}; for imports, give --hardware"
-    )
+    lacking = f"nothing to compare: no hardware class has {FEWEST_TWINS} machines that measured the same code"
+    say(f"{len(rows)} sick among {judged} hosts that have twins" if judged else lacking)
     raise Exit(int(bool(rows)) if judged else 3)
 
 
@@ -110,6 +106,8 @@ def _draw_outliers(rows: list[Row]) -> Iterator[Any]:
         yield Text(
             plain(f"{title}, on {row['slow']} of {row['judged']} kernels; likely trouble: {row['trouble']}"), "bold"
         )
+        if row["twins_assumed"]:
+            yield "their hardware is unknown, so they are only taken to be twins; `import --hardware` tells them apart"
         for name, (theirs, own) in row["environment"].items():
             yield plain(f"its {name} is {own or 'none'}, and theirs {theirs or 'none'}")
         lines = (

@@ -47,7 +47,7 @@ def ab(
 ) -> None:
     """Measure two versions of a project in turns, and say what got slower. Files are named relative to each side."""
     from kernelfleet.orchestrator.ab import planning, verdicts
-    from kernelfleet.orchestrator.ab.sides import side_of
+    from kernelfleet.orchestrator.ab.sides import sides_of
     from kernelfleet.orchestrator.cli.progress import LiveProgress
     from kernelfleet.orchestrator.fleet.campaign import conduct
     from kernelfleet.orchestrator.report import Report
@@ -55,8 +55,8 @@ def ab(
 
     for name in (name for name in ("check", "resume", "gguf") if getattr(selection, name)):
         raise InputError(f"--{name} does not go with ab")
-    with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
-        sides = [side_of(name, Path(scratch).resolve()) for name, scratch in ((base, first), (head, second))]
+    with tempfile.TemporaryDirectory() as scratch:
+        sides = sides_of([base, head], Path(scratch).resolve())
         plan = planning.duel_plan(
             sides, selection.targets or [], selection.filters or [], selection.settings(), bool(address)
         )

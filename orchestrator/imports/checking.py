@@ -1,10 +1,11 @@
 """Holding a line of one of our own files to the types of the record or the table that it is for."""
 
 import functools
-from typing import Any, TypeVar
+import math
+from typing import Annotated, Any, TypeVar
 
 import sqlalchemy as sa
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.imports.foreign import time_ns
@@ -13,6 +14,7 @@ from kernelfleet.orchestrator.store.schema import Moment
 from kernelfleet.workers.records import Result
 
 T = TypeVar("T")
+_COUNTS = [Annotated[int, Field(ge=0, lt=2**bits)] | None for bits in (63, 31)]
 _adapter = functools.cache(TypeAdapter)
 
 
@@ -25,11 +27,11 @@ def _validated(kind: Any, value: Any, name: str = "") -> Any:
 
 
 def _refuse_unstorable(value: Any) -> None:
-    """PostgreSQL takes no NUL and no NaN in JSON, and neither database takes an integer past 64 bits."""
+    """PostgreSQL takes no NUL, and no NaN in JSON."""
     if isinstance(value, dict | list):
         for part in (*value, *value.values()) if isinstance(value, dict) else value:
             _refuse_unstorable(part)
-    elif (isinstance(value, str) and "\0" in value) or (isinstance(value, int | float) and not abs(value) < 2**63):
+    elif (isinstance(value, str) and "\0" in value) or (isinstance(value, float) and not math.isfinite(value)):
         raise InputError(f"{str(value)[:60]!r} cannot be stored")
 
 
@@ -42,6 +44,8 @@ def checked_record(kind: type[T], fields: dict[str, Any]) -> T:
         samples = [*fields.get("samples_ns", ()), *fields.get("python_samples_ns", ())]
         for time in [*times, *samples] if samples or times != [None] * 3 else ():
             time_ns(time)
+        for name in ("threads", "calls_per_sample", "written_bytes", "footprint_bytes"):
+            _validated(_COUNTS[name == "threads"], fields.get(name), name)
         _validated(dict[str, int | float | str | bool], fields["params"], "params")
     _refuse_unstorable([value for name, value in fields.items() if name != "reason" and "samples" not in name])
     record: T = _validated(kind, fields)

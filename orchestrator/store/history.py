@@ -1,5 +1,6 @@
 """Reading series, one at a time so that a history of any length fits in memory."""
 
+import collections
 import itertools
 import operator
 from collections.abc import Iterator
@@ -38,6 +39,8 @@ _POINT = [
     sa.type_coerce(results.c.measured_at, sa.types.NullType()).label("moment"),
     *results.c[(*_SHOWN, "code_hash", "hardware_class_id", "environment_id")],
 ]
+#: A row's fields take twenty times as long to reach by name.
+Point = collections.namedtuple("Point", [column.name for column in _POINT])  # type: ignore[misc]
 
 
 def iso(moment: Any) -> str:
@@ -57,7 +60,7 @@ class Series:
     params: dict[str, Any]
     variant: str
     branch: str
-    #: The oldest first, each with the columns of `_POINT`.
+    #: The oldest first, each a `Point`.
     points: list[Any]
     names: Resolved
 
@@ -95,7 +98,8 @@ def read_series(database: Database, scope: Scope, *, timed: bool = True, by_clas
         query = sa.select(*_POINT).join(runs).where(schema.IN_HISTORY, whose.is_not(None), *names.conditions)
         query = query.where(results.c.median_ns.is_not(None)) if timed else query
         query = query.order_by(results.c.case_id, whose, results.c.variant, results.c.measured_at, results.c.id)
-        points = connection.execute(query.execution_options(yield_per=5_000))
+        batches = connection.execute(query.execution_options(yield_per=5_000)).partitions()
+        points = map(Point._make, itertools.chain.from_iterable(batches))
         for (case, owner, variant), group in itertools.groupby(
             points, operator.attrgetter("case_id", whose.name, "variant")
         ):
@@ -109,13 +113,21 @@ def read_series(database: Database, scope: Scope, *, timed: bool = True, by_clas
 
 
 def read_latest(database: Database, scope: Scope) -> list[Row]:
-    """The newest timed result of each series, where that result is in the scope. A run counts once it has ended."""
+    """The newest timed result of each series within the scope. A run counts once it has ended."""
     with database.reading() as connection:
-        names = resolve(connection, scope, schema.series)
-        source = schema.series.join(results, results.c.id == schema.series.c.result_id).join(runs)
-        query = (
-            sa.select(*_POINT, *results.c[_WORK]).select_from(source).where(schema.series.c.timed, *names.conditions)
-        )
+        query = sa.select(*_POINT, *results.c[_WORK])
+        if scope.labels or scope.until or scope.hardware_classes:  # The newest of all may lie outside it.
+            names = resolve(connection, scope)
+            place = sa.func.row_number().over(partition_by=_POINT[:5], order_by=results.c.measured_at.desc())
+            counted = (schema.IN_HISTORY, runs.c.status != "running", results.c.median_ns.is_not(None))
+            ranked = (
+                sa.select(results.c.id, place.label("place")).join(runs).where(*counted, *names.conditions).subquery()
+            )
+            query = query.join(runs).where(results.c.id.in_(sa.select(ranked.c.id).where(ranked.c.place == 1)))
+        else:
+            names = resolve(connection, scope, schema.series)
+            source = schema.series.join(results, results.c.id == schema.series.c.result_id).join(runs)
+            query = query.select_from(source).where(schema.series.c.timed, *names.conditions)
         found = connection.execute(query)
         columns, points = list(found.keys()), found.all()
     titles = {case: case_id(*facts[1:]) for case, facts in names.cases.items()}

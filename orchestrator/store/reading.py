@@ -117,23 +117,26 @@ def recent_results(
     """Timed results of some benchmarks from a few runs of each machine, on the hardware that it had then.
 
     For a run, these are its machines, and the runs are the nearest up to it, or else after it. With no run, they are
-    every machine's newest. ``in_full`` adds the samples, and the results that were wrong.
+    every machine's newest. ``in_full`` adds the samples, and what was wrong, under ``--check`` too.
     """
     link = schema.run_machines
     hosts = sa.select(link.c.machine_id, link.c.hardware_class_id).where(link.c.run_id == run_id)
     hosts = hosts if run_id else sa.select(_machines.c.id, _machines.c.hardware_class_id)
     named = sa.select(_machines.c.id).where(_machines.c.name.in_(machines or []))
+    timed = _results.c.run_id.in_(sa.select(_runs.c.id).where(schema.IN_HISTORY)) & (_results.c.median_ns > 0)
+    counted = sa.select(_runs.c.id).where(_runs.c.excluded.is_(None), _runs.c.kind != "ab")
+    wrong = _results.c.run_id.in_(counted) & (_results.c.status == "wrong")
     chosen = sa.and_(
-        _results.c.run_id.in_(sa.select(_runs.c.id).where(schema.IN_HISTORY)),
         sa.true() if machines is None else _results.c.machine_id.in_(named),
         _results.c.case_id.in_(sa.select(_cases.c.id).where(_cases.c.benchmark.in_(benchmarks))),
         sa.tuple_(_results.c.machine_id, _results.c.hardware_class_id).in_(hosts),
-        sa.or_(_results.c.median_ns > 0, _results.c.status == "wrong" if in_full else sa.false()),
+        sa.or_(timed, wrong) if in_full else timed,
     )
     later = _results.c.run_id > run_id if run_id else _results.c.run_id < 0
     nearest = (later, sa.case((later, _results.c.run_id), else_=-_results.c.run_id))
-    rank = sa.func.dense_rank().over(partition_by=(_results.c.machine_id, _results.c.case_id), order_by=nearest)
-    first = sa.func.min(_results.c.run_id).over(partition_by=(_results.c.machine_id, _results.c.case_id))
+    each = tuple(_results.c["machine_id", "case_id", "variant", "device"])
+    rank = sa.func.dense_rank().over(partition_by=each, order_by=nearest)
+    first = sa.func.min(_results.c.run_id).over(partition_by=each)
     ranked = sa.select(
         _results.c.id, rank.label("rank"), later.label("later"), (first == _results.c.run_id).label("first")
     )

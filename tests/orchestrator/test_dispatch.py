@@ -13,6 +13,8 @@ from kernelfleet.orchestrator.analysis.dispatch.fitting import fit
 from kernelfleet.orchestrator.analysis.dispatch.scoring import Study
 from kernelfleet.orchestrator.analysis.dispatch.timings import timings_of
 from kernelfleet.orchestrator.analysis.gpu_ceilings import gpu_ceilings_of
+from kernelfleet.orchestrator.policies import study_of
+from kernelfleet.orchestrator.store import open_database
 
 MIB = 1 << 20
 PRODUCT = Request(Op.MATMUL, 4 * 512 * (64 + 512), shape=(64, 512, 512))
@@ -194,3 +196,11 @@ def test_an_installed_plug_in_adds_an_npu_variant_that_the_fit_picks_up(tmp_path
     assert len(rows("run", "dispatch", *sizes, cwd=tmp_path)) == 3
     [line] = rows("dispatch", "choose", "copy", "4K", "--machine", "here", cwd=tmp_path)
     assert (line["backend"], line["chosen"], line["extrapolated"]) == ("NPU", True, False)
+
+
+def test_runs_of_one_variant_leave_the_others_in_the_policy(location):
+    store(location, modelled(CPU, ops=[Op.COPY]))
+    for _ in range(3):
+        store(location, modelled({"scalar": CPU["scalar"]}, ops=[Op.COPY]))
+    with open_database(location) as database:
+        assert study_of(database, "m").fitted.ops[Op.COPY].variants == ("scalar", "simd", "threads")

@@ -13,7 +13,7 @@ from collections import Counter
 from pathlib import Path
 
 from kernelfleet.orchestrator.ab.planning import duel_plan
-from kernelfleet.orchestrator.ab.sides import side_of
+from kernelfleet.orchestrator.ab.sides import sides_of
 from kernelfleet.orchestrator.ab.verdicts import verdicts
 from kernelfleet.workers.plan import Settings
 from kernelfleet.workers.records import Result
@@ -51,7 +51,7 @@ def attempt(ten, five):
             Path(folder, side).mkdir()
             Path(folder, side, "kernel.py").write_text(BENCHMARK.format(**extra))
             Path(folder, side, "bench.py").write_text("from kernel import scale")
-        sides = [side_of(f"{folder}/{side}", None) for side in ("base", "head")]
+        sides = sides_of([f"{folder}/base", f"{folder}/head"], Path(folder))
         plan = duel_plan(sides, ["bench.py"], [], Settings(), fleet=False)
         results = [event for event in Worker(plan).run() if isinstance(event, Result)]
     return {row["params"]["n"] * row["params"]["passes"]: row for row in verdicts(results)}

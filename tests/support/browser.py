@@ -65,5 +65,5 @@ def settled(page, analysed=True):
 
 
 def choose(page, label, option):
-    page.get_by_role("combobox", name=label).first.click()
+    page.get_by_role("combobox", name=label, exact=True).first.click()
     page.get_by_role("option", name=option, exact=True).click()

@@ -40,6 +40,7 @@ def detect_environment(root: Path = ROOT) -> dict[str, str]:
         "blas_forced": " ".join(f"{name}={os.environ[name]}" for name in _FORCING_BLAS if name in os.environ),
     } | {name: _version(name) for name in _PACKAGES}
     facts |= {name: _version(name) for name in _GPU_PACKAGES if facts["nvidia_driver"]}
+    facts["visible_gpus"] = facts["nvidia_driver"] and os.environ.get("CUDA_VISIBLE_DEVICES")
     return {name: str(value) for name, value in facts.items() if value}
 
 

@@ -9,7 +9,7 @@ from kernelfleet.workers.records import Result, now
 from kernelfleet.workers.statistics import estimate
 
 
-@dataclass
+@dataclass(eq=False)
 class Bout:
     variant: str
     #: Base's and head's time, for each pair of processes.

@@ -20,9 +20,10 @@ from kernelfleet.workers.supervisor import Supervisor
 _SCREENING_ROUNDS, _CONFIRMING_ROUNDS, _FEWEST_ROUNDS = 15, 61, 3
 
 
-def import_path(root: Path) -> list[str]:
+def import_path(root: Path, folder: Path) -> list[str]:
     """A side's own modules come before any installed copy, or both sides would measure the same code."""
-    return [str(folder) for folder in (root / ".typing", root / "src", root) if folder.is_dir()]
+    paths = (one / inner for one in dict.fromkeys((folder, root)) for inner in (".typing", "src", ""))
+    return [str(path) for path in paths if path.is_dir()]
 
 
 class Duel:
@@ -47,7 +48,7 @@ class Duel:
         files = {name: str(root / path) for name, path in code["files"].items()}
         self._origins[side] = code["modules"] | files
         own = Plan([], plan.settings, {file: {} for file in files.values()})
-        self._recipes[side] = own, import_path(root)
+        self._recipes[side] = own, import_path(root, root / code["folder"])
 
     def run(self, tasks: Sequence[Task]) -> Iterator[Event]:
         cases = []
@@ -83,7 +84,8 @@ class Duel:
         if pair in (0, SCREENING):
             yield Began(self._machine, task)
         rounds, seconds = _SCREENING_ROUNDS if pair < SCREENING else _CONFIRMING_ROUNDS, 2 * self._budget * len(bouts)
-        while bouts:
+        waiting = list(bouts)
+        while bouts := [bout for bout in waiting if bout.from_python == waiting[0].from_python]:
             corners = [_Corner(processes[side], self._own(side, task, bouts)) for side in SIDES]
             # Two processes may start at once, but nothing else that they do overlaps.
             for _ in (itertools.zip_longest if is_first else itertools.chain)(*(c.get_ready() for c in corners)):
@@ -96,7 +98,8 @@ class Duel:
                     yield from corner.take_round()
             for corner in corners:
                 yield from corner.finish()
-            bouts = [bout for bout in bouts if not bout.add(*(corner.results[bout.variant] for corner in corners))]
+            again = [bout for bout in bouts if not bout.add(*(corner.results[bout.variant] for corner in corners))]
+            waiting = [bout for bout in waiting if bout not in bouts] + again
 
     def _own(self, side: str, task: Task, bouts: list[Bout]) -> Task:
         return replace(
@@ -104,7 +107,7 @@ class Duel:
             origin=self._origins[side][task.benchmark],
             variants=[bout.variant for bout in bouts],
             on_gpu=[name for its_side, name in map(unnamed, task.on_gpu) if its_side == side],
-            from_python=any(bout.from_python for bout in bouts),
+            from_python=bouts[0].from_python,
             in_step=True,
         )
 

@@ -15,7 +15,7 @@ from kernelfleet.workers.measuring.timers import DEVICE, PYTHON, Batch, Timer, p
 
 #: A round of `limits.fma` on one thread is eight dependent steps of four cycles, and no GPU's clock is near 3 GHz.
 _LEAST_ROUND_NS = 10
-_LONGEST_HOLD_NS = 100_000_000
+_LONGEST_HOLD_NS, _PROBES = 100_000_000, 3
 
 
 class Mirror:
@@ -63,17 +63,16 @@ def device_timer(function: Callable[..., Any]) -> Timer:
 
     def bind(sets: Sequence[Arguments]) -> Batch:
         start, end, data = cuda.event(), cuda.event(), cuda.to_device(np.full(1, 0.5, np.float32))
-        hold, launch_ns = limits.fma(data, 0), 50_000.0
+        hold, began = limits.fma(data, 0), time.perf_counter_ns()
+        for _ in range(_PROBES):
+            function(*sets[0])
+        launch_ns = (time.perf_counter_ns() - began) / _PROBES
 
         def batch(first: int, calls: int) -> int:
-            nonlocal launch_ns
-            hold(data, int(min(1.5 * (calls + 1) * launch_ns, _LONGEST_HOLD_NS) / _LEAST_ROUND_NS))
+            hold(data, int(min(2 * (calls + 1) * launch_ns, _LONGEST_HOLD_NS) / _LEAST_ROUND_NS))
             start.record()
-            began = time.perf_counter_ns()
             for _ in range(calls):
                 function(*sets[0])
-            # A call that waits for the GPU also waits out the hold, which must not make the next hold longer.
-            launch_ns = min(launch_ns, (time.perf_counter_ns() - began) / calls) if calls else launch_ns
             end.record()
             end.synchronize()
             return round(start.elapsed_time(end) * 1e6)

@@ -18,7 +18,8 @@ def add_kernel(declared: Benchmark, name: str, module: str, kernel: str, argumen
     """``kernel`` names a function in a module of this folder. ``arguments(*arrays)`` may choose what it is given."""
     sources = sources_hash(Path(__file__).parent)
 
-    def prepare(*given: Any, _code_hash_follows: str = sources) -> tuple[Any, ...]:
+    def prepare(*given: Any) -> tuple[Any, ...]:
+        _ = sources  # The variant's code hash follows what this closes over, and cannot see a lazy import.
         given = arguments(*given) if arguments else given
         return getattr(importlib.import_module(f"{__package__}.{module}"), kernel)(*given), *given
 
@@ -27,6 +28,16 @@ def add_kernel(declared: Benchmark, name: str, module: str, kernel: str, argumen
 
 def _launch(configured: Any, *arguments: Any) -> None:
     configured(*arguments)
+
+
+def copier(direction: str) -> Callable[[Any, Any, int], None]:
+    """The driver's ``copy(target, source, bytes)``. An array's own methods add 80 µs of Python to an upload."""
+    return getattr(importlib.import_module("numba.cuda.cudadrv.driver"), direction)
+
+
+def copy(by: Callable[[Any, Any, int], None], target: Any, source: Any, size: int) -> Any:
+    by(target, source, size)
+    return target
 
 
 def add_cublas(declared: Benchmark, function: Callable[..., None]) -> None:

@@ -36,6 +36,8 @@ class Change:
     perhaps: dict[int, float]
     #: It is a drift and no step, so ``at`` is only about where it began to show.
     gradual: bool
+    #: Its size in standard errors, by the noise on each side of it.
+    strength: float
 
     @property
     def ratio(self) -> float:
@@ -60,7 +62,10 @@ def changes_in(values: Iterable[float], weights: Iterable[float] | None = None) 
         near = range(max(start + 1, at - 3 * _NEAR), min(end, at + 3 * _NEAR + 1))
         perhaps = {int(kept[t]): float(chances[t]) for t in near if t == at or chances[t] >= 0.002 * chances[at]}
         before, after = map(math.exp, levels[index : index + 2])
-        return Change(int(kept[at]), before, after, perhaps, _is_gradual(logs[start:end], at - start))
+        residuals = logs[start:end] - np.repeat(levels[index : index + 2], (at - start, end - at))
+        error = noise.spread(residuals) * math.sqrt(1 / (at - start) + 1 / (end - at))
+        gradual = _is_gradual(logs[start:end], at - start)
+        return Change(int(kept[at]), before, after, perhaps, gradual, abs(math.log(after / before)) / error)
 
     found: list[Change] = []
     for index in range(len(cuts)):

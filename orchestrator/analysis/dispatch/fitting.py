@@ -60,10 +60,12 @@ def _surface(lines: Mapping[int, Line], backends: Mapping[str, Backend], tie: fl
 
 
 def _along(line: Line, at: int) -> Mapping[str, float]:
-    """Only the variants that ran on both sides. Past the end, time grows in step; before the start, it stays."""
+    """Only the variants that ran on both sides. Past the end, all but the overhead grows in step."""
     knots = sorted(line)
     if at >= knots[-1]:
-        return {name: ns * at / knots[-1] for name, ns in line[knots[-1]].items()}
+        last, first = line[knots[-1]], line[knots[0]] if len(knots) > 1 else {}
+        fixed = {name: min(ns, first.get(name, 0)) for name, ns in last.items()}  # On a GPU, most of a small case.
+        return {name: fixed[name] + (ns - fixed[name]) * at / knots[-1] for name, ns in last.items()}
     if at <= knots[0] or at in line:
         return line[max(at, knots[0])]
     after = bisect.bisect(knots, at)

@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterator
+from pathlib import PureWindowsPath
 from typing import Any
 
 from kernelfleet.orchestrator.imports import foreign
@@ -65,6 +66,8 @@ def _test(source: Source, row: Row) -> tuple[Machine, Result]:
         for key, value in row.items()
         if not _NOT_SETTINGS.fullmatch(key) and value != _DEFAULTS.get(key, value if not value else None)
     }
+    if file := PureWindowsPath(row.get("model_filename") or "").name:  # Many models share a type.
+        params["model"] = foreign.name_of("model", file)
     times = foreign.from_samples(list(map(foreign.time_ns, row.get("samples_ns") or [row["avg_ns"]])))
     times |= {"items": float(prompt + generated), "threads": foreign.count_of(row.get("n_threads"))}
     variant = foreign.name_of("backends", row.get("backends") or foreign.DEFAULT)

@@ -6,6 +6,7 @@ import itertools
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from kernelfleet.kernels.errors import InputError, unknown
@@ -28,7 +29,7 @@ def recognises(source: Source) -> bool:
 
 def _column(cell: str) -> str:
     name = " ".join(cell.casefold().split())
-    return "hardware" if name in ("hardware_class", "hardware class", "cpu") else name
+    return "hardware" if name in ("hardware_class", "hardware class") else name
 
 
 def _header(source: Source) -> tuple[int, str, list[str]]:
@@ -91,7 +92,9 @@ def read(source: Source) -> Iterator[Incoming]:
                 name = foreign.name_of("machine", source.machine or host[0])
                 machines[host] = foreign.machine_of(source, name, _object("environment", host[2]), cpu=host[1])
             code = [row.get(name) and foreign.name_of(name, row[name]) for name in ("commit", "branch")]
-            members, results = runs.setdefault((when, source.commit or code[0] or "", code[1] or ""), ({}, {}))
+            members, results = runs.setdefault(
+                (when, source.commit or code[0] or "", source.branch or code[1] or ""), ({}, {})
+            )
             facts = _facts(row, machines[host].name)
             members[facts["machine"]] = machines[host]
             key = (facts["machine"], case_key(facts["benchmark"], facts["params"]), facts["variant"], facts["device"])
@@ -106,7 +109,10 @@ def read(source: Source) -> Iterator[Incoming]:
         made = [
             Result(**facts, measured_at=when, **(foreign.from_samples(s) if s else {})) for facts, s in results.values()
         ]
-        yield foreign.run_of(source, NAME, when, members.values(), made, [commit, branch], commit, branch)
+        run = foreign.run_of(
+            source, NAME, when, members.values(), made, [commit, branch, source.labels], commit, branch
+        )
+        yield replace(run, may_be_stored=True)
 
 
 def _facts(row: Row, machine: str) -> dict[str, Any]:

@@ -11,6 +11,9 @@ import pytest
 from support.commands import SAMPLES
 from support.fixtures import measure_all
 
+from kernelfleet.kernels import benchmark
+from kernelfleet.kernels.dispatch.gpu import launching
+from kernelfleet.kernels.fingerprint import fingerprint
 from kernelfleet.workers.plan import Settings
 from kernelfleet.workers.records import Result
 from kernelfleet.workers.selection import select
@@ -88,3 +91,13 @@ def test_every_kernel_compiles_to_ptx_in_float32():
     for name, ptx in compiled.items():
         assert ".entry" in ptx and ".target sm_80" in ptx
         assert ".f64" not in ptx, f"{name} computes in float64, which most GPUs do 64 times slower"
+
+
+def test_a_kernels_code_hash_follows_its_source(monkeypatch):
+    def code_hash(sources):
+        monkeypatch.setattr(launching, "sources_hash", lambda folder: sources)
+        declared = benchmark(reference=None, name="op")(lambda rng: None)
+        launching.add_kernel(declared, "cuda", "streaming", "copy")
+        return fingerprint(declared.variants["cuda"].prepare)
+
+    assert code_hash("old") == code_hash("old") != code_hash("new")

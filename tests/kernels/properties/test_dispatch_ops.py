@@ -32,3 +32,4 @@ def test_row_ops_on_ragged_rows_of_any_scale(rows, width, scale):
 def test_fused_attention_on_ragged_shapes_and_sharp_scores(heads, queries, keys, dim, scale):
     q, k, v = values(0, scale, heads, queries, dim), values(1, scale, heads, keys, dim), values(2, 1, heads, keys, dim)
     check(attention.fused, formulas.true_attention(q, k, v), q, k, v, tolerance=1e-4)
+    check(formulas.attention_by_head, formulas.true_attention(q, k, v), q, k, v, tolerance=1e-4)

@@ -53,7 +53,9 @@ def test_a_git_ref_against_the_work_tree(tmp_path):
         subprocess.run(["git", *command], cwd=repository, check=True)
     write(repository, marks, "head", 2)
     db = tmp_path / "ab.db"
-    found = rows("ab", "HEAD", ".", "--db", db, cwd=repository, code=1, PYTHONPATH=str(decoy / "src"))
+    found = rows(
+        "ab", "HEAD", ".", "ops.py", "--db", db, cwd=repository / "bench", code=1, PYTHONPATH=str(decoy / "src")
+    )
     verdicts = {row["params"]["case"]: row for row in found}
     assert verdicts["edited"]["verdict"] == "slower" and 1.5 < verdicts["edited"]["ratio"] < 2.5
     assert verdicts["kept"]["verdict"] in ("same", "inconclusive")

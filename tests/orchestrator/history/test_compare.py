@@ -134,3 +134,14 @@ def test_the_machines_are_ranked_by_their_best_variants(tmp_path):
     )
     ranked = rows("fastest", "--baseline", "b", "--db", load(tmp_path / "h.db", [night]))
     assert [(r["rank"], r["machine"], r["variant"], r["speed"]) for r in ranked] == [(1, "a", "w", 2), (2, "b", "v", 1)]
+
+
+def test_a_commit_is_not_counted_on_its_branchs_side_too(tmp_path):
+    path = load(tmp_path / "h.db", nightly(2, lambda index, *_: 100 + 100 * index, noise=0))
+    assert list(frames.compare("c0000", "main", path).ratio) == [pytest.approx(2)]
+
+
+def test_a_class_does_not_hide_one_twins_failure(tmp_path):
+    first, second = nightly(2, lambda *_: 100, "abc")
+    second.results[0] = replace(second.results[0], status="wrong", reason="NaN", median_ns=None)
+    assert list(frames.compare(1, 2, load(tmp_path / "h.db", [first, second]), by_class=True).head_status) == ["wrong"]

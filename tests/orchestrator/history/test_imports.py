@@ -101,6 +101,7 @@ def test_a_change_of_unit_is_no_change_of_time(tmp_path):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", "\t"),
+        CLEAN.replace("T08:00:00Z", " 10:00 UTC+2"),
         CLEAN.replace(",", " , "),
         CLEAN.replace("1234.5", '"1,234.5"'),
         CLEAN.replace(",", ";").replace("1234.5", "1.234,5").replace("1.25", "1,25"),
@@ -128,6 +129,8 @@ def test_csv_as_people_save_it(read, text):
             CLEAN.replace("2030-01-13T08:00:00Z", "03/04/2030"),
             "line 2: the date '03/04/2030' is ambiguous; give --dates",
         ),
+        (CLEAN.replace("2030-01-13T08:00:00Z", "Mon 03/04/2030"), "is ambiguous"),
+        (CLEAN.replace("2030-01-13T08:00:00Z", "30/01/13"), "is ambiguous"),
         (CLEAN.replace("2030-01-13T08:00:00Z", "08:00"), "line 2: '08:00' is not a whole date"),
         (CLEAN.replace("1234.5", '"1,234"').replace("1.25", "2"), "line 2: the value '1,234' is ambiguous"),
         (CLEAN.replace("1.25", "1,25"), "line 3: it has more cells than the header"),
@@ -177,6 +180,15 @@ def test_a_grown_file_adds_its_new_rows_and_a_contradicting_one_adds_nothing(loc
     done = kernelfleet("import", "a", "b", "c", "--db", location, "--format", "json", cwd=tmp_path)
     assert (done.returncode, [one["added"] for one in json.loads(done.stdout)]) == (2, [2, 1])
     assert "is stored already" in done.stderr and len(frames.history(location)) == 3
+
+
+def test_a_second_import_adds_a_forgotten_branch_but_changes_none(tmp_path):
+    (tmp_path / "g.json").write_text(google({"real_time": 5}))
+    codes = [
+        kernelfleet("import", "g.json", *given, cwd=tmp_path).returncode
+        for given in ([], ["--branch=a"], ["--branch=b"])
+    ]
+    assert (codes, list(frames.latest(tmp_path / "kernelfleet.db").branch)) == ([0, 0, 2], ["a"])
 
 
 def test_a_workers_file_becomes_a_run(tmp_path):
@@ -252,6 +264,8 @@ def test_the_other_exports_come_back_and_csv_holds_no_formula(read, tmp_path):
     path = load(tmp_path / "h.db", nightly(2, lambda *_: 1234.5, ["=cmd()"], noise=0))
     text = kernelfleet("export", "--format", "csv", "--db", path).stdout
     assert ",'=cmd()," in text
+    (tmp_path / "again.csv").write_text(text)
+    assert rows("import", tmp_path / "again.csv", "--db", path)[0]["added"] == 0
     assert [(r.machine, r.params, r.variant, r.median_ns) for r in read(text)] == [
         ("=cmd()", {"n": 0}, "v", 1234.5)
     ] * 2

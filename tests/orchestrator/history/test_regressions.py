@@ -146,6 +146,7 @@ def test_history_is_narrowed_alike_from_the_command_python_and_sql(location):
     assert "▁▁▁▁▁▁▁▁█" in kernelfleet("history", "op[n=0]/v", "--db", location).stdout.replace("▂", "▁").replace(
         "▇", "█"
     )
+    assert set(frames.latest(location, labels={"odd": "0"}, until=day(12)).commit) == {"c0010"}
     assert "unknown machine 'c'" in kernelfleet("history", "--machine", "c", "--db", location).stderr
     with open_database(location) as database, database.reading() as connection:
         counts = [
@@ -154,3 +155,25 @@ def test_history_is_narrowed_alike_from_the_command_python_and_sql(location):
         ]
         newest = connection.execute(sa.text("SELECT DISTINCT commit_id, branch FROM kf_latest")).all()
     assert (counts, newest) == ([120, 6, 20, 2], [("c0019", "main")])
+
+
+def test_a_cause_that_strikes_again_is_not_covered_by_the_old_note(tmp_path):
+    def slow(index):
+        return 10 <= index < 20 or index >= 40
+
+    history = nightly(50, lambda i, *_: 100 + 20 * slow(i), environment=lambda i, _: {"governor": str(slow(i))})
+    first = next(row for row in changes(tmp_path, history) if row["status"] == "recovered")
+    with open_database(str(tmp_path / "h.db")) as database:
+        questions.acknowledge(database, Scope(), False, first["finding"], "known")
+    assert [row["at"] for row in changes(tmp_path, []) if row["status"] == "open"] == [day(40)]
+
+
+def test_among_many_series_a_marginal_change_waits_for_more_results(tmp_path):
+    def history(days, cases):
+        return nightly(days, lambda i, _, case: 100 + (i % 3 - 1) + 2.6 * (case == 0 and i >= 40), cases=cases, noise=0)
+
+    for name in "ab":
+        (tmp_path / name).mkdir()
+    assert [row["status"] for row in changes(tmp_path / "a", history(43, 1))] == ["open"]
+    assert [row["status"] for row in changes(tmp_path / "b", history(43, 100))] == ["unconfirmed"]
+    assert [row["status"] for row in changes(tmp_path / "b", history(50, 100))] == ["open"]

@@ -1,0 +1,40 @@
+"""Streamlit's server, with nothing that contacts an outside address. The arguments are its options."""
+
+import importlib
+import sys
+import threading
+from pathlib import Path
+
+from streamlit import net_util
+from streamlit.web import cli
+
+_OPTIONS = {
+    "browser.gatherUsageStats": "false",
+    "server.headless": "true",
+    "server.fileWatcherType": "none",
+    "global.developmentMode": "false",
+    "client.toolbarMode": "viewer",
+    # A traceback could show a database's URL, and the links would send an error's text to search engines.
+    "client.showErrorDetails": "type",
+    "client.showErrorLinks": "false",
+    "theme.light.primaryColor": "#0072B2",
+    "theme.dark.primaryColor": "#2B8FCC",
+}
+
+
+def _warm_up() -> None:
+    """While the browser is being opened, so that the first page does not wait for imports."""
+    importlib.import_module("kernelfleet.dashboard.views")
+    importlib.import_module("kernelfleet.orchestrator").find_changes([1, 1, 1, 2, 2, 2])
+
+
+def main() -> None:
+    # No option stops these: a request from an unknown origin makes Streamlit ask an outside service for its address.
+    net_util.get_external_ip = net_util.get_internal_ip = lambda: None  # type: ignore[assignment]
+    threading.Thread(target=_warm_up, daemon=True).start()
+    options = [f"--{name}={value}" for name, value in _OPTIONS.items()]
+    cli.main(["run", str(Path(__file__).with_name("app.py")), *options, *sys.argv[1:]], prog_name="streamlit")
+
+
+if __name__ == "__main__":
+    main()

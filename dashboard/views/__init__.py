@@ -1,0 +1,12 @@
+"""A file for each page."""
+
+from kernelfleet.dashboard.views import dispatch, fleet, history, kernels, machines, runs
+
+PAGES = [
+    ("Fleet", "What is there, and is any of it sick or slower?", fleet.view),
+    ("Machines", "Which machine runs each kernel fastest, and how near is it to its limit?", machines.view),
+    ("Kernels", "Which variant wins, at which sizes?", kernels.view),
+    ("Dispatch", "Which backend should a runtime pick, and what does a wrong pick cost?", dispatch.view),
+    ("History", "What got slower, when, and what changed then?", history.view),
+    ("Runs", "How far has a run got, and what failed?", runs.view),
+]

@@ -1,0 +1,102 @@
+"""A sample of each released format, as the release that defined it wrote it. Add to these; never write one again."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+
+from kernelfleet.kernels.dispatch import Op, Request, dispatch, load_policy, table_file
+from kernelfleet.orchestrator import frames, imports
+from kernelfleet.orchestrator.exports import lossless
+from kernelfleet.orchestrator.imports.source import Source
+from kernelfleet.orchestrator.report import Report
+from kernelfleet.orchestrator.store import migrate, open_database, reading
+from kernelfleet.orchestrator.store.copying import copy_history
+from kernelfleet.orchestrator.store.importing import put_all
+from kernelfleet.orchestrator.store.runs import find_run
+
+HERE = Path(__file__).parent
+
+
+def tables(path):
+    with closing(sqlite3.connect(path)) as connection:
+        connection.row_factory = sqlite3.Row
+        names = [row[0] for row in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+        return {
+            n: list(map(dict, connection.execute(f"SELECT * FROM {n}"))) for n in names if n != migrate.VERSION_TABLE
+        }
+
+
+def test_there_is_a_sample_of_every_version():
+    expected = [f"schema-{revision}.db" for revision in migrate.REVISIONS]
+    expected += [f"results-{n + 1}.jsonl" for n in range(lossless.VERSION)]
+    expected += [f"dispatch-{n + 1}.json" for n in range(table_file.VERSION)]
+    assert [name for name in expected if not (HERE / name).exists()] == []
+
+
+@pytest.mark.parametrize("sample", sorted(HERE.glob("schema-*.db")), ids=lambda path: path.name)
+def test_a_database_opens_whole(sample, tmp_path, location):
+    path = shutil.copy(sample, tmp_path)
+    before = tables(path)
+    with open_database(path) as database, open_database(location, write=True) as other:
+        rows = Report.load(database, find_run(database, 1)).rows(samples=True)
+        copy_history(database, other)
+    assert [(row["variant"], row["status"]) for row in rows] == [
+        ("scalar", "ok"),
+        ("simd", "ok"),
+        ("amx_2x2", "skipped"),
+    ]
+    assert rows[1]["over_baseline"] > 10
+    after = tables(path)
+    for name, old in before.items():
+        assert [{column: row[column] for column in was} for was, row in zip(old, after[name], strict=True)] == old
+    for where in (path, location):
+        assert sorted(frames.latest(where, machine="sample").variant) == ["scalar", "simd"]
+
+
+def test_an_old_database_is_left_alone_by_a_reader_that_must_not_write(tmp_path):
+    path = shutil.copy(HERE / "schema-0001.db", tmp_path)
+    with pytest.raises(ValueError, match="from an earlier release"), open_database(path, read_only=True):
+        pass
+    assert Path(path).read_bytes() == (HERE / "schema-0001.db").read_bytes()
+
+
+def test_postgresql_is_migrated_with_its_results(postgres):
+    from alembic import command, config
+
+    from kernelfleet.orchestrator.store import Database, location
+
+    url, old = postgres.new_database(), tables(HERE / "schema-0001.db")
+    with closing(Database(location.locate(url))) as database, database.writing() as connection:
+        settings = config.Config(attributes={"connection": connection})
+        settings.set_main_option("script_location", str(migrate._SCRIPTS))
+        command.upgrade(settings, "0001")
+        for name in ("hardware_classes", "environments", "machines", "runs", "run_machines", "cases", "results"):
+            for row in old[name]:
+                values = tuple(v if v is None or isinstance(v, bytes) else str(v) for v in row.values())
+                marks = ", ".join(["%s"] * len(row))
+                connection.exec_driver_sql(f"INSERT INTO {name} ({', '.join(row)}) VALUES ({marks})", values)
+    assert sorted(frames.latest(url).median_ns) == sorted(filter(None, (row["median_ns"] for row in old["results"])))
+
+
+@pytest.mark.parametrize("sample", sorted(HERE.glob("results-*.jsonl")), ids=lambda path: path.name)
+def test_a_results_file_opens_whole(sample, location):
+    lines = list(map(json.loads, sample.read_text().splitlines()))
+    with open_database(location, write=True) as database:
+        runs = put_all(database, imports.read(Source(sample))[1])["runs"]
+        stored = [asdict(result) | {"type": "result"} for run in runs for result in reading.results_of(database, run)]
+    written = [line for line in lines if line["type"] == "result"]
+    assert len(stored) == len(written) and all(any(line.items() <= one.items() for one in stored) for line in written)
+    if any(line["type"] == "acknowledgement" for line in lines):
+        assert list(frames.regressions(location).note) == ["a sample"]
+
+
+def test_a_dispatch_table_opens_whole_and_decides_as_it_did():
+    policy = load_policy(HERE / "dispatch-1.json")
+    assert json.loads(table_file.to_json(policy))["ops"] == json.loads((HERE / "dispatch-1.json").read_text())["ops"]
+    decisions = [dispatch(Request(Op.SOFTMAX, size), policy=policy) for size in (3 << 10, 3 << 20)]
+    assert [(d.variant, round(d.costs[d.backend])) for d in decisions] == [("simd", 1252), ("threads", 420585)]

@@ -1,0 +1,49 @@
+"""How long each page takes to draw in Chromium, and the server's peak memory with its analyses.
+
+Usage: dashboard.py DB [FOLDER], on a database that history.py has filled. With a folder, it saves screenshots there.
+"""
+
+import sys
+import threading
+import time
+from contextlib import suppress
+
+import psutil
+from support.browser import chromium, serving, settled
+
+TITLES = ("Machines", "Kernels", "Dispatch", "History", "Runs", "Fleet")
+peak = 0
+
+
+def watch(process):
+    global peak
+    while process.is_running():
+        with suppress(psutil.Error):
+            peak = max(peak, sum(one.memory_info().rss for one in (process, *process.children(recursive=True))))
+        time.sleep(0.25)
+
+
+def tour(page, when, analysed):
+    taken = []
+    for title in TITLES:
+        start = time.perf_counter()
+        page.get_by_role("link", name=title).click()
+        page.get_by_role("heading", name=title, exact=True).wait_for()
+        settled(page, analysed)
+        taken.append(f"{title} {time.perf_counter() - start:.1f} s")
+        if analysed and len(sys.argv) > 2:
+            page.screenshot(path=f"{sys.argv[2]}/{title}.png")
+    print(f"{when}: {', '.join(taken)}", flush=True)
+
+
+with serving(sys.argv[1]) as server, chromium() as browser:
+    threading.Thread(target=watch, args=[psutil.Process(server.pid)], daemon=True).start()
+    page, began = browser.new_page(viewport={"width": 1280, "height": 1400}), time.perf_counter()
+    page.goto(server.url)
+    settled(page, analysed=False)
+    print(f"the first page, with the browser's and the server's start: {time.perf_counter() - began:.1f} s")
+    tour(page, "while the history is analysed", analysed=False)
+    settled(page)
+    print(f"the analyses are in after {time.perf_counter() - began:.0f} s")
+    tour(page, "after that", analysed=True)
+    print(f"peak memory: {peak >> 20} MiB")
