@@ -25,7 +25,11 @@ __all__ = ["dequantize_q4_k", "linear", "matmul_bf16", "matmul_int8", "pack_weig
 _WORTH_THREADS = 1 << 18
 # Past this, (-128)² · k no longer fits in int32.
 _LONGEST_INT8 = 2**17 - 1
-_threaded = functools.cache(across_threads)
+
+
+@functools.cache
+def _threaded(kernel: Any) -> Any:
+    return tiled.threads if kernel is tiled.simd else across_threads(kernel)
 
 
 def linear(x: np.ndarray, w: np.ndarray, out: np.ndarray | None = None, threads: int = 1) -> np.ndarray:

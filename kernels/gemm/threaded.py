@@ -1,8 +1,9 @@
-"""Any ``kernel(a, b, out)`` on all of numba's threads, each with a share of B's rows and so of out's columns.
+"""Any ``kernel(a, b, out)`` on all of numba's threads, each with a share of out's columns or rows.
 
 The kernel is called by its address: inside a ``prange`` loop, it would take five times as long to compile.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -28,13 +29,23 @@ def by_column(address: int, parts: int, a: np.ndarray, b: np.ndarray, out: np.nd
             call_at(address, (a, b[start : start + share], out[:, start : start + share]))
 
 
-def across_threads(kernel: Any) -> Callable[[np.ndarray, np.ndarray, np.ndarray], None]:
-    """For C-contiguous arrays of the kernel's own types."""
+@parallel_kernel
+def by_row(address: int, parts: int, a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+    share = (len(a) + 16 * parts - 1) // (16 * parts) * 16
+    for part in numba.prange(parts):
+        start = np.int64(part) * share
+        if start < len(a):
+            call_at(address, (a[start : start + share], b, out[start : start + share]))
+
+
+def across_threads(kernel: Any, rows_each: float = math.inf) -> Callable[[np.ndarray, np.ndarray, np.ndarray], None]:
+    """For C-contiguous arrays of the kernel's own types. With ``rows_each`` of A for every thread, they share those."""
     addresses: list[int | None] = []
 
     def threaded(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
         if not addresses:
             addresses.append(address_of(compile_for(kernel, (a, b, out)), (a, b, out)))
-        by_column(addresses[0], numba.get_num_threads(), a, b, out)
+        parts = numba.get_num_threads()
+        (by_row if len(a) >= rows_each * parts else by_column)(addresses[0], parts, a, b, out)
 
     return threaded

@@ -143,4 +143,5 @@ def simd(x: np.ndarray, w: np.ndarray, out: np.ndarray) -> None:
     _project(pointer(x), pointer(w), pointer(out), t, k, n, row_stride(out), np.empty(_scratch_words(t, n), np.float32))
 
 
-threads = across_threads(simd)
+# Threads that share the weights each pack all of x, so with a block of it for each, they share x.
+threads = across_threads(simd, rows_each=_BLOCK_T)

@@ -18,15 +18,22 @@ from kernelfleet.kernels.vector import (
     bitcast,
     fence,
     fixed,
+    load,
+    on_stack,
     pointer,
     prefetch,
     recast,
     splat,
+    store,
     stream,
 )
 from kernelfleet.kernels.vector.memory import emit_load, emit_store, emit_stream
 from kernelfleet.kernels.vector.tiles import emit_transpose
 from kernelfleet.kernels.vector.values import I32, I64, Typed, broadcast, pick, primitive
+
+
+#: Rows that are a multiple of this many floats apart share their sets of the L1 cache.
+_ALIASING = 1024
 
 
 def supports(nr: int, kr: int, sr: int) -> bool:
@@ -81,7 +88,15 @@ def _packer(most_lanes: int, prefetching: bool, streaming: bool = False) -> Any:
             ahead = source + (max(channels * kc, 512) + channels * k)
             for line in range(0, 4 * fixed(layout, 0), 16):
                 prefetch(ahead + line)
-        transpose(source + k, kc, channels, layout, target)
+        nr = fixed(layout, 0)
+        if not (8 < nr <= 16 and kc % _ALIASING == 0):
+            transpose(source + k, kc, channels, layout, target)
+        elif k % 16 == 0:  # More rows than a cache set has ways: each line must be read whole before it is evicted.
+            lines = on_stack(np.float32, 256)
+            for row in range(channels):
+                store(lines + 16 * row, load(source + (row * kc + k), 16))
+            for step in range(0, 16, 4):
+                transpose(lines + step, 16, channels, layout, target + step * nr)
 
     return panel_loop(_stream_float if streaming else put_float, four_steps)
 

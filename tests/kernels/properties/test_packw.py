@@ -2,7 +2,7 @@ import os
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support.fences import fenced
 
@@ -25,6 +25,7 @@ def weights(shape, biased):
 @pytest.mark.parametrize("name", VARIANTS)
 @settings(max_examples=30)
 @given(shape=SHAPES, biased=st.booleans())
+@example(shape=(2, 21, 1024), biased=True)
 def test_every_variant_equals_the_formula(name, layout, shape, biased):
     inputs, variant = (*weights(shape, biased), Fixed(*LAYOUTS[layout])), packw.variants[name]
     truth = formula(*inputs)
