@@ -12,6 +12,9 @@ from kernelfleet.orchestrator.store import Database, open_database
 
 
 def _draw(title: str, question: str, view: Callable[[Database], None]) -> None:
+    if st.session_state.get("page") != title:  # Pages share the names of their choices, but not the choices.
+        st.session_state.clear()
+        st.session_state["page"] = title
     st.header(title, anchor=False)
     st.caption(question)
     try:

@@ -69,7 +69,7 @@ def time(field: str, title: str = "time of one call", log: bool = False) -> Spec
 
 
 def category(field: str, order: Iterable[str], title: str | None = None, **axis: Any) -> Spec:
-    labels = {"labelLimit": 420, "labelOverlap": False} | axis
+    labels = {"labelLimit": 420, "labelOverlap": False, "labelFlush": False} | axis
     return {"field": field, "type": "nominal", "title": title, "sort": list(dict.fromkeys(order)), "axis": labels}
 
 

@@ -17,7 +17,7 @@ Row = dict[str, Any]
 def _findings(database: Database, scope: Scope, by_class: bool) -> tuple[list[tuple[slowdowns.Shift, Row]], int]:
     environments, count = history.environments(database), 0
     shifts: list[slowdowns.Shift] = []
-    for series in history.read_series(database, scope, by_class=by_class):
+    for series in history.read_series(database, scope, by_class=by_class, brief=True):
         own = replace(series, points=slowdowns.one_per_run(series.points)) if by_class else series
         shifts += slowdowns.shifts_in(own, environments)
         count += 1

@@ -31,7 +31,6 @@ from kernelfleet.kernels.vector.memory import emit_load, emit_store, emit_stream
 from kernelfleet.kernels.vector.tiles import emit_transpose
 from kernelfleet.kernels.vector.values import I32, I64, Typed, broadcast, pick, primitive
 
-
 #: Rows that are a multiple of this many floats apart share their sets of the L1 cache.
 _ALIASING = 1024
 

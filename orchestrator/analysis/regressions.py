@@ -6,7 +6,6 @@ import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import Any
 
 from kernelfleet.orchestrator.analysis.changes import LEAST_CHANGE, Change, changes_in
@@ -45,7 +44,7 @@ class Shift:
     subject: tuple[str, ...]
     span: tuple[str, str]
     boundaries: list[Boundary]
-    strength: float
+    by_chance: float
 
 
 def segments(points: Sequence[Any]) -> list[list[Any]]:
@@ -87,7 +86,7 @@ def shifts_in(series: Series, environments: Environments) -> Iterator[Shift]:
             found = [
                 _boundary(points[at - 1], points[at], chance, environments) for at, chance in change.perhaps.items()
             ]
-            yield Shift(row, subject, (iso(first.moment), iso(last.moment)), found, change.strength)
+            yield Shift(row, subject, (iso(first.moment), iso(last.moment)), found, change.by_chance)
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> Row:
@@ -128,9 +127,8 @@ def findings(shifts: Sequence[Shift], notes: Iterable[Row], series: int = 1) -> 
         name = digest([cause, times[shift.subject, cause]])[:8]  # A cause that strikes a series again is news.
         times[shift.subject, cause] += 1
         grouped[name].append((shift, {"finding": name} | shift.row | boundary.facts | {"note": None}))
-    convincing = -NormalDist().inv_cdf(_BY_CHANCE / series) if series > _FEW_SERIES else 0
     for members in grouped.values():
-        if max(shift.strength for shift, _ in members) < convincing:
+        if series > _FEW_SERIES and series * min(shift.by_chance for shift, _ in members) > _BY_CHANCE:
             for _, row in members:
                 row["status"] = "unconfirmed" if row["status"] == OPEN else row["status"]
         accepted = [note for shift, _ in members for note in filed[shift.subject] if covers(note, shift)]

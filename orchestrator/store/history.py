@@ -5,6 +5,7 @@ import itertools
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
@@ -29,25 +30,25 @@ _WORK = (
     "role",
     "backend",
 )
+_DETAILS = ("status", "reason", "low_ns", "high_ns", "best_ns")
 _KEY = ("case_id", "machine_id", "variant", "device")
 _POINT = [
     *results.c[_KEY],
     sa.func.coalesce(runs.c.git_branch, "").label("branch"),
     results.c.run_id.label("run"),
     runs.c.git_commit.label("commit"),
-    # As the driver gives it: turning a million times into text would take as long as all the rest.
-    sa.type_coerce(results.c.measured_at, sa.types.NullType()).label("moment"),
+    # As the database spells it: parsing a million times would take as long as all the rest.
+    sa.cast(results.c.measured_at, sa.Text).label("moment"),
     *results.c[(*_SHOWN, "code_hash", "hardware_class_id", "environment_id")],
 ]
 #: A row's fields take twenty times as long to reach by name.
 Point = collections.namedtuple("Point", [column.name for column in _POINT])  # type: ignore[misc]
 
 
-def iso(moment: Any) -> str:
-    """A point's ``moment`` in ISO 8601. SQLite gives text in UTC, and PostgreSQL a datetime."""
-    if isinstance(moment, str):
-        return moment.replace(" ", "T").removesuffix(".000000") + "+00:00"
-    return str(schema.Moment().process_result_value(moment, sa.Dialect()))
+def iso(moment: str) -> str:
+    """A point's ``moment`` in ISO 8601. SQLite's has no zone, and is in UTC."""
+    parsed = datetime.fromisoformat(moment)
+    return (parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)).isoformat()
 
 
 @dataclass(frozen=True)
@@ -90,12 +91,24 @@ class Series:
         ]
 
 
-def read_series(database: Database, scope: Scope, *, timed: bool = True, by_class: bool = False) -> Iterator[Series]:
-    """``timed`` leaves out results that have no time. ``by_class`` joins the machines of each hardware class."""
+def read_series(
+    database: Database, scope: Scope, *, timed: bool = True, by_class: bool = False, brief: bool = False
+) -> Iterator[Series]:
+    """``timed`` leaves out results that have no time. ``by_class`` joins the machines of each hardware class.
+
+    ``brief`` leaves out the fields that finding changes does not need.
+    """
     with database.reading() as connection:
         names = resolve(connection, scope)
         whose = results.c.hardware_class_id if by_class else results.c.machine_id
-        query = sa.select(*_POINT).join(runs).where(schema.IN_HISTORY, whose.is_not(None), *names.conditions)
+        columns = [sa.null() if brief and column.name in _DETAILS else column for column in _POINT]
+        if connection.dialect.name == "postgresql":  # Or it plans for the first tenth of the rows.
+            connection.exec_driver_sql("SET LOCAL cursor_tuple_fraction = 1")
+        query = (
+            sa.select(*columns)
+            .select_from(results.join(runs))
+            .where(schema.IN_HISTORY, whose.is_not(None), *names.conditions)
+        )
         query = query.where(results.c.median_ns.is_not(None)) if timed else query
         query = query.order_by(results.c.case_id, whose, results.c.variant, results.c.measured_at, results.c.id)
         batches = connection.execute(query.execution_options(yield_per=5_000)).partitions()

@@ -148,6 +148,13 @@ def test_runs(page, server):
     page.get_by_text(f"raised RuntimeError: {TRAP}").first.wait_for(state="attached")
 
 
+def test_a_choice_stays_on_its_page_and_history_opens_on_the_finding(page, server):
+    visit(page, server, "kernels", machine=f"here+{CAP}")
+    for title, words in (("History", "longer from 2030-01-21"), ("Machines", "is the fastest on")):
+        page.get_by_role("link", name=title).click()
+        page.get_by_text(words).wait_for()
+
+
 def test_a_link_shows_a_colleague_the_same_view(page, server, browser):
     visit(page, server, "kernels")
     choose(page, "Machine", f"here+{CAP}")

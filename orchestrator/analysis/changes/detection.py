@@ -9,6 +9,7 @@ import numpy as np
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.analysis.changes import noise, posterior
+from kernelfleet.workers.significance import t_tail
 
 #: A smaller change is not reported, however certain: where code lands in memory moves a time by as much.
 LEAST_CHANGE = 0.02
@@ -22,7 +23,8 @@ _RECENT, _RECENT_FAVOUR = 5, 20.0
 _LIKELY, _NEAR = 0.6, 4
 #: It is also reported when it is all but certain, though its place is not.
 _CERTAIN, _SHARP = 0.97, 0.8
-_MOST_LEVELS = 400
+_FEW_LEVELS, _MOST_LEVELS = 30, 400
+_WINDOW = np.ones(2 * _NEAR + 1)
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,8 @@ class Change:
     perhaps: dict[int, float]
     #: It is a drift and no step, so ``at`` is only about where it began to show.
     gradual: bool
-    #: Its size in standard errors, by the noise on each side of it.
-    strength: float
+    #: How often the noise on each side of it would make so large a difference at one given place.
+    by_chance: float
 
     @property
     def ratio(self) -> float:
@@ -56,16 +58,25 @@ def changes_in(values: Iterable[float], weights: Iterable[float] | None = None) 
     cuts, chances = _cut(logs, trust[kept])
     while cuts and (jumps := abs(np.diff(_levels(logs, cuts)))).min() < LEAST_CHANGE:
         del cuts[jumps.argmin()]
+    if not cuts:
+        return []
     edges, levels = [0, *cuts, len(logs)], _levels(logs, cuts)
 
     def change(index: int, start: int, at: int, end: int) -> Change:
         near = range(max(start + 1, at - 3 * _NEAR), min(end, at + 3 * _NEAR + 1))
         perhaps = {int(kept[t]): float(chances[t]) for t in near if t == at or chances[t] >= 0.002 * chances[at]}
         before, after = map(math.exp, levels[index : index + 2])
-        residuals = logs[start:end] - np.repeat(levels[index : index + 2], (at - start, end - at))
+        residuals = _residuals(logs[start:end], [at - start])
         error = noise.spread(residuals) * math.sqrt(1 / (at - start) + 1 / (end - at))
         gradual = _is_gradual(logs[start:end], at - start)
-        return Change(int(kept[at]), before, after, perhaps, gradual, abs(math.log(after / before)) / error)
+        return Change(
+            int(kept[at]),
+            before,
+            after,
+            perhaps,
+            gradual,
+            t_tail(math.log(after / before) / error, min(200, end - start - 2)),
+        )
 
     found: list[Change] = []
     for index in range(len(cuts)):
@@ -96,12 +107,15 @@ def _cut(logs: np.ndarray, weights: np.ndarray) -> tuple[list[int], np.ndarray]:
         cuts = sorted(cuts + _vague(chances, cuts, _CERTAIN + 8 * prior))
         if turn and not cuts:
             break
-        residuals = (logs - np.repeat(_levels(logs, cuts), np.diff([0, *cuts, count]))) / loudness
+        residuals = _residuals(logs, cuts) / loudness
     return cuts, chances
 
 
 def _grid(logs: np.ndarray, apart: float) -> tuple[np.ndarray, float]:
     """Evenly spaced levels, but only near the points."""
+    low, high = logs.min() / apart, logs.max() / apart
+    if high - low < _FEW_LEVELS:  # Then it is quicker to take them all.
+        return np.arange(round(low) - 1, round(high) + 2) * apart, apart
     while len(near := np.unique(np.rint(logs / apart)[:, None] + (-1, 0, 1))) > _MOST_LEVELS:
         apart *= 1.5
     return near * apart, apart
@@ -109,7 +123,7 @@ def _grid(logs: np.ndarray, apart: float) -> tuple[np.ndarray, float]:
 
 def _likely(chances: np.ndarray) -> list[int]:
     left, cuts = chances.copy(), []
-    while (mass := np.convolve(left, np.ones(2 * _NEAR + 1))[_NEAR:-_NEAR]).max() >= _LIKELY:
+    while (mass := np.correlate(left, _WINDOW, "full")[_NEAR:-_NEAR]).max() >= _LIKELY:
         centre = int(mass.argmax())
         window = slice(max(0, centre - _NEAR), centre + _NEAR + 1)
         cuts.append(at := window.start + int(left[window].argmax()))
@@ -132,6 +146,13 @@ def _levels(logs: np.ndarray, cuts: Sequence[int]) -> list[float]:
     return [noise.quantile(logs[start:end], 0.5) for start, end in itertools.pairwise([0, *cuts, len(logs)])]
 
 
+def _residuals(logs: np.ndarray, cuts: Sequence[int]) -> np.ndarray:
+    left = logs.copy()
+    for start, end in itertools.pairwise([0, *cuts, len(logs)]):
+        left[start:end] -= noise.quantile(logs[start:end], 0.5)
+    return left
+
+
 def _is_slope(logs: np.ndarray, levels: Sequence[float]) -> bool:
     """Whether the middle of three levels is no level at all, but part of a drift from the first to the third."""
     up, further = levels[1] - levels[0], levels[2] - levels[1]
@@ -144,7 +165,6 @@ def _is_slope(logs: np.ndarray, levels: Sequence[float]) -> bool:
 def _is_gradual(logs: np.ndarray, at: int) -> bool:
     if min(at, len(logs) - at) < 2 * posterior.SHORTEST:
         return False
-    before, after = _levels(logs, [at])
-    about_step = logs - np.where(np.arange(len(logs)) < at, before, after)
+    (before, after), about_step = _levels(logs, [at]), _residuals(logs, [at])
     about_line = logs - before - (after - before) / (len(logs) / 2) * (np.arange(len(logs)) - (at - 1) / 2)
     return bool(abs(about_line).sum() < 0.9 * abs(about_step).sum())

@@ -1,5 +1,8 @@
 """A series' own noise, on the log scale."""
 
+import functools
+import math
+
 import numpy as np
 
 #: No benchmark repeats more closely than this, whatever a rounded or constant series suggests.
@@ -16,8 +19,10 @@ _SHORTEST_STRETCH, _CONVINCING_Z = 15, 4.0
 
 def quantile(values: np.ndarray, share: float) -> float:
     """numpy's own takes ten times as long on a short array."""
-    ordered, at = np.sort(values), share * (len(values) - 1)
-    return float(ordered[int(at)] + (at - int(at)) * (ordered[min(int(at) + 1, len(values) - 1)] - ordered[int(at)]))
+    ordered, at = values.copy(), share * (len(values) - 1)
+    ordered.sort()
+    low, high = ordered.item(int(at)), ordered.item(math.ceil(at))
+    return float(low + at % 1 * (high - low))
 
 
 def spread(residuals: np.ndarray) -> float:
@@ -25,12 +30,17 @@ def spread(residuals: np.ndarray) -> float:
     return max(LEAST_SPREAD, quantile(abs(residuals), 0.6) / 0.8416)
 
 
+@functools.lru_cache
+def _kernel(points: int) -> np.ndarray:
+    bell = np.exp(-0.5 * (_Z[REACH - 20 : REACH + 21] / (_BANDWIDTH * (100 / points) ** 0.2)) ** 2)
+    return np.asarray(bell * STEPS / bell.sum())
+
+
 def density(z: np.ndarray, points: int) -> np.ndarray:
     """Of residuals in units of their spread: their smoothed histogram, with room for outliers not yet seen."""
     places = np.rint(z * STEPS).astype(np.int64)
     counts = np.bincount(places[abs(places) <= REACH] + REACH, minlength=len(_Z))
-    kernel = np.exp(-0.5 * (_Z[REACH - 20 : REACH + 21] / (_BANDWIDTH * (100 / points) ** 0.2)) ** 2)
-    seen = np.convolve(counts, kernel, "same") * (STEPS / kernel.sum() / len(z))
+    seen = np.correlate(counts / len(z), _kernel(points), "same")
     outliers, prior = (
         _LEAST_OUTLIERS + np.count_nonzero(abs(z) > 3) / len(z),
         _TYPICAL_POINTS / (_TYPICAL_POINTS + points),
@@ -56,7 +66,7 @@ def loudness(logs: np.ndarray) -> np.ndarray:
             continue
         own = jumps[start:end]
         ordered = np.sort(own)
-        ranks = (np.searchsorted(ordered, own) + np.searchsorted(ordered, own, "right")) / 2
+        ranks = (ordered.searchsorted(own) + ordered.searchsorted(own, "right")) / 2
         scores = -np.log1p(-0.95 * ranks / count)
         scores -= scores.sum() / count
         cuts = np.arange(_SHORTEST_STRETCH, count - _SHORTEST_STRETCH)

@@ -57,7 +57,7 @@ def _sweep(like: np.ndarray, odds: np.ndarray, first: int, last: int, state: np.
 
 def starts(like: np.ndarray, odds: np.ndarray, first: int, last: int) -> np.ndarray:
     """``odds[t]``, for t from 0 to the number of points, is the prior weight of a change to one level of the grid."""
-    before, after = np.full(len(odds), -np.inf), np.full(len(odds), -np.inf)
+    before, after = np.full((2, len(odds)), -np.inf)
     total = _sweep(like, odds, first, last, np.zeros((SHORTEST, like.shape[1])), before)
     _sweep(like[::-1].copy(), odds[::-1].copy(), last, first, np.zeros((SHORTEST, like.shape[1])), after)
     return np.asarray(np.exp(before + after[::-1] - total) * odds)[:-1]
