@@ -19,7 +19,7 @@ from kernelfleet.kernels.errors import InfrastructureError, InputError
 from kernelfleet.orchestrator import policies, questions
 from kernelfleet.orchestrator.limits import ceiling_rows
 from kernelfleet.orchestrator.report import load_ceilings, load_gpu_ceilings
-from kernelfleet.orchestrator.store import Database, open_database, reading
+from kernelfleet.orchestrator.store import Database, browsing, open_database
 from kernelfleet.orchestrator.store.scope import Scope
 
 
@@ -60,7 +60,7 @@ def _compute(name: str) -> Any:
 
 def ask(database: Database, *names: str) -> tuple[list[Any], list[Future[Any]]]:
     """The newest answer to each, or None before the first; and the work that will replace them."""
-    stamp, slots = reading.stamp(database), [_slots[name] for name in names]
+    stamp, slots = browsing.stamp(database), [_slots[name] for name in names]
     with _lock:
         for name, slot in zip(names, slots, strict=True):
             _collect(slot)

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from kernelfleet.kernels.errors import InputError
+from kernelfleet.orchestrator.ab.sides import commit_of
 from kernelfleet.orchestrator.analysis.comparing import Contrast, contrast, judged
 from kernelfleet.orchestrator.analysis.regressions import one_per_run
-from kernelfleet.orchestrator.store import Database, history, reading
+from kernelfleet.orchestrator.store import Database, browsing, history
 from kernelfleet.orchestrator.store.history import Series, iso
 from kernelfleet.orchestrator.store.scope import Scope
 from kernelfleet.workers.records import FAILED
@@ -33,7 +34,7 @@ def side_of(database: Database, text: str) -> Side:
     """``KIND:VALUE``, or a value that only one kind has. A run's number wins over a commit that starts with it."""
     kind, _, value = text.partition(":")
     kinds, value = ([kind], value) if kind in KINDS and value else (list(KINDS), text)
-    runs, key, wanted = reading.run_heads(database), *value.partition("=")[::2]
+    runs, key, wanted = browsing.run_heads(database), *value.partition("=")[::2]
     tests = {
         "run": lambda run: str(run["id"]) == value,
         "commit": lambda run: (
@@ -48,6 +49,8 @@ def side_of(database: Database, text: str) -> Side:
         found["machine"] = []
     if "run" in found:
         found.pop("commit", None)
+    if not found and "commit" in kinds and (commit := commit_of(value)) and commit != value:
+        return side_of(database, f"commit:{commit}")
     if len(found) != 1 or not value:
         choices = " or ".join(f"{kind}:{value}" for kind in found)
         lacking = f"there is no {' or '.join(kinds)} {value!r}; `kernelfleet runs` and `kernelfleet machines` list them"
@@ -58,7 +61,9 @@ def side_of(database: Database, text: str) -> Side:
     if hits and not any(run["in_history"] for run in hits):
         why = f"it is excluded: {hits[0]['excluded']}" if hits[0]["excluded"] else f"it is an {hits[0]['kind']} run"
         raise InputError(f"{kind} {value} is no part of the history: {why.replace('an check', 'a check')}")
-    return Side(kind, value, frozenset(run["id"] for run in hits if run["in_history"]))
+    hits = [run for run in hits if run["in_history"]]
+    clean = [run for run in hits if not (kind == "commit" and run["git_dirty"])]  # The others measured edits to it.
+    return Side(kind, value[:10] if kind == "commit" else value, frozenset(run["id"] for run in clean or hits))
 
 
 def compare(database: Database, base: Side, head: Side, scope: Scope, by_class: bool = False) -> list[Row]:
@@ -75,7 +80,7 @@ def compare(database: Database, base: Side, head: Side, scope: Scope, by_class: 
     if base.runs == head.runs:
         raise InputError(f"{base} and {head} are the same results")
     if not scope.machines and not by_class:
-        scope = replace(scope, machines=reading.machines_in_runs(database, base.runs | head.runs))
+        scope = replace(scope, machines=browsing.machines_in_runs(database, base.runs | head.runs))
     return judged(list(_across_runs(history.read_series(database, scope, timed=False, by_class=by_class), base, head)))
 
 

@@ -22,13 +22,15 @@ def plain(value: Any) -> str:
 def as_text(rows: Iterable[Row], shown: str) -> Iterator[str]:
     """JSON or CSV, a row at a time. Nothing comes before the first row has, so an error leaves no half of an array."""
     line, count = io.StringIO(), 0
+    columns: list[str] = []
     writer = csv.writer(line, lineterminator="\n")
     for count, row in enumerate(rows, start=1):
         if shown == "json":
             yield ("[" if count == 1 else ",\n ") + json.dumps(row, allow_nan=False)
         else:
             line.truncate(line.seek(0))
-            writer.writerows([*([row] if count == 1 else []), map(_cell, row.values())])
+            columns = list(row) if count == 1 else columns
+            writer.writerows([*([columns] if count == 1 else []), [_cell(row[name]) for name in columns]])
             yield line.getvalue()
     if shown == "json":
         yield "]\n" if count else "[]\n"

@@ -1,12 +1,12 @@
 """Dispatch policies fitted to what a database holds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.orchestrator.analysis.dispatch.fitting import FEWEST_SIZES, fit
 from kernelfleet.orchestrator.analysis.dispatch.scoring import Study
 from kernelfleet.orchestrator.analysis.dispatch.timings import BENCHMARKS, timings_of
-from kernelfleet.orchestrator.store import Database, reading
+from kernelfleet.orchestrator.store import Database, browsing, reading
 from kernelfleet.workers.records import CPU, FIRST_GPU, Machine
 
 #: A case's time is the median over this many of a machine's newest runs.
@@ -27,15 +27,13 @@ def fittable(database: Database) -> dict[str, list[Machine]]:
 
 
 def measured_machines(database: Database) -> list[str]:
-    return reading.machines_that_timed(database, BENCHMARKS)
+    return browsing.machines_that_timed(database, BENCHMARKS)
 
 
-def studies(database: Database, name: str, machines: Sequence[Machine] | None = None) -> Iterator[Study]:
+def studies(database: Database, name: str) -> Iterator[Study]:
     """For a machine or a hardware class: one for each of its GPUs, or else one for its CPU."""
-    if machines is None:
-        if name not in (known := fittable(database)):
-            raise unknown("machine or hardware class", name, known)
-        machines = known[name]
+    if not (machines := (known := fittable(database)).get(name)):
+        raise unknown("machine or hardware class", name, known)
     names = [machine.name for machine in machines]
     results = reading.recent_results(database, None, BENCHMARKS, RUNS, machines=names, in_full=True)
     gpus = sorted({result.device for result in results if result.median_ns} - {CPU}, key=lambda gpu: (len(gpu), gpu))

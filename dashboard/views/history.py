@@ -9,7 +9,7 @@ from kernelfleet.dashboard import charts, parts
 from kernelfleet.orchestrator import comparisons, questions
 from kernelfleet.orchestrator.analysis.regressions import what_changed
 from kernelfleet.orchestrator.formatting import Row, plain, span
-from kernelfleet.orchestrator.store import Database, history, reading
+from kernelfleet.orchestrator.store import Database, browsing, history
 from kernelfleet.orchestrator.store.scope import Scope
 
 _MOST_POINTS, _MOST_FINDINGS, _MOST_RUNS = 3_000, 200, 500
@@ -51,7 +51,7 @@ def view(database: Database) -> None:
     benchmark = parts.one("Benchmark", "benchmark", sorted({row["benchmark"] for row in catalogue}), "linear", first)
     entries = {row["id"]: row for row in catalogue if row["benchmark"] == benchmark}
     entry = entries[parts.one("Series", "series", list(entries), where=second)]
-    machine = parts.one("Machine", "machine", reading.machines_that_timed(database, [benchmark]), where=third)
+    machine = parts.one("Machine", "machine", browsing.machines_that_timed(database, [benchmark]), where=third)
     scope = Scope([machine], benchmarks=[benchmark], variants=[entry["variant"]], params=entry["params"])
     rows = [row for row in questions.history_rows(database, scope) if row["id"] == entry["id"] and row["median_ns"]]
     if rows:
@@ -171,10 +171,10 @@ def _chart(rows: list[Row], changes: list[Row], chosen: Row | None, where: Any) 
 
 
 def _compare(database: Database, machine: str, benchmark: str) -> None:
-    runs = reading.runs_of(database, machine)[:_MOST_RUNS]
+    runs = browsing.runs_of(database, machine)[:_MOST_RUNS]
     if len(runs) < 2:
         return parts.missing("This machine is in only one run.", "run")
-    usual = timed if len(timed := reading.runs_of(database, machine, benchmark)) > 1 else runs
+    usual = timed if len(timed := browsing.runs_of(database, machine, benchmark)) > 1 else runs
     first, second, _ = st.columns([1, 1, 2])
     chosen = parts.one("Base run", "base", runs, usual[1], first), parts.one("Head run", "head", runs, usual[0], second)
     if chosen[0] == chosen[1]:

@@ -9,7 +9,7 @@ from kernelfleet.dashboard import charts, parts
 from kernelfleet.orchestrator.analysis.break_even import block_costs
 from kernelfleet.orchestrator.formatting import Row, duration, plain
 from kernelfleet.orchestrator.report import Report
-from kernelfleet.orchestrator.store import Database, history, reading
+from kernelfleet.orchestrator.store import Database, browsing, history
 from kernelfleet.orchestrator.store.runs import find_run
 
 _MOST_CASES, _FEW_CASES, _MOST_FILTERS, _ALL = 30, 8, 5, "all"
@@ -22,8 +22,8 @@ def view(database: Database) -> None:
         return parts.missing("Nothing has been timed.", "run")
     first, second, third = st.columns([2, 2, 1])
     benchmark = parts.one("Benchmark", "benchmark", benchmarks, "linear", first)
-    machine = parts.one("Machine", "machine", reading.machines_that_timed(database, [benchmark]), where=second)
-    run = find_run(database, parts.one("Run", "run", reading.runs_of(database, machine, benchmark), where=third))
+    machine = parts.one("Machine", "machine", browsing.machines_that_timed(database, [benchmark]), where=second)
+    run = find_run(database, parts.one("Run", "run", browsing.runs_of(database, machine, benchmark), where=third))
     assert run is not None
     report = Report.load(database, run, machine, _Q4K if benchmark in _Q4K else [benchmark])
     every = [
@@ -37,7 +37,7 @@ def view(database: Database) -> None:
         return parts.answer("No case with those parameters has a time.")
     cases = list(dict.fromkeys(row["case"] for row in timed))
     wins = Counter(row["variant"] for row in timed if row["rank"]).most_common(1)
-    lead = f"{wins[0][0]} is the fastest, alone or tied, on {wins[0][1]} of" if wins else "No variants compete in these"
+    lead = f"{wins[0][0]} is the fastest, alone or tied, on {wins[0][1]} of" if wins else "No two variants compete on"
     parts.answer(f"{lead} {parts.count(len(cases), 'case')}.")
     _across_sizes(timed, cases[:_MOST_CASES])
     if len(cases) > _MOST_CASES:
@@ -124,7 +124,7 @@ def _break_even(report: Report, machine: str) -> None:
     parts.answer(
         " ".join(f"Up to {k:.1f} values, iterating is cheaper than a whole block by {v}." for v, k in evens.items())
     )
-    points = [{"variant": "iter", "k": k, "ns": ns} for k, ns in costs.iterated.items()]
+    points = [{"variant": "iter", "k": k, "ns": ns} for k, ns in costs.matched().items()]
     points += [{"variant": v, "k": k, "ns": costs.whole[v]} for v in evens for k in (1, 256)]
     encoding = {
         "x": charts.amount("k", "K, values read from a block", True),

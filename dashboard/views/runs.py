@@ -6,7 +6,7 @@ from kernelfleet.dashboard import charts, parts
 from kernelfleet.orchestrator.formatting import Row, plain
 from kernelfleet.orchestrator.repeating import command_for
 from kernelfleet.orchestrator.report import result_id
-from kernelfleet.orchestrator.store import Database, open_database, reading
+from kernelfleet.orchestrator.store import Database, browsing, open_database, reading
 from kernelfleet.orchestrator.store.runs import RUNNING, Run, find_run
 from kernelfleet.workers.records import FAILED, STATUSES
 
@@ -14,7 +14,7 @@ _MOST_RUNS, _MOST_BARS, _MOST_FAILURES, _LIVE_SECONDS = 500, 20, 2_000, 2
 
 
 def view(database: Database) -> None:
-    heads = {row["id"]: row for row in reading.run_heads(database, _MOST_RUNS)}
+    heads = {row["id"]: row for row in browsing.run_heads(database, _MOST_RUNS)}
     if not heads:
         return parts.missing("There has been no run.", "run")
     left, right = st.columns([1, 4], vertical_alignment="bottom")
@@ -62,7 +62,7 @@ def _progress(database: Database, run: Run) -> None:
         {"machine": name}
         | {status: counts[status] for status in STATUSES}
         | {"to come": max(0, run.plan.size - counts.total())}
-        for name, counts in reading.statuses_by_machine(database, run.id).items()
+        for name, counts in browsing.statuses_by_machine(database, run.id).items()
     ]
     totals = {name: sum(row[name] for row in rows) for name in (*STATUSES, "to come")}
     counted = ", ".join(f"{count:,} {name}" for name, count in totals.items() if count) or "no results"
@@ -87,7 +87,7 @@ def _progress(database: Database, run: Run) -> None:
         st.caption(f"The {_MOST_BARS} machines with the most failed or still to come. The table has them all.")
     parts.table("progress", rows, {name: name for name in ("machine", *colours)})
     parts.section("Failures")
-    failures = reading.failures_of(database, run.id, _MOST_FAILURES)
+    failures = browsing.failures_of(database, run.id, _MOST_FAILURES)
     if not failures:
         st.text("None.")
     lines = [{"machine": r.machine, "id": result_id(r), "status": r.status, "reason": r.reason} for r in failures]
@@ -96,7 +96,7 @@ def _progress(database: Database, run: Run) -> None:
 
 def _repeat(database: Database, run: Run) -> None:
     left, right = st.columns([1, 3])
-    machine = parts.one("Machine", "machine", sorted(reading.machines_in_runs(database, [run.id])), where=left)
+    machine = parts.one("Machine", "machine", sorted(browsing.machines_in_runs(database, [run.id])), where=left)
     stored = sorted(reading.results_of(database, run.id, machine), key=lambda result: result.status not in FAILED)
     if not (results := {result_id(result): result for result in stored}):
         st.text("This machine has no result yet.")

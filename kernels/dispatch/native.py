@@ -26,6 +26,8 @@ from kernelfleet.kernels.dispatch.surface import GAP, NOT_MEASURED
 from kernelfleet.kernels.jit import inline, kernel
 from kernelfleet.kernels.vector import Ptr, opaque, pointer
 
+__all__ = ["EVERY_BACKEND", "NO_SHAPE", "decide", "decide_static"]
+
 EVERY_BACKEND = 0b11111
 NO_SHAPE = (0, 0, 0, 0)
 

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 from kernelfleet.kernels.api import Backend, Case, benchmark, grid
+from kernelfleet.kernels.arrays import empty_aligned
+from kernelfleet.kernels.jit import kernel
 from kernelfleet.kernels.q4k import BLOCK_BYTES, BLOCK_WEIGHTS, formula, ggml, matvec, scalar, simd
 from kernelfleet.kernels.q4k.model_file import read_blocks
 
@@ -73,6 +75,25 @@ def iterated(rng: np.random.Generator, blocks: int, k: int) -> Case:
 
 
 iterated.variant("iter", backend=Backend.CPU_SCALAR)(scalar.iterate)
+
+
+def _with_room(blocks: np.ndarray, k: int, out: np.ndarray) -> tuple[np.ndarray, ...]:
+    return blocks, empty_aligned((len(blocks), BLOCK_WEIGHTS), np.float32), out
+
+
+@iterated.variant(
+    "whole",
+    needs="sse2|neon",
+    role="yardstick",
+    reference=lambda blocks, k: formula.dequantize(blocks)[:, -1],
+    prepare=_with_room,
+)
+@kernel
+def _whole(blocks: np.ndarray, weights: np.ndarray, last: np.ndarray) -> None:
+    """Whole blocks in the iterator's own rounds. Timed a second apart, a busy host moves the break-even fivefold."""
+    simd.whole(blocks, weights)
+    for b in range(len(last)):
+        last[b] = weights[b, BLOCK_WEIGHTS - 1]
 
 
 @benchmark(

@@ -19,6 +19,21 @@ class Side:
     work_tree: Path | None = None
 
 
+def _git(*arguments: str, **variables: str) -> str:
+    done = subprocess.run(["git", *arguments], env=os.environ | variables, capture_output=True, text=True)
+    if done.returncode:
+        raise InputError("git: " + done.stderr.strip().rpartition("\n")[2])
+    return done.stdout.rstrip("\n")
+
+
+def commit_of(ref: str) -> str | None:
+    """In the repository here, if there is one, and git."""
+    try:
+        return _git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+    except (ValueError, FileNotFoundError):
+        return None
+
+
 def sides_of(names: Sequence[str], scratch: Path) -> list[Side]:
     """Beside a git ref, a folder of the work tree has the repository's root too, so that the two import alike."""
     sides = [side_of(name, scratch / str(index)) for index, name in enumerate(names)]
@@ -30,24 +45,14 @@ def sides_of(names: Sequence[str], scratch: Path) -> list[Side]:
 
 def side_of(name: str, scratch: Path) -> Side:
     """``scratch`` is a new folder, in one that outlasts the side. The repository itself is only read."""
-
-    def git(*arguments: str, **variables: str) -> str:
-        try:
-            done = subprocess.run(["git", *arguments], env=os.environ | variables, capture_output=True, text=True)
-        except FileNotFoundError:
-            raise InputError(f"{name!r} is not a folder, and there is no git to take it for a ref") from None
-        if done.returncode:
-            cause = done.stderr.strip().rpartition("\n")[2].removeprefix("fatal: ")
-            raise InputError(f"{name!r} is neither a folder nor a git ref" + (f" ({cause})" if cause else ""))
-        return done.stdout.rstrip("\n")
-
     if name and Path(name).is_dir():
         return Side(name, Path(name).resolve(), Path(name).resolve())
-    commit = git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
+    if not (commit := commit_of(name)):
+        raise InputError(f"{name!r} is neither a folder nor a git ref of a repository here")
     scratch.mkdir()
-    root, top, index = scratch / "tree", git("rev-parse", "--show-toplevel"), str(scratch / "index")
-    git("read-tree", commit, GIT_INDEX_FILE=index)
-    git("-C", top, "checkout-index", "--all", f"--prefix={root}/", GIT_INDEX_FILE=index)
-    folder = root / git("rev-parse", "--show-prefix")
+    root, top, index = scratch / "tree", _git("rev-parse", "--show-toplevel"), str(scratch / "index")
+    _git("read-tree", commit, GIT_INDEX_FILE=index)
+    _git("-C", top, "checkout-index", "--all", f"--prefix={root}/", GIT_INDEX_FILE=index)
+    folder = root / _git("rev-parse", "--show-prefix")
     folder.mkdir(parents=True, exist_ok=True)
     return Side(name, root, folder, commit, Path(top))

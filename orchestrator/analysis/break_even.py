@@ -15,10 +15,17 @@ class BlockCosts:
     whole: dict[str, float] = field(default_factory=dict)
     #: By K.
     iterated: dict[int, float] = field(default_factory=dict)
+    #: By K, whole blocks by SIMD as timed beside the iterator.
+    beside: dict[int, float] = field(default_factory=dict)
+
+    def matched(self) -> dict[int, float]:
+        """``iterated``, as if the host had been as fast as it was for ``whole``."""
+        simd = self.whole.get("simd")
+        return {k: ns * simd / self.beside[k] if simd and k in self.beside else ns for k, ns in self.iterated.items()}
 
     def break_even(self, variant: str) -> float | None:
         """The K at which the two cost the same: 0 if the iterator never wins, and 256 if it always does."""
-        points = sorted(self.iterated.items())
+        points = sorted(self.matched().items())
         if variant not in self.whole or not points:
             return None
         whole = self.whole[variant]
@@ -39,5 +46,6 @@ def block_costs(results: Iterable[Result]) -> dict[str, BlockCosts]:
             if result.benchmark == "q4k_whole" and result.params.get("data") == "classic":
                 found.setdefault(result.machine, BlockCosts()).whole[result.variant] = cost
             elif result.benchmark == "q4k_iter":
-                found.setdefault(result.machine, BlockCosts()).iterated[result.params["k"]] = cost
+                costs = found.setdefault(result.machine, BlockCosts())
+                (costs.beside if result.variant == "whole" else costs.iterated)[result.params["k"]] = cost
     return found

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from kernelfleet.orchestrator.store.importing import Incoming, Item
+from kernelfleet.orchestrator.store.items import Incoming, Item
 
 
 def rows(items: Iterable[Item], every_run: bool) -> Iterator[dict[str, Any]]:

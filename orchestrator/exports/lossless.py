@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import Any
 
-from kernelfleet.orchestrator.store.importing import Incoming, Item, Seen
+from kernelfleet.orchestrator.store.items import Incoming, Item, Seen
 from kernelfleet.workers.records import FILE_FORMAT
 
 #: Version 1 is a worker's file of one run.

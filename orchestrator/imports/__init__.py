@@ -11,7 +11,7 @@ from types import ModuleType
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.imports import formats
 from kernelfleet.orchestrator.imports.source import Source
-from kernelfleet.orchestrator.store.importing import Item
+from kernelfleet.orchestrator.store.items import Item
 
 
 def read(source: Source) -> tuple[str, Iterator[Item]]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.imports.source import Source
-from kernelfleet.orchestrator.store.importing import Incoming
+from kernelfleet.orchestrator.store.items import Incoming
 from kernelfleet.workers.records import Hardware, Machine, Result, digest
 from kernelfleet.workers.statistics import estimate
 

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from kernelfleet.orchestrator.store import reading, schema
 from kernelfleet.orchestrator.store.database import Database
-from kernelfleet.orchestrator.store.importing import LOOSE, RUN_COLUMNS, Incoming, Item, Loose, Seen
+from kernelfleet.orchestrator.store.items import LOOSE, RUN_COLUMNS, Incoming, Item, Loose, Seen
 from kernelfleet.orchestrator.store.schema import machines, results, run_machines, runs
 from kernelfleet.workers.records import Hardware, Machine
 

@@ -117,7 +117,7 @@ def read_series(
             points, operator.attrgetter("case_id", whose.name, "variant")
         ):
             if names.pairs is None or (case, variant) in names.pairs:
-                split: dict[tuple[str, str], list[Any]] = {}
+                split: dict[tuple[str, ...], list[Any]] = {}
                 for point in group:
                     split.setdefault(point[3:5], []).append(point)
                 machine = (names.classes if by_class else names.machines)[owner]

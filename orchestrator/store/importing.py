@@ -1,9 +1,7 @@
 """Storing runs that were made elsewhere. Each is known by its uid, so storing one again adds only what is new."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from dataclasses import asdict
 
 import sqlalchemy as sa
 
@@ -11,48 +9,14 @@ from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.store import schema, series
 from kernelfleet.orchestrator.store.curating import present_names
 from kernelfleet.orchestrator.store.database import Database
+from kernelfleet.orchestrator.store.items import LOOSE, RUN_COLUMNS, Incoming, Item, Row, Seen
+from kernelfleet.orchestrator.store.reimporting import amend, without_repeats
 from kernelfleet.orchestrator.store.scope import among
 from kernelfleet.orchestrator.store.upserts import add_new, ids_for, put_results
 from kernelfleet.orchestrator.store.writing import result_row
 from kernelfleet.workers.records import Machine, Result, digest
 
-Row = dict[str, Any]
-RUN_COLUMNS = [name for name in schema.runs.c.keys() if name != "id"]  # noqa: SIM118
-#: The tables that belong to no run, by the type of their lines in a file.
-LOOSE = {"acknowledgement": schema.acknowledgements, "former_name": schema.former_names}
 _BATCH = 5_000
-
-
-@dataclass
-class Incoming:
-    """A run, or a stretch of one."""
-
-    #: Columns of ``runs``. Only ``uid`` and ``started_at`` are needed.
-    run: Row
-    #: None for a machine that was expected, and never joined.
-    machines: dict[str, Machine | None] = field(default_factory=dict)
-    results: list[Result] = field(default_factory=list)
-    #: By position, the class facts and environment of each result that was measured before its machine changed.
-    settings: dict[int, tuple[Row, Row]] = field(default_factory=dict)
-    #: Its results may be stored under other runs already, as those of a CSV that was exported from here are.
-    may_be_stored: bool = False
-
-
-@dataclass(frozen=True)
-class Seen:
-    """A machine as it was last."""
-
-    machine: Machine
-    at: str
-
-
-@dataclass(frozen=True)
-class Loose:
-    kind: str
-    row: Row
-
-
-Item = Incoming | Seen | Loose
 
 
 def put_all(database: Database, items: Iterable[Item]) -> Row:
@@ -120,7 +84,8 @@ class _Loader:
             )
 
     def put(self, batch: Sequence[Incoming]) -> None:
-        batch = self._without_repeats(batch)
+        self.read += sum(len(one.results) for one in batch)
+        batch = without_repeats(self._connection, batch, self._machine_id)
         connection, blank = (
             self._connection,
             dict.fromkeys(RUN_COLUMNS) | {"kind": "import", "status": "complete", "labels": {}},
@@ -129,7 +94,7 @@ class _Loader:
             blank | dict.fromkeys(("heartbeat_at", "finished_at"), one.run["started_at"]) | one.run for one in batch
         ]
         numbers = ids_for(connection, schema.runs, "uid", heads, in_order=True)
-        self._amend(heads, numbers)
+        amend(connection, heads, numbers)
         named = ({"key": r.key[1], "benchmark": r.benchmark, "params": r.params} for one in batch for r in one.results)
         cases = ids_for(connection, schema.cases, "key", list(named))
         links, rows, described = [], [], {}
@@ -156,55 +121,6 @@ class _Loader:
             self.see(machine, at, in_full=bool(machine.hardware.memory_bytes))
         self._put_new(rows, set(numbers.values()))
 
-    def _without_repeats(self, batch: Sequence[Incoming]) -> list[Incoming]:
-        loose = [result for one in batch if one.may_be_stored for result in one.results]
-        if not loose:
-            return list(batch)
-        table, times = schema.results, [result.measured_at for result in loose]
-        query = sa.select(
-            table.c.machine_id, schema.cases.c.key, *table.c["variant", "device", "measured_at", "median_ns"]
-        )
-        query = query.add_columns(schema.runs.c.git_commit).select_from(table.join(schema.cases).join(schema.runs))
-        hosts = among(table.c.machine_id, {self._machine_id(result.machine) for result in loose})
-        stored = self._connection.execute(query.where(hosts, table.c.measured_at.between(min(times), max(times))))
-        commits = defaultdict(list)
-        for row in stored:
-            commits[row[:-1]].append(row.git_commit)
-
-        def is_new(r: Result, commit: str | None) -> bool:
-            key = (self._machine_id(r.machine), r.key[1], r.variant, r.device, r.measured_at, r.median_ns)
-            return all(commit and other and commit != other for other in commits.get(key, ()))
-
-        kept = []
-        for one in batch:
-            new = [r for r in one.results if not one.may_be_stored or is_new(r, one.run.get("git_commit"))]
-            self.read += len(one.results) - len(new)
-            kept += [replace(one, results=new)] if new or not one.may_be_stored else []
-        return kept
-
-    def _amend(self, heads: Sequence[Row], numbers: dict[str, int]) -> None:
-        """Importing a run again may add the commit, branch or labels that it lacked, but not change them."""
-        table, by_id = schema.runs, {numbers[head["uid"]]: head for head in heads}
-        query = sa.select(*table.c["id", "git_commit", "git_branch", "labels"]).where(among(table.c.id, by_id))
-        for row in self._connection.execute(query).all():
-            old, new = (
-                {"commit": r["git_commit"], "branch": r["git_branch"]}
-                | {f"label {k}": v for k, v in r["labels"].items()}
-                for r in (row._asdict(), by_id[row.id])
-            )
-            given = {name: value for name, value in new.items() if value is not None and value != old.get(name)}
-            for name in (name for name in given if old.get(name) is not None):
-                raise InputError(f"it is stored already as run {row.id}, whose {name} is {old[name]!r}")
-            if given:
-                head = by_id[row.id]
-                changes = {name: head[name] or getattr(row, name) for name in ("git_commit", "git_branch")}
-                self._connection.execute(
-                    table.update().where(table.c.id == row.id), changes | {"labels": row.labels | head["labels"]}
-                )
-            if "branch" in given:
-                link = schema.run_machines.c
-                series.rebuild(self._connection, sa.select(link.machine_id).where(link.run_id == row.id))
-
     def _put_new(self, rows: list[tuple[Result, Row]], numbers: set[int]) -> None:
         table = schema.results
         query = sa.select(*table.c[schema.RESULT_KEY], table.c.status, table.c.median_ns)
@@ -226,5 +142,4 @@ class _Loader:
             put_results(self._connection, new)
             series.refresh(self._connection, sa.and_(*here))
         self.runs |= numbers
-        self.read += len(rows)
         self.added += len(new)

@@ -163,10 +163,10 @@ def test_a_link_shows_a_colleague_the_same_view(page, server, browser):
     choose(page, "Benchmark", "q4k_iter")
     page.get_by_text("Break-even K").wait_for()
     choose(page, "`k`", "32")
-    page.get_by_text("in these 1 case").wait_for()
+    page.get_by_text("compete on 1 case").wait_for()
     with closing(browser.new_page(viewport=page.viewport_size)) as other:
         other.goto(page.url)
-        assert "in these 1 case" in settled(other)
+        assert "compete on 1 case" in settled(other)
         shown = [[box.input_value() for box in one.get_by_role("combobox").all()] for one in (page, other)]
         assert shown[0] == shown[1] and {"q4k_iter", f"here+{CAP}", "32"} <= set(shown[1])
 

@@ -59,6 +59,11 @@ def test_break_even_is_interpolated(whole, k):
     assert BlockCosts({"simd": whole}, {1: 10, 8: 24, 32: 72, 256: 520}).break_even("simd") == k
 
 
+def test_break_even_holds_when_the_host_slows_between_the_cases():
+    slowed = BlockCosts({"simd": 17}, {1: 20, 8: 48}, beside={1: 34, 8: 34})
+    assert slowed.break_even("simd") == BlockCosts({"simd": 17}, {1: 10, 8: 24}).break_even("simd") == 4.5
+
+
 def store(database, results, **hardware):
     tasks = {
         r.key[1]: Task("test", r.benchmark, r.params, [o.variant for o in results if o.key[1] == r.key[1]])

@@ -1,6 +1,7 @@
 """How long each page takes to draw in Chromium, and the server's peak memory with its analyses.
 
-Usage: dashboard.py DB [FOLDER], on a database that history.py has filled. With a folder, it saves screenshots there.
+Usage: dashboard.py DB [FOLDER], on a database that history.py has filled. It first adds a made-up dispatch run for
+each machine. With a folder, it saves screenshots there.
 """
 
 import sys
@@ -10,6 +11,12 @@ from contextlib import suppress
 
 import psutil
 from support.browser import chromium, serving, settled
+from support.dispatch_results import CPU, modelled
+from support.histories import day, load
+
+from kernelfleet.orchestrator import policies
+from kernelfleet.orchestrator.store import open_database, reading
+from kernelfleet.orchestrator.store.items import Incoming
 
 TITLES = ("Machines", "Kernels", "Dispatch", "History", "Runs", "Fleet")
 peak = 0
@@ -36,6 +43,11 @@ def tour(page, when, analysed):
     print(f"{when}: {', '.join(taken)}", flush=True)
 
 
+with open_database(sys.argv[1]) as database:
+    machines = {} if policies.measured_machines(database) else {m.name: m for m, _ in reading.list_machines(database)}
+run = {"uid": "dispatch", "started_at": day(0)}
+load(sys.argv[1], (Incoming(run, {name: machine}, modelled(CPU, name)) for name, machine in machines.items()))
+
 with serving(sys.argv[1]) as server, chromium() as browser:
     threading.Thread(target=watch, args=[psutil.Process(server.pid)], daemon=True).start()
     page, began = browser.new_page(viewport={"width": 1280, "height": 1400}), time.perf_counter()
@@ -43,6 +55,9 @@ with serving(sys.argv[1]) as server, chromium() as browser:
     settled(page, analysed=False)
     print(f"the first page, with the browser's and the server's start: {time.perf_counter() - began:.1f} s")
     tour(page, "while the history is analysed", analysed=False)
+    settled(page)
+    page.get_by_role("link", name="Dispatch").click()
+    page.get_by_role("heading", name="What if").wait_for()
     settled(page)
     print(f"the analyses are in after {time.perf_counter() - began:.0f} s")
     tour(page, "after that", analysed=True)

@@ -12,7 +12,7 @@ from dataclasses import replace
 from support.commands import KERNELFLEET
 from support.histories import load, nightly
 
-from kernelfleet.orchestrator.store import history, open_database, reading
+from kernelfleet.orchestrator.store import browsing, history, open_database
 from kernelfleet.orchestrator.store.scope import Scope
 
 MACHINES = [f"host-{index:03}" for index in range(200)]
@@ -44,7 +44,7 @@ def median_seconds(query, times):
 
 def main(location, nights):
     with open_database(location, write=True) as database:
-        if not reading.run_heads(database):
+        if not browsing.run_heads(database):
             load(location, made_up(nights))
         if database.url.get_backend_name() == "postgresql":
             with database.writing() as connection:  # As autovacuum would have by now.

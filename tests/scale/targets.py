@@ -75,6 +75,16 @@ def ceilings(rows):
     report("the largest share of any ceiling", [row["ceiling_share"] for row in rows], 1, max, at_most=True)
 
 
+def decisions(rows):
+    for variant, target in (("jitted", 50), ("python", 5000)):
+        times = [
+            r["median_ns"] / r["items"]
+            for r in rows
+            if (r["benchmark"], r["variant"]) == ("dispatch_decision", variant)
+        ]
+        report(f"a dispatch decision, {variant}, ns, slowest policy", times, target, max, at_most=True)
+
+
 def harness(rows):
     report("an empty jitted variant, ns", column(rows, "median_ns", "empty", "jitted"), 1, max, at_most=True)
     medians = zip(*(column(rows, "median_ns", "twice", name) for name in ("first", "second")), strict=True)
@@ -106,5 +116,5 @@ def harness(rows):
 
 if __name__ == "__main__":
     results = json.load(sys.stdin)
-    for check in (linear, q4k, matmul, packw, ceilings, harness):
+    for check in (linear, q4k, matmul, packw, ceilings, decisions, harness):
         check(results)

@@ -5,7 +5,8 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from kernelfleet.orchestrator.store import open_database
-from kernelfleet.orchestrator.store.importing import Incoming, put_all
+from kernelfleet.orchestrator.store.importing import put_all
+from kernelfleet.orchestrator.store.items import Incoming
 from support.fixtures import machine, timed
 
 

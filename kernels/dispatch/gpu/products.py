@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba import cuda, float32
 
-from kernelfleet.kernels.dispatch.gpu.streaming import THREADS, block_max, block_sum, load4
+from kernelfleet.kernels.dispatch.gpu.streaming import MAX, SUM, THREADS, across_block, load4
 
 _SIDE, _EACH, _DEPTH = 16, 4, 16
 # The spare column keeps a tile's transposing stores out of each other's banks.
@@ -50,7 +50,7 @@ def _dots(x: Any, w: Any, out: Any) -> None:
     for i in range(cuda.threadIdx.x, x.shape[1], 4 * THREADS):
         a, b = load4(x[cuda.blockIdx.y], i, float32(0)), load4(w[cuda.blockIdx.x], i, float32(0))
         own += a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3]
-    result = block_sum(own, space)
+    result = across_block(own, space, SUM)
     if cuda.threadIdx.x == 0:
         out[cuda.blockIdx.y, cuda.blockIdx.x] = result
 
@@ -70,10 +70,10 @@ def _attention(q: Any, k: Any, v: Any, out: Any) -> None:
             for i in range(dim):
                 score += q[head, row, i] * k[head, start + thread, i]
             score *= scale
-        new_top = max(top, block_max(score, space))
+        new_top = max(top, across_block(score, space, MAX))
         fade, top = math.exp(top - new_top), new_top
         shares[thread] = math.exp(score - top)
-        weight = weight * fade + block_sum(shares[thread], space)
+        weight = weight * fade + across_block(shares[thread], space, SUM)
         result *= fade
         if column < dim:
             for s in range(min(THREADS, keys - start)):

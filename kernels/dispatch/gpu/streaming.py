@@ -13,32 +13,20 @@ from numba import cuda, float32
 from kernelfleet.kernels.dispatch.formulas import EPSILON, HEAD
 
 THREADS = 128
+SUM, MAX = False, True
 _SPAN, _HALF, _LOWEST = 4 * THREADS, HEAD // 2, np.float32(-3e38)
 
 
 @cuda.jit(device=True)
-def block_sum(value: Any, space: Any) -> Any:
+def across_block(value: Any, space: Any, by_max: bool) -> Any:
+    """The sum of every thread's value, or the largest."""
     thread, step = cuda.threadIdx.x, THREADS // 2
     space[thread] = value
     while step:
         cuda.syncthreads()
         if thread < step:
-            space[thread] += space[thread + step]
-        step //= 2
-    cuda.syncthreads()
-    result = space[0]
-    cuda.syncthreads()
-    return result
-
-
-@cuda.jit(device=True)
-def block_max(value: Any, space: Any) -> Any:
-    thread, step = cuda.threadIdx.x, THREADS // 2
-    space[thread] = value
-    while step:
-        cuda.syncthreads()
-        if thread < step:
-            space[thread] = max(space[thread], space[thread + step])
+            own, other = space[thread], space[thread + step]
+            space[thread] = max(own, other) if by_max else own + other
         step //= 2
     cuda.syncthreads()
     result = space[0]
@@ -98,7 +86,7 @@ def _row_sums(x: Any, out: Any) -> None:
     for i in range(cuda.threadIdx.x, len(source), _SPAN):
         a, b, c, d = load4(source, i, float32(0))
         own += a + b + c + d
-    result = block_sum(own, space)
+    result = across_block(own, space, SUM)
     if cuda.threadIdx.x == 0:
         out[cuda.blockIdx.x] = result
 
@@ -109,7 +97,7 @@ def _rms_norm(x: Any, gain: Any, out: Any) -> None:
     for i in range(cuda.threadIdx.x, len(source), _SPAN):
         a, b, c, d = load4(source, i, float32(0))
         own += a * a + b * b + c * c + d * d
-    s = float32(1) / float32(math.sqrt(block_sum(own, space) / float32(len(source)) + float32(EPSILON)))
+    s = float32(1) / float32(math.sqrt(across_block(own, space, SUM) / float32(len(source)) + float32(EPSILON)))
     for i in range(cuda.threadIdx.x, len(source), _SPAN):
         v, g = load4(source, i, float32(0)), load4(gain, i, float32(0))
         store4(out[cuda.blockIdx.x], i, (v[0] * g[0] * s, v[1] * g[1] * s, v[2] * g[2] * s, v[3] * g[3] * s))
@@ -126,8 +114,8 @@ def _softmax(x: Any, out: Any) -> None:
         own *= math.exp(own_top - top)
         own += math.exp(a - top) + math.exp(b - top) + math.exp(c - top) + math.exp(d - top)
         own_top = top
-    top = block_max(own_top, space)
-    s = float32(1) / block_sum(own * math.exp(own_top - top), space)
+    top = across_block(own_top, space, MAX)
+    s = float32(1) / across_block(own * math.exp(own_top - top), space, SUM)
     for i in range(cuda.threadIdx.x, len(source), _SPAN):
         a, b, c, d = load4(source, i, _LOWEST)
         shares = (s * math.exp(a - top), s * math.exp(b - top), s * math.exp(c - top), s * math.exp(d - top))

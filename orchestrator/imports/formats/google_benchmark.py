@@ -8,7 +8,7 @@ from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.imports import foreign
 from kernelfleet.orchestrator.imports.source import Source, at
 from kernelfleet.orchestrator.moments import moment
-from kernelfleet.orchestrator.store.importing import Incoming
+from kernelfleet.orchestrator.store.items import Incoming
 from kernelfleet.workers.records import Result, digest
 
 NAME = "Google Benchmark JSON"
@@ -52,7 +52,7 @@ def _grouped(rows: list[Row]) -> dict[str, tuple[list[Row], dict[str, Row]]]:
             marked = "run_type" not in row and (split := _SUFFIX.fullmatch(name)) and f"{split[1]}_stddev" in names
             if "aggregate_name" not in row and (marked or row.get("run_type") == "aggregate"):
                 name, _, kind = row["name"].rpartition("_")
-            if kind in ("BigO", "RMS") or "big_o" in row or "rms" in row:
+            if kind in ("BigO", "RMS") or ("real_time" not in row and row.keys() & {"big_o", "rms"}):
                 continue
             repetitions, aggregates = found.setdefault(name, ([], {}))
             if kind:
@@ -66,7 +66,7 @@ def _outcome(repetitions: list[Row], aggregates: dict[str, Row]) -> Row | None:
     def ns(row: Row) -> float:
         return foreign.time_ns(row["real_time"], foreign.unit_ns(row.get("time_unit", "ns")))
 
-    timed = [row for row in repetitions if not (row.get("error_occurred") or row.get("skipped"))]
+    timed = [row for row in repetitions if row.get("skipped") is not True]  # A counter may have that name too.
     if failed := next((row for row in repetitions if row.get("error_occurred")), None):
         return {"status": "crashed", "reason": str(failed.get("error_message") or "it reported an error")}
     if repetitions and not timed:

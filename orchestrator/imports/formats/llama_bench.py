@@ -9,7 +9,7 @@ from typing import Any
 from kernelfleet.orchestrator.imports import foreign
 from kernelfleet.orchestrator.imports.source import Source, at, parse_json
 from kernelfleet.orchestrator.moments import moment
-from kernelfleet.orchestrator.store.importing import Incoming
+from kernelfleet.orchestrator.store.items import Incoming
 from kernelfleet.workers.records import Key, Machine, Result
 
 NAME = "llama-bench JSON"
@@ -17,7 +17,7 @@ Row = dict[str, Any]
 _NOT_SETTINGS = re.compile(r"(build|model|avg|stddev|samples)_.*|.*_info|backends|test_time|n_(prompt|gen|depth)")
 #: A setting at its default is left out, as is one that is off, so that a release that adds one starts no new series.
 _DEFAULTS = {"cpu_mask": "0x0", "poll": 50, "split_mode": "layer", "tensor_split": "0.00", "use_mmap": True}
-_DEFAULTS |= {"devices": "auto", "tensor_buft_overrides": "none", "type_k": "f16", "type_v": "f16"}
+_DEFAULTS |= {"tensor_buft_overrides": "none", "type_k": "f16", "type_v": "f16"}
 
 
 def recognises(source: Source) -> bool:
@@ -62,9 +62,9 @@ def _test(source: Source, row: Row) -> tuple[Machine, Result]:
     work = "+".join(f"{kind}{count}" for kind, count in (("pp", prompt), ("tg", generated)) if count)
     name = foreign.name_of("name", f"{row['model_type']} {work}" + f" @ d{depth}" * bool(depth))
     params = {
-        foreign.name_of("setting", key): value if isinstance(value, int) else foreign.name_of(key, str(value))
+        foreign.name_of("setting", key): int(value) if isinstance(value, int) else foreign.name_of(key, str(value))
         for key, value in row.items()
-        if not _NOT_SETTINGS.fullmatch(key) and value != _DEFAULTS.get(key, value if not value else None)
+        if not _NOT_SETTINGS.fullmatch(key) and value not in ("auto", _DEFAULTS.get(key, value if not value else None))
     }
     if file := PureWindowsPath(row.get("model_filename") or "").name:  # Many models share a type.
         params["model"] = foreign.name_of("model", file)

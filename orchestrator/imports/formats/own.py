@@ -11,7 +11,7 @@ from kernelfleet.orchestrator.imports import foreign
 from kernelfleet.orchestrator.imports.checking import checked_record, checked_row
 from kernelfleet.orchestrator.imports.source import MAX_OWN_BYTES, Source, at, parse_json
 from kernelfleet.orchestrator.store import schema
-from kernelfleet.orchestrator.store.importing import LOOSE, Incoming, Item, Loose, Seen
+from kernelfleet.orchestrator.store.items import LOOSE, Incoming, Item, Loose, Seen
 from kernelfleet.workers.plan import Plan
 from kernelfleet.workers.records import FILE_FORMAT, Hardware, Machine, Result, digest
 

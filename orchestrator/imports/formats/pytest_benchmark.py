@@ -7,7 +7,7 @@ from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.imports import foreign
 from kernelfleet.orchestrator.imports.source import Source, at
 from kernelfleet.orchestrator.moments import moment
-from kernelfleet.orchestrator.store.importing import Incoming
+from kernelfleet.orchestrator.store.items import Incoming
 from kernelfleet.workers.records import Result
 
 NAME = "pytest-benchmark JSON"

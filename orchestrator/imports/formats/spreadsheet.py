@@ -13,7 +13,7 @@ from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.orchestrator.imports import cells, foreign
 from kernelfleet.orchestrator.imports.source import Source, at
 from kernelfleet.orchestrator.moments import moment, order_shown
-from kernelfleet.orchestrator.store.importing import Incoming
+from kernelfleet.orchestrator.store.items import Incoming
 from kernelfleet.workers.records import STATUSES, Machine, Result, case_key
 
 NAME = "CSV"

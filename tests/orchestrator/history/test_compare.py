@@ -1,4 +1,5 @@
 import random
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -145,3 +146,17 @@ def test_a_class_does_not_hide_one_twins_failure(tmp_path):
     first, second = nightly(2, lambda *_: 100, "abc")
     second.results[0] = replace(second.results[0], status="wrong", reason="NaN", median_ns=None)
     assert list(frames.compare(1, 2, load(tmp_path / "h.db", [first, second]), by_class=True).head_status) == ["wrong"]
+
+
+def test_a_git_ref_names_its_commit_less_its_dirty_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for command in (
+        ["init", "-q"],
+        ["-c", "user.name=t", "-c", "user.email=t@t", "commit", "-qm", "a", "--allow-empty"],
+    ):
+        subprocess.run(["git", *command], check=True)
+    head = subprocess.check_output(["git", "rev-parse", "HEAD"], text=True).strip()
+    history = nightly(
+        3, lambda i, *_: 100 + i, noise=0, run=lambda i: {"git_commit": head, "git_dirty": i == 2} if i else {}
+    )
+    assert list(frames.compare(1, "HEAD", load("h.db", history)).ratio) == [pytest.approx(1.01)]
