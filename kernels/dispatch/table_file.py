@@ -18,7 +18,8 @@ MAX_FILE_BYTES = 16 << 20
 def to_json(policy: FittedPolicy) -> str:
     def members(surface: Surface) -> dict[str, Any]:
         return {
-            "variants": {name: backend.name for name, backend in zip(surface.variants, surface.backends, strict=True)},
+            "variants": surface.variants,
+            "backends": [backend.name for backend in surface.backends],
             "low": surface.low,
             "smallest": surface.smallest,
             "largest": surface.largest,
@@ -71,5 +72,7 @@ def _surface(name: str, members: dict[str, Any]) -> Surface:
         raise ValueError(f"the times of {name} must be positive and finite")
     if low < 0 or max(low + columns, len(ns)) > MAX_BYTES.bit_length() or not 1 <= members["tie"] < 100:
         raise ValueError(f"the sizes or the tie ratio of {name} are out of range")
-    backends = tuple(Backend[backend] for backend in variants.values())
+    backends = tuple(Backend[backend] for backend in members["backends"])
+    if len(backends) != len(variants):
+        raise ValueError(f"{name} needs a backend for each variant")
     return Surface(tuple(variants), backends, ns, low, int(members["smallest"]), largest, float(members["tie"]))

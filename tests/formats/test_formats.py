@@ -100,3 +100,9 @@ def test_a_dispatch_table_opens_whole_and_decides_as_it_did():
     assert json.loads(table_file.to_json(policy))["ops"] == json.loads((HERE / "dispatch-1.json").read_text())["ops"]
     decisions = [dispatch(Request(Op.SOFTMAX, size), policy=policy) for size in (3 << 10, 3 << 20)]
     assert [(d.variant, round(d.costs[d.backend])) for d in decisions] == [("simd", 1252), ("threads", 420585)]
+
+
+def test_a_dispatch_table_may_have_its_keys_sorted(tmp_path):
+    table = json.loads((HERE / "dispatch-1.json").read_text())
+    (tmp_path / "sorted.json").write_text(json.dumps(table, sort_keys=True))
+    assert load_policy(tmp_path / "sorted.json").ops == load_policy(HERE / "dispatch-1.json").ops

@@ -14,7 +14,7 @@ from kernelfleet.workers.significance import t_tail
 #: A smaller change is not reported, however certain: where code lands in memory moves a time by as much.
 LEAST_CHANGE = 0.02
 #: The prior odds of a change at each point. Early passes are generous, or a missed change would be learnt as noise.
-_ODDS = (0.2, 0.05, 0.02, 0.01)
+_ODDS = (0.2, 0.05, 0.02, 0.005)
 #: New levels are taken to lie within about this much of the old, on the log scale.
 _TYPICAL_RANGE = 0.4
 #: A change among the last few points has little evidence yet, and is the one that people need to hear of.
