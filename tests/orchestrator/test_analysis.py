@@ -118,6 +118,11 @@ def test_the_report_shows_shares_ceilings_and_break_even(db):
     shown = kernelfleet("results", "--run", 1, "--db", db).stdout
     assert "50% f32 peak" in shown
     assert "breaks even at K = 4.5 against simd" in shown
-    assert {"machine": "m", "threads": 1, "ceiling": "f32 peak", "value": 64.0, "unit": "GOP/s"} in rows(
-        "ceilings", "--db", db
-    )
+    assert {
+        "machine": "m",
+        "threads": 1,
+        "ceiling": "f32 peak",
+        "value": 64.0,
+        "unit": "GOP/s",
+        "device": "cpu",
+    } in rows("ceilings", "--db", db)
