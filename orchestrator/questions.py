@@ -1,11 +1,13 @@
 """The history's questions as rows, which the CLI prints, ``frames`` wraps and the dashboard draws."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.orchestrator.analysis import regressions as slowdowns
+from kernelfleet.orchestrator.analysis.changes import FEWEST_POINTS
 from kernelfleet.orchestrator.analysis.outliers import sick_hosts
 from kernelfleet.orchestrator.store import Database, curating, history, reading
 from kernelfleet.orchestrator.store.scope import Scope
@@ -15,13 +17,14 @@ Row = dict[str, Any]
 
 
 def _findings(database: Database, scope: Scope, by_class: bool) -> tuple[list[tuple[slowdowns.Shift, Row]], int]:
-    environments, count = history.environments(database), 0
+    environments, count, searched = history.environments(database), 0, 0
     shifts: list[slowdowns.Shift] = []
     for series in history.read_series(database, scope, by_class=by_class, brief=True):
         own = replace(series, points=slowdowns.one_per_run(series.points)) if by_class else series
         shifts += slowdowns.shifts_in(own, environments)
         count += 1
-    return slowdowns.findings(shifts, curating.acknowledgements(database), count), count
+        searched += len(own.points) >= FEWEST_POINTS
+    return slowdowns.findings(shifts, curating.acknowledgements(database), searched), count
 
 
 def regressions(database: Database, scope: Scope, by_class: bool = False) -> tuple[list[Row], int]:
@@ -51,7 +54,15 @@ def acknowledge(database: Database, scope: Scope, by_class: bool, finding: str, 
 def outliers(database: Database, scope: Scope) -> tuple[list[Row], int]:
     """The sick hosts among those in the scope, each judged against all its twins; and how many could be judged."""
     machines = {machine.name: machine for machine, _ in reading.list_machines(database)}
-    rows, judged = sick_hosts(history.read_latest(database, replace(scope, machines=())), machines)
+    twins = defaultdict(list)
+    for name, machine in machines.items():
+        twins[machine.hardware.class_key].append(name)
+    rows: list[Row] = []
+    judged: set[str] = set()
+    for names in twins.values():  # A class at a time, so that a large fleet's results are never all in memory.
+        sick, hosts = sick_hosts(history.read_latest(database, replace(scope, machines=names)), machines)
+        rows, judged = rows + sick, judged | hosts
+    rows.sort(key=lambda row: (-row["ratio"], row["machine"]))
     named = history.machines_in(database, scope)
     return [row for row in rows if row["machine"] in named], len(judged & named)
 

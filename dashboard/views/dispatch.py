@@ -111,6 +111,7 @@ def _map(rows: list[Row]) -> None:
     )
     across["axis"]["values"], across["scale"]["padding"] = [1024 << 2 * step for step in range(9)], 0
     colours = charts.coloured("choice", variants, map(charts.colour_of, variants.values()), shaped=False)
+    colours["color"]["legend"] = colours["color"]["legend"] | {"symbolStrokeWidth": 0}
     layers = [
         {
             "mark": {"type": "rect", "stroke": "white", "strokeWidth": 0.5},

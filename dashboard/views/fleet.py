@@ -67,6 +67,8 @@ def view(database: Database) -> None:
     parts.section("Open regressions")
     if regressions and not still_open:
         st.text(f"None, in {regressions[1]:,} series.")
+    if regressions and (waiting := {row["finding"] for row in regressions[0] if row["status"] == "unconfirmed"}):
+        st.text(f"{len(waiting):,} possible, but not yet certain among so many series. The History page lists them.")
     findings_table(still_open)
 
 

@@ -6,6 +6,6 @@ over every way to cut the series gives each point a probability that a level sta
 each other, so the two steps take turns.
 """
 
-from kernelfleet.orchestrator.analysis.changes.detection import LEAST_CHANGE, Change, changes_in
+from kernelfleet.orchestrator.analysis.changes.detection import FEWEST_POINTS, LEAST_CHANGE, Change, changes_in
 
-__all__ = ["LEAST_CHANGE", "Change", "changes_in"]
+__all__ = ["FEWEST_POINTS", "LEAST_CHANGE", "Change", "changes_in"]

@@ -13,6 +13,8 @@ from kernelfleet.workers.significance import t_tail
 
 #: A smaller change is not reported, however certain: where code lands in memory moves a time by as much.
 LEAST_CHANGE = 0.02
+#: A shorter series is not searched.
+FEWEST_POINTS = 4
 #: The prior odds of a change at each point. Early passes are generous, or a missed change would be learnt as noise.
 _ODDS = (0.2, 0.05, 0.02, 0.005)
 #: New levels are taken to lie within about this much of the old, on the log scale.
@@ -53,7 +55,7 @@ def changes_in(values: Iterable[float], weights: Iterable[float] | None = None) 
         raise InputError("give a flat list of values, and for each of them a weight from 0 to 1, or no weights")
     kept = np.flatnonzero((given > 0) & (given < np.inf))
     logs = np.log(given[kept])
-    if len(logs) < 4 or logs.max() - logs.min() < LEAST_CHANGE:
+    if len(logs) < FEWEST_POINTS or logs.max() - logs.min() < LEAST_CHANGE:
         return []
     cuts, chances = _cut(logs, trust[kept])
     while cuts and (jumps := abs(np.diff(_levels(logs, cuts)))).min() < LEAST_CHANGE:

@@ -175,5 +175,7 @@ def test_among_many_series_a_marginal_change_waits_for_more_results(tmp_path):
     for name in "ab":
         (tmp_path / name).mkdir()
     assert [row["status"] for row in changes(tmp_path / "a", history(43, 1))] == ["open"]
+    too_short = nightly(1, lambda *_: 100, ["new"], cases=100, run=lambda _: {"uid": "once"})
+    assert [row["status"] for row in changes(tmp_path / "a", too_short)] == ["open"]
     assert [row["status"] for row in changes(tmp_path / "b", history(43, 100))] == ["unconfirmed"]
     assert [row["status"] for row in changes(tmp_path / "b", history(50, 100))] == ["open"]
