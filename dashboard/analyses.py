@@ -16,9 +16,10 @@ from typing import Any
 
 from kernelfleet.kernels.dispatch import FittedPolicy
 from kernelfleet.kernels.errors import InfrastructureError, InputError
-from kernelfleet.orchestrator import policies, questions
-from kernelfleet.orchestrator.limits import ceiling_rows
-from kernelfleet.orchestrator.report import load_ceilings, load_gpu_ceilings
+from kernelfleet.orchestrator.services import policies
+from kernelfleet.orchestrator.services import regressions as questions
+from kernelfleet.orchestrator.services.ceilings import ceiling_rows
+from kernelfleet.orchestrator.services.results import load_ceilings, load_gpu_ceilings
 from kernelfleet.orchestrator.store import Database, browsing, open_database
 from kernelfleet.orchestrator.store.scope import Scope
 

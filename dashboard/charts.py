@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from kernelfleet.orchestrator.formatting import Row
+from kernelfleet.orchestrator.formats.text import Row
 
 Spec = dict[str, Any]
 BLUE, ORANGE, GREEN, RED, SKY, PINK, GREY, OLIVE, PURPLE, TEAL, SAND = _PALETTE = (

@@ -9,7 +9,7 @@ import pandas as pd
 import streamlit as st
 
 from kernelfleet.dashboard import analyses
-from kernelfleet.orchestrator.formatting import Row, as_text, plain
+from kernelfleet.orchestrator.formats.text import Row, as_text, plain
 from kernelfleet.orchestrator.store import Database
 
 T = TypeVar("T")

@@ -11,8 +11,9 @@ from typing import Any
 
 import pandas as pd
 
-from kernelfleet.orchestrator import comparisons, questions
-from kernelfleet.orchestrator.moments import moment_or_age
+from kernelfleet.orchestrator.formats.timestamps import moment_or_age
+from kernelfleet.orchestrator.services import compare as comparisons
+from kernelfleet.orchestrator.services import regressions as questions
 from kernelfleet.orchestrator.store import Database, open_database
 from kernelfleet.orchestrator.store.history import read_latest
 from kernelfleet.orchestrator.store.scope import Scope

@@ -16,7 +16,7 @@ def _carry_out(output: dict[str, Any]) -> None:
     from kernelfleet.orchestrator.cli.measure import carry_out
     from kernelfleet.orchestrator.cli.options import Format
     from kernelfleet.orchestrator.cli.output import show
-    from kernelfleet.orchestrator.fleet.campaign import Request
+    from kernelfleet.orchestrator.services.measuring import Request
 
     def present(rows: list[Any], draw: Any) -> None:
         with redirect_stdout(io.StringIO()) as printed:

@@ -13,16 +13,16 @@ from typing import Any, TextIO
 
 from kernelfleet.kernels.api import case_id
 from kernelfleet.kernels.errors import InfrastructureError, InputError
-from kernelfleet.workers import comparison
 from kernelfleet.workers.detection.caps import parse_isas
 from kernelfleet.workers.detection.system_files import cpu_list
-from kernelfleet.workers.duration import forecast
-from kernelfleet.workers.events import Waiting
-from kernelfleet.workers.plan import Plan, Settings
-from kernelfleet.workers.provenance import parse_labels, provenance
-from kernelfleet.workers.records import FILE_FORMAT, Result, now
-from kernelfleet.workers.selection import select
-from kernelfleet.workers.worker import Worker, check_this_host
+from kernelfleet.workers.host.worker import Worker, check_this_host
+from kernelfleet.workers.model.events import Waiting
+from kernelfleet.workers.model.plan import Plan, Settings
+from kernelfleet.workers.model.records import FILE_FORMAT, Result, now
+from kernelfleet.workers.planning.forecast import forecast
+from kernelfleet.workers.planning.provenance import parse_labels, provenance
+from kernelfleet.workers.planning.selection import select
+from kernelfleet.workers.stats import standings as comparison
 
 FORMAT, VERSION = FILE_FORMAT, 1
 

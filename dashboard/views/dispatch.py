@@ -9,10 +9,10 @@ from kernelfleet.dashboard import charts, parts
 from kernelfleet.kernels.dispatch import ALL, STATIC, Op, header, table_file
 from kernelfleet.kernels.dispatch.request import AXES
 from kernelfleet.kernels.errors import InputError
-from kernelfleet.orchestrator import policies, what_if
 from kernelfleet.orchestrator.analysis.dispatch.scoring import Study
-from kernelfleet.orchestrator.formatting import Row, span
-from kernelfleet.orchestrator.sizes import parse_shape, parse_size, size_text
+from kernelfleet.orchestrator.formats.sizes import parse_shape, parse_size, size_text
+from kernelfleet.orchestrator.formats.text import Row, span
+from kernelfleet.orchestrator.services import policies, what_if
 from kernelfleet.orchestrator.store import Database
 
 #: A smaller regret is not written on the map.

@@ -7,7 +7,7 @@ import streamlit as st
 
 from kernelfleet.dashboard import charts, parts
 from kernelfleet.dashboard.views.history import findings_table
-from kernelfleet.orchestrator.formatting import Row
+from kernelfleet.orchestrator.formats.text import Row
 from kernelfleet.orchestrator.store import Database, reading
 
 _MOST_CLASSES = 20

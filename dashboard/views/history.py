@@ -6,9 +6,10 @@ from typing import Any
 import streamlit as st
 
 from kernelfleet.dashboard import charts, parts
-from kernelfleet.orchestrator import comparisons, questions
 from kernelfleet.orchestrator.analysis.regressions import what_changed
-from kernelfleet.orchestrator.formatting import Row, plain, span
+from kernelfleet.orchestrator.formats.text import Row, plain, span
+from kernelfleet.orchestrator.services import compare as comparisons
+from kernelfleet.orchestrator.services import regressions as questions
 from kernelfleet.orchestrator.store import Database, browsing, history
 from kernelfleet.orchestrator.store.scope import Scope
 

@@ -7,8 +7,8 @@ import streamlit as st
 
 from kernelfleet.dashboard import charts, parts
 from kernelfleet.orchestrator.analysis.break_even import block_costs
-from kernelfleet.orchestrator.formatting import Row, duration, plain
-from kernelfleet.orchestrator.report import Report
+from kernelfleet.orchestrator.formats.text import Row, duration, plain
+from kernelfleet.orchestrator.services.results import Report
 from kernelfleet.orchestrator.store import Database, browsing, history
 from kernelfleet.orchestrator.store.runs import find_run
 

@@ -6,12 +6,12 @@ from collections import Counter, defaultdict
 import streamlit as st
 
 from kernelfleet.dashboard import charts, parts
-from kernelfleet.orchestrator import ranking
-from kernelfleet.orchestrator.formatting import Row, figure, plain, span
-from kernelfleet.orchestrator.report import load_ceilings
+from kernelfleet.orchestrator.formats.text import Row, figure, plain, span
+from kernelfleet.orchestrator.services import fastest as ranking
+from kernelfleet.orchestrator.services.results import load_ceilings
 from kernelfleet.orchestrator.store import Database, history, reading
 from kernelfleet.orchestrator.store.scope import Scope
-from kernelfleet.workers.records import Machine
+from kernelfleet.workers.model.records import Machine
 
 _MOST_MACHINES, _MOST_CASES, _ALL = 10, 24, "all"
 

@@ -3,12 +3,12 @@
 import streamlit as st
 
 from kernelfleet.dashboard import charts, parts
-from kernelfleet.orchestrator.formatting import Row, plain
-from kernelfleet.orchestrator.repeating import command_for
-from kernelfleet.orchestrator.report import result_id
+from kernelfleet.orchestrator.formats.text import Row, plain
+from kernelfleet.orchestrator.services.repeating import command_for
+from kernelfleet.orchestrator.services.results import result_id
 from kernelfleet.orchestrator.store import Database, browsing, open_database, reading
 from kernelfleet.orchestrator.store.runs import RUNNING, Run, find_run
-from kernelfleet.workers.records import FAILED, STATUSES
+from kernelfleet.workers.model.records import FAILED, STATUSES
 
 _MOST_RUNS, _MOST_BARS, _MOST_FAILURES, _LIVE_SECONDS = 500, 20, 2_000, 2
 

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from kernelfleet.workers.records import Result
+from kernelfleet.workers.model.records import Result
 
 
 @dataclass

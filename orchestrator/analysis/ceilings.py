@@ -7,7 +7,7 @@ time is the result's share of the ceiling.
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from kernelfleet.workers.records import Hardware, Result
+from kernelfleet.workers.model.records import Hardware, Result
 
 _PEAKS = ("peak_f32", "peak_bf16", "peak_int8")
 _MOVES = ("read", "write", "copy")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernelfleet.orchestrator.analysis.regressions import changes_among, segments
-from kernelfleet.workers.significance import FALSE_ALARMS, t_beyond, t_tail, verdict
+from kernelfleet.workers.stats.significance import FALSE_ALARMS, t_beyond, t_tail, verdict
 
 Row = dict[str, Any]
 _MOST_A_SIDE, _MOST_HISTORY = 10, 40

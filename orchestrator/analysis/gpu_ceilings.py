@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from kernelfleet.orchestrator.analysis.ceilings import Share
-from kernelfleet.workers.records import Result
+from kernelfleet.workers.model.records import Result
 
 BENCHMARKS = ("gpu_bandwidth", "gpu_peak_f32", "gpu_peak_tf32")
 

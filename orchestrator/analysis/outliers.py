@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kernelfleet.orchestrator.analysis.regressions import differences
-from kernelfleet.workers.records import Machine
+from kernelfleet.workers.model.records import Machine
 
 Row = dict[str, Any]
 FEWEST_TWINS = 3

@@ -10,7 +10,7 @@ from typing import Any
 
 from kernelfleet.orchestrator.analysis.changes import LEAST_CHANGE, Change, changes_in
 from kernelfleet.orchestrator.store.history import Series, iso
-from kernelfleet.workers.records import digest
+from kernelfleet.workers.model.records import digest
 
 Row = dict[str, Any]
 Environments = Mapping[int, Mapping[str, str]]

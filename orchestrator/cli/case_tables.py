@@ -13,7 +13,7 @@ from kernelfleet.orchestrator.analysis import gpu_ceilings
 from kernelfleet.orchestrator.analysis.break_even import block_costs
 from kernelfleet.orchestrator.cli import ceilings
 from kernelfleet.orchestrator.cli.output import Row, duration, figure, plain, table
-from kernelfleet.orchestrator.report import Report
+from kernelfleet.orchestrator.services.results import Report
 
 _CEILINGS = cpu_ceilings.BENCHMARKS + gpu_ceilings.BENCHMARKS
 _NUMBERS = ("time", "rate", "cycles/op", "vs baseline", "vs peer", "of ceiling")

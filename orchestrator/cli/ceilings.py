@@ -4,7 +4,7 @@ from rich.table import Table
 
 from kernelfleet.orchestrator.cli.options import Db, Format, Shown
 from kernelfleet.orchestrator.cli.output import Row, figure, say, show, table
-from kernelfleet.orchestrator.limits import ceiling_rows
+from kernelfleet.orchestrator.services.ceilings import ceiling_rows
 
 
 def draw(rows: list[Row]) -> Table:
@@ -19,7 +19,7 @@ def draw(rows: list[Row]) -> Table:
 
 def ceilings(db: Db = None, shown: Shown = Format.table) -> None:
     """Print each machine's measured limits. `run ceilings` measures them, as do quick and full."""
-    from kernelfleet.orchestrator.report import load_ceilings, load_gpu_ceilings
+    from kernelfleet.orchestrator.services.results import load_ceilings, load_gpu_ceilings
     from kernelfleet.orchestrator.store import open_database
 
     with open_database(db) as database:

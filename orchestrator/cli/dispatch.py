@@ -12,7 +12,7 @@ from typer import Argument, Exit, Option
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.orchestrator.cli.options import Db, Format, Output, Shown
 from kernelfleet.orchestrator.cli.output import Row, plain, say, show, span, table, write_out
-from kernelfleet.orchestrator.sizes import parse_shape, parse_size, size_text
+from kernelfleet.orchestrator.formats.sizes import parse_shape, parse_size, size_text
 
 if TYPE_CHECKING:
     from kernelfleet.kernels.dispatch import Policy, Request
@@ -45,7 +45,7 @@ def choose(
 ) -> None:
     """Explain one decision: the static policy's, or with --machine or --table a fitted one's."""
     from kernelfleet.kernels.dispatch import ALL, STATIC, Backend, load_policy
-    from kernelfleet.orchestrator.what_if import explained, request_from
+    from kernelfleet.orchestrator.services.what_if import explained, request_from
 
     sizes = None if shape is None else parse_shape(shape)
     parts = {name: parse_size(f"--{name}", text) for name, text in (("gpu", gpu), ("cpu", cpu), ("cold", cold))}
@@ -64,7 +64,7 @@ def choose(
 
 
 def _fitted(db: str | None, machine: str | None, device: str | None) -> Any:
-    from kernelfleet.orchestrator.policies import study_of
+    from kernelfleet.orchestrator.services.policies import study_of
     from kernelfleet.orchestrator.store import open_database
 
     with open_database(db) as database:
@@ -72,7 +72,7 @@ def _fitted(db: str | None, machine: str | None, device: str | None) -> Any:
 
 
 def _draw_choice(request: "Request", rows: list[Row]) -> Iterator[Any]:
-    from kernelfleet.orchestrator.what_if import summary
+    from kernelfleet.orchestrator.services.what_if import summary
 
     yield Text(plain(summary(request, rows)), "bold")
     costs = ("compute", "launch", "transfer", "promotion", "total")
@@ -99,7 +99,7 @@ def report(
     shown: Shown = Format.table,
 ) -> None:
     """Score each machine's policies on shapes that were not fitted."""
-    from kernelfleet.orchestrator import policies
+    from kernelfleet.orchestrator.services import policies
     from kernelfleet.orchestrator.store import open_database
 
     rows, causes = [], []

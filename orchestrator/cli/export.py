@@ -8,7 +8,7 @@ from typer import Exit, Option
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.orchestrator.cli.options import Db, Format, Output
 from kernelfleet.orchestrator.cli.output import as_text, say, show, table, write_out
-from kernelfleet.orchestrator.exports.layouts import LAYOUTS
+from kernelfleet.orchestrator.formats.writers.layouts import LAYOUTS
 
 if TYPE_CHECKING:
     from kernelfleet.orchestrator.store import Database
@@ -28,7 +28,7 @@ def export(
     output: Output = None,
 ) -> None:
     """Write results out. The default format loses nothing, and `import` takes it back."""
-    from kernelfleet.orchestrator.exports import flat, lossless
+    from kernelfleet.orchestrator.formats.writers import flat, lossless
     from kernelfleet.orchestrator.store import history, open_database
     from kernelfleet.orchestrator.store.exporting import read_all
     from kernelfleet.orchestrator.store.runs import find_run
@@ -57,8 +57,8 @@ def export(
 
 def _of_one_machine(database: "Database", layout: str, run: str | None, machine: str | None) -> Iterable[str]:
     """From the newest run that has what the layout needs."""
-    from kernelfleet.orchestrator.exports import google_benchmark
-    from kernelfleet.orchestrator.report import Report
+    from kernelfleet.orchestrator.formats.writers import google_benchmark
+    from kernelfleet.orchestrator.services.results import Report
     from kernelfleet.orchestrator.store import reading
     from kernelfleet.orchestrator.store.runs import find_run
 

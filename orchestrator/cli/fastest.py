@@ -18,7 +18,7 @@ def fastest(
     shown: Shown = Format.table,
 ) -> None:
     """Rank the machines on each case, each by its best variant in its latest results."""
-    from kernelfleet.orchestrator import ranking
+    from kernelfleet.orchestrator.services import fastest as ranking
     from kernelfleet.orchestrator.store import open_database
 
     if baseline and narrowing.machine:

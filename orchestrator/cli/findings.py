@@ -37,7 +37,7 @@ def regressions(
         or not (note is None or (note.strip() and note.isprintable()))
     ):
         raise InputError("give --ack FINDING with --note TEXT, in one line; or else --reopen FINDING")
-    from kernelfleet.orchestrator import questions
+    from kernelfleet.orchestrator.services import regressions as questions
     from kernelfleet.orchestrator.store import open_database
 
     with open_database(db) as database:
@@ -88,8 +88,8 @@ def _rest(rows: list[Row]) -> str:
 @with_narrowing
 def outliers(narrowing: Narrowing, db: Db = None, shown: Shown = Format.table) -> None:
     """Find hosts that are slower than their identical twins, by each one's latest results."""
-    from kernelfleet.orchestrator import questions
     from kernelfleet.orchestrator.analysis.outliers import FEWEST_TWINS
+    from kernelfleet.orchestrator.services import regressions as questions
     from kernelfleet.orchestrator.store import open_database
 
     with open_database(db) as database:

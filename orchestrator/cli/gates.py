@@ -27,7 +27,7 @@ def compare(
     shown: ShownVerdicts = VerdictFormat.table,
 ) -> None:
     """Compare stored results, by the noise between runs. The exit code is 1 if anything is slower."""
-    from kernelfleet.orchestrator import comparisons
+    from kernelfleet.orchestrator.services import compare as comparisons
     from kernelfleet.orchestrator.store import open_database
 
     with open_database(db) as database:
@@ -46,12 +46,13 @@ def ab(
     shown: ShownVerdicts = VerdictFormat.table,
 ) -> None:
     """Measure two versions of a project in turns, and say what got slower. Files are named relative to each side."""
-    from kernelfleet.orchestrator.ab import planning, verdicts
-    from kernelfleet.orchestrator.ab.sides import sides_of
+    from kernelfleet.orchestrator.analysis import ab as verdicts
     from kernelfleet.orchestrator.cli.progress import LiveProgress
-    from kernelfleet.orchestrator.fleet.campaign import conduct
-    from kernelfleet.orchestrator.report import Report
+    from kernelfleet.orchestrator.services.measuring import conduct
+    from kernelfleet.orchestrator.services.results import Report
     from kernelfleet.orchestrator.store import open_database
+    from kernelfleet.workers.planning import ab_plan as planning
+    from kernelfleet.workers.planning.ab_sides import sides_of
 
     for name in (name for name in ("check", "resume", "gguf") if getattr(selection, name)):
         raise InputError(f"--{name} does not go with ab")

@@ -29,11 +29,11 @@ def import_files(
     shown: Shown = Format.table,
 ) -> None:
     """Import Google Benchmark, llama-bench, pytest-benchmark, CSV or kernelfleet's own files. Safe to repeat."""
-    from kernelfleet.orchestrator import imports
-    from kernelfleet.orchestrator.imports.source import Source
+    from kernelfleet.orchestrator.formats import recognition as imports
+    from kernelfleet.orchestrator.formats.source import Source
     from kernelfleet.orchestrator.store import open_database
     from kernelfleet.orchestrator.store.importing import put_all
-    from kernelfleet.workers.provenance import parse_labels
+    from kernelfleet.workers.planning.provenance import parse_labels
 
     labels, database = parse_labels(label or []), None
     rows: list[Row] = []

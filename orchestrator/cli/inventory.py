@@ -7,8 +7,8 @@ from typing import Any
 from kernelfleet.kernels.api import case_id
 from kernelfleet.orchestrator.cli.options import Db, Filters, Format, Isa, Shown, Targets
 from kernelfleet.orchestrator.cli.output import Row, say, show, table
-from kernelfleet.workers.plan import Settings
-from kernelfleet.workers.records import Machine
+from kernelfleet.workers.model.plan import Settings
+from kernelfleet.workers.model.records import Machine
 
 
 def machine_row(machine: Machine) -> Row:
@@ -50,7 +50,7 @@ def list_benchmarks(
     targets: Targets = None, filters: Filters = None, db: Db = None, shown: Shown = Format.table
 ) -> None:
     """List cases and their variants. With no suite or file, list them all."""
-    from kernelfleet.workers.selection import FULL, select
+    from kernelfleet.workers.planning.selection import FULL, select
 
     plan, benchmarks = select(targets or [FULL], filters or [], Settings())
     rows = [

@@ -13,10 +13,10 @@ from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.analysis.ceilings import IMPOSSIBLE
 from kernelfleet.orchestrator.cli.options import Db, Filters, Format, Isa, Shown, Targets, expanding
 from kernelfleet.orchestrator.cli.output import say, show
-from kernelfleet.workers.plan import Plan, Settings
+from kernelfleet.workers.model.plan import Plan, Settings
 
 if TYPE_CHECKING:
-    from kernelfleet.orchestrator.fleet.campaign import Request
+    from kernelfleet.orchestrator.services.measuring import Request
 
 
 @dataclass(frozen=True)
@@ -50,9 +50,9 @@ class Selection:
     resume: Annotated[str | None, Option(metavar="RUN", help="Measure what an earlier run is missing.")] = None
 
     def request(self) -> "Request":
-        from kernelfleet.orchestrator.fleet.campaign import Request
-        from kernelfleet.workers.duration import forecast
-        from kernelfleet.workers.selection import select
+        from kernelfleet.orchestrator.services.measuring import Request
+        from kernelfleet.workers.planning.forecast import forecast
+        from kernelfleet.workers.planning.selection import select
 
         if self.resume is not None:
             given = [f.name for f in dataclasses.fields(self) if getattr(self, f.name) not in (f.default, [])]
@@ -74,9 +74,9 @@ class Selection:
         return Settings(isas, cpu_list(self.cpus or ""), self.check, self.timeout, self.budget, self.memory, self.wait)
 
     def request_for(self, plan: Plan) -> "Request":
-        from kernelfleet.orchestrator.fleet.campaign import Request
         from kernelfleet.orchestrator.fleet.hosts import Wanted
-        from kernelfleet.workers.provenance import parse_labels, provenance
+        from kernelfleet.orchestrator.services.measuring import Request
+        from kernelfleet.workers.planning.provenance import parse_labels, provenance
 
         expect = [name.strip() for names in self.expect or [] for name in names.split(",") if name.strip()]
         wanted = Wanted(self.on or [], self.one_per_class, expect)
@@ -103,9 +103,9 @@ def carry_out(request: "Request", address: str | None, db: str | None, present: 
     """Exits with the run's code. ``present(rows, draw)`` takes the results, as `show` does."""
     from kernelfleet.orchestrator.cli import case_tables
     from kernelfleet.orchestrator.cli.progress import LiveProgress
-    from kernelfleet.orchestrator.fleet.campaign import conduct
     from kernelfleet.orchestrator.fleet.connection import job_settings
-    from kernelfleet.orchestrator.report import Report
+    from kernelfleet.orchestrator.services.measuring import conduct
+    from kernelfleet.orchestrator.services.results import Report
     from kernelfleet.orchestrator.store import location, open_database
 
     if job_settings():

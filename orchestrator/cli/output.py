@@ -15,7 +15,7 @@ from rich.text import Text
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.cli.options import Format
-from kernelfleet.orchestrator.formatting import Row, as_text, duration, figure, plain, span
+from kernelfleet.orchestrator.formats.text import Row, as_text, duration, figure, plain, span
 
 __all__ = [
     "Row",

@@ -9,9 +9,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextC
 
 from kernelfleet.kernels.api import case_id
 from kernelfleet.orchestrator.cli.output import plain, say
-from kernelfleet.orchestrator.report import result_id
-from kernelfleet.workers.events import Began, Event, Waiting
-from kernelfleet.workers.records import FAILED, PLANNED_DEVICES, Machine, Result
+from kernelfleet.orchestrator.services.results import result_id
+from kernelfleet.workers.model.events import Began, Event, Waiting
+from kernelfleet.workers.model.records import FAILED, PLANNED_DEVICES, Machine, Result
 
 _MOST_BARS = 16
 

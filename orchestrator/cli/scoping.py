@@ -26,9 +26,9 @@ class Narrowing:
     until: Annotated[str | None, Option(metavar="TIME", help="Only results from before it.")] = None
 
     def scope(self) -> "Scope":
-        from kernelfleet.orchestrator.moments import moment_or_age
+        from kernelfleet.orchestrator.formats.timestamps import moment_or_age
         from kernelfleet.orchestrator.store.scope import Scope
-        from kernelfleet.workers.provenance import parse_labels
+        from kernelfleet.workers.planning.provenance import parse_labels
 
         m, c, b, v, k = (
             one or [] for one in (self.machine, self.hardware_class, self.benchmark, self.variant, self.filters)

@@ -7,8 +7,8 @@ from typer import Argument, Context, Option
 from kernelfleet.orchestrator.cli.inventory import machine_row
 from kernelfleet.orchestrator.cli.options import Db, Filters, Format, RunName, Shown
 from kernelfleet.orchestrator.cli.output import say, show, table
-from kernelfleet.workers.id_filter import matching
-from kernelfleet.workers.records import STATUSES
+from kernelfleet.workers.model.records import STATUSES
+from kernelfleet.workers.planning.id_filter import matching
 
 
 def results(
@@ -21,7 +21,7 @@ def results(
     """Print the results of one run."""
     from kernelfleet.kernels.errors import InputError
     from kernelfleet.orchestrator.cli import case_tables
-    from kernelfleet.orchestrator.report import Report
+    from kernelfleet.orchestrator.services.results import Report
     from kernelfleet.orchestrator.store import open_database
     from kernelfleet.orchestrator.store.runs import find_run
 

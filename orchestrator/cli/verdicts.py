@@ -9,7 +9,7 @@ from typer import Option
 
 from kernelfleet.orchestrator.cli.options import Format
 from kernelfleet.orchestrator.cli.output import Row, plain, say, show, span, table, write_out
-from kernelfleet.workers.records import FAILED
+from kernelfleet.workers.model.records import FAILED
 
 
 class VerdictFormat(enum.StrEnum):
@@ -28,7 +28,7 @@ _HEADERS = ("machine", "case", "base", "head", "ratio", "95% interval", "verdict
 
 def present(rows: list[Row], shown: VerdictFormat, title: str, gate: bool = True) -> int:
     """Returns the exit code. Without ``gate``, no verdict is a finding."""
-    from kernelfleet.orchestrator.comparisons import by_urgency, tally
+    from kernelfleet.orchestrator.services.compare import by_urgency, tally
 
     rows, summary = by_urgency(rows), tally(rows)
     if shown is VerdictFormat.markdown:

@@ -9,11 +9,11 @@ from typing import Any
 import ray
 
 from kernelfleet.orchestrator.fleet.hosts import Deliver, Node
-from kernelfleet.workers.actor import NodeWorker
-from kernelfleet.workers.events import Ended
-from kernelfleet.workers.identity import code_hash
-from kernelfleet.workers.plan import Plan
-from kernelfleet.workers.records import Key
+from kernelfleet.workers.detection.identity import code_hash
+from kernelfleet.workers.host.actor import NodeWorker
+from kernelfleet.workers.model.events import Ended
+from kernelfleet.workers.model.plan import Plan
+from kernelfleet.workers.model.records import Key
 
 _POLL_SECONDS = 3.0
 _START_SECONDS = 90.0

@@ -9,9 +9,9 @@ from typing import Protocol
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.kernels.needs import Needs
 from kernelfleet.workers.detection.capabilities import capabilities
-from kernelfleet.workers.events import Event
-from kernelfleet.workers.identity import machine_name
-from kernelfleet.workers.records import NATIVE, Key, Machine
+from kernelfleet.workers.detection.identity import machine_name
+from kernelfleet.workers.model.events import Event
+from kernelfleet.workers.model.records import NATIVE, Key, Machine
 
 Deliver = Callable[[list[Event]], None]
 

@@ -18,9 +18,9 @@ from urllib.parse import urlsplit
 
 from kernelfleet.kernels.errors import InfrastructureError, InputError, one_line
 from kernelfleet.orchestrator import job
-from kernelfleet.orchestrator.fleet.campaign import Request
 from kernelfleet.orchestrator.fleet.connection import NO_REPORTS, reach
 from kernelfleet.orchestrator.fleet.staging import stage
+from kernelfleet.orchestrator.services.measuring import Request
 
 PREFIX = "kernelfleet-"
 _POLL_SECONDS, _PATIENCE_SECONDS = 1.0, 60.0

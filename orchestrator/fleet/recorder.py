@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from kernelfleet.kernels.errors import InfrastructureError
 from kernelfleet.orchestrator.store.runs import HEARTBEAT_SECONDS
 from kernelfleet.orchestrator.store.writing import RunWriter
-from kernelfleet.workers.records import Result
+from kernelfleet.workers.model.records import Result
 
 _RETRY_SECONDS = 1.0
 _BATCH = 2_000

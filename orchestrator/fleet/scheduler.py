@@ -10,8 +10,8 @@ from typing import Protocol
 from kernelfleet.orchestrator.fleet.hosts import Deliver, Node
 from kernelfleet.orchestrator.fleet.recorder import Recorder
 from kernelfleet.orchestrator.store.runs import Run
-from kernelfleet.workers.events import Ended, Event
-from kernelfleet.workers.records import Key, Machine, Result
+from kernelfleet.workers.model.events import Ended, Event
+from kernelfleet.workers.model.records import Key, Machine, Result
 
 #: A healthy worker answers every few seconds, whatever it is measuring. Ray itself misses a frozen actor.
 SILENT_SECONDS = 30.0

@@ -9,7 +9,7 @@ from kernelfleet.orchestrator.store import schema
 from kernelfleet.orchestrator.store.database import Database
 from kernelfleet.orchestrator.store.reading import Row, result_of, select_results
 from kernelfleet.orchestrator.store.scope import among
-from kernelfleet.workers.records import FAILED, PLANNED_DEVICES, Result, digest
+from kernelfleet.workers.model.records import FAILED, PLANNED_DEVICES, Result, digest
 
 _results, _runs, _machines, _cases = schema.results, schema.runs, schema.machines, schema.cases
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import sqlalchemy as sa
 
+from kernelfleet.orchestrator.model.transfer import LOOSE, RUN_COLUMNS, Incoming, Item, Loose, Seen
 from kernelfleet.orchestrator.store import reading, schema
 from kernelfleet.orchestrator.store.database import Database
-from kernelfleet.orchestrator.store.items import LOOSE, RUN_COLUMNS, Incoming, Item, Loose, Seen
 from kernelfleet.orchestrator.store.schema import machines, results, run_machines, runs
-from kernelfleet.workers.records import Hardware, Machine
+from kernelfleet.workers.model.records import Hardware, Machine
 
 _STRETCH = 2_000
 

@@ -6,15 +6,15 @@ from dataclasses import asdict
 import sqlalchemy as sa
 
 from kernelfleet.kernels.errors import InputError
+from kernelfleet.orchestrator.model.transfer import LOOSE, RUN_COLUMNS, Incoming, Item, Row, Seen
 from kernelfleet.orchestrator.store import schema, series
 from kernelfleet.orchestrator.store.curating import present_names
 from kernelfleet.orchestrator.store.database import Database
-from kernelfleet.orchestrator.store.items import LOOSE, RUN_COLUMNS, Incoming, Item, Row, Seen
 from kernelfleet.orchestrator.store.reimporting import amend, without_repeats
 from kernelfleet.orchestrator.store.scope import among
 from kernelfleet.orchestrator.store.upserts import add_new, ids_for, put_results
 from kernelfleet.orchestrator.store.writing import result_row
-from kernelfleet.workers.records import Machine, Result, digest
+from kernelfleet.workers.model.records import Machine, Result, digest
 
 _BATCH = 5_000
 

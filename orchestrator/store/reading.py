@@ -10,8 +10,8 @@ from kernelfleet.orchestrator.store import schema
 from kernelfleet.orchestrator.store.database import Database
 from kernelfleet.orchestrator.store.runs import status_of
 from kernelfleet.orchestrator.store.writing import COLUMNS
-from kernelfleet.workers.plan import Plan
-from kernelfleet.workers.records import PLANNED_DEVICES, STATUSES, Hardware, Machine, Result
+from kernelfleet.workers.model.plan import Plan
+from kernelfleet.workers.model.records import PLANNED_DEVICES, STATUSES, Hardware, Machine, Result
 
 Row = dict[str, Any]
 _results, _runs, _machines, _cases = schema.results, schema.runs, schema.machines, schema.cases

@@ -7,10 +7,10 @@ from dataclasses import replace
 import sqlalchemy as sa
 
 from kernelfleet.kernels.errors import InputError
+from kernelfleet.orchestrator.model.transfer import Incoming, Row
 from kernelfleet.orchestrator.store import schema, series
-from kernelfleet.orchestrator.store.items import Incoming, Row
 from kernelfleet.orchestrator.store.scope import among
-from kernelfleet.workers.records import Result
+from kernelfleet.workers.model.records import Result
 
 
 def _facts(run: Row) -> Row:

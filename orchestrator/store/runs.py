@@ -14,9 +14,9 @@ from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.store import series
 from kernelfleet.orchestrator.store.database import Database
 from kernelfleet.orchestrator.store.schema import results, runs
-from kernelfleet.workers.identity import boot_id
-from kernelfleet.workers.plan import Plan
-from kernelfleet.workers.records import now
+from kernelfleet.workers.detection.identity import boot_id
+from kernelfleet.workers.model.plan import Plan
+from kernelfleet.workers.model.records import now
 
 RUNNING, ABANDONED = "running", "abandoned"
 DRIVER_DIED = "the run's driver died"

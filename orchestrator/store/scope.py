@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from kernelfleet.kernels.api import case_id
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.orchestrator.store.schema import cases, hardware_classes, machines, results, runs, series
-from kernelfleet.workers.id_filter import matching
+from kernelfleet.workers.planning.id_filter import matching
 
 
 @dataclass(frozen=True)

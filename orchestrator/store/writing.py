@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from kernelfleet.orchestrator.store import runs, schema
 from kernelfleet.orchestrator.store.database import Database
 from kernelfleet.orchestrator.store.upserts import enrol, ids_for, put_results
-from kernelfleet.workers.records import Key, Machine, Result, case_key, digest, now, slot
+from kernelfleet.workers.model.records import Key, Machine, Result, case_key, digest, now, slot
 
 #: The fields of a result that are columns of the same name.
 COLUMNS = [field.name for field in fields(Result) if field.name in schema.results.c]

@@ -15,7 +15,7 @@ from support.histories import load, nightly
 from support.postgres import PASSWORD, free_port
 
 from kernelfleet.kernels.dispatch import Op, load_policy
-from kernelfleet.workers.host_lock import HostLock
+from kernelfleet.workers.host.lock import HostLock
 
 PAGES = ("", "machines", "kernels", "dispatch", "history", "runs")
 CAP = "sse2" if platform.machine() == "x86_64" else "neon"

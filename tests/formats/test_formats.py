@@ -10,10 +10,11 @@ from pathlib import Path
 import pytest
 
 from kernelfleet.kernels.dispatch import Op, Request, dispatch, load_policy, table_file
-from kernelfleet.orchestrator import frames, imports
-from kernelfleet.orchestrator.exports import lossless
-from kernelfleet.orchestrator.imports.source import Source
-from kernelfleet.orchestrator.report import Report
+from kernelfleet.orchestrator import frames
+from kernelfleet.orchestrator.formats import recognition as imports
+from kernelfleet.orchestrator.formats.source import Source
+from kernelfleet.orchestrator.formats.writers import lossless
+from kernelfleet.orchestrator.services.results import Report
 from kernelfleet.orchestrator.store import migrate, open_database, reading
 from kernelfleet.orchestrator.store.copying import copy_history
 from kernelfleet.orchestrator.store.importing import put_all

@@ -7,10 +7,10 @@ import pytest
 from kernelfleet.kernels import InputError
 from kernelfleet.kernels.q4k.formula import random_blocks
 from kernelfleet.kernels.q4k.model_file import read_blocks, tensors_of
-from kernelfleet.workers.plan import Settings
-from kernelfleet.workers.records import Result
-from kernelfleet.workers.selection import select
-from kernelfleet.workers.worker import Worker
+from kernelfleet.workers.host.worker import Worker
+from kernelfleet.workers.model.plan import Settings
+from kernelfleet.workers.model.records import Result
+from kernelfleet.workers.planning.selection import select
 
 BLOCKS = random_blocks(np.random.default_rng(0), 6)
 

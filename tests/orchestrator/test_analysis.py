@@ -8,10 +8,10 @@ from support.fixtures import HARDWARE, PROVENANCE, machine, timed
 
 from kernelfleet.orchestrator.analysis.break_even import BlockCosts
 from kernelfleet.orchestrator.analysis.ceilings import ceilings_of, share_of
-from kernelfleet.orchestrator.report import load_ceilings
+from kernelfleet.orchestrator.services.results import load_ceilings
 from kernelfleet.orchestrator.store import open_database, runs
 from kernelfleet.orchestrator.store.writing import RunWriter
-from kernelfleet.workers.plan import Plan, Task
+from kernelfleet.workers.model.plan import Plan, Task
 
 CACHED = replace(HARDWARE, caches={"L1": 1000, "L2": 10_000})
 

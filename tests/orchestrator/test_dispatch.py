@@ -13,7 +13,7 @@ from kernelfleet.orchestrator.analysis.dispatch.fitting import fit
 from kernelfleet.orchestrator.analysis.dispatch.scoring import Study
 from kernelfleet.orchestrator.analysis.dispatch.timings import timings_of
 from kernelfleet.orchestrator.analysis.gpu_ceilings import gpu_ceilings_of
-from kernelfleet.orchestrator.policies import study_of
+from kernelfleet.orchestrator.services.policies import study_of
 from kernelfleet.orchestrator.store import open_database
 
 MIB = 1 << 20

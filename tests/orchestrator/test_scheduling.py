@@ -7,11 +7,12 @@ from support.fixtures import PROVENANCE, machine, plan
 from support.simulated import Quiet, SimulatedLink
 
 from kernelfleet.kernels.errors import InfrastructureError, InputError
-from kernelfleet.orchestrator.fleet import campaign, scheduler
+from kernelfleet.orchestrator.fleet import scheduler
 from kernelfleet.orchestrator.fleet.hosts import Node, Wanted, assign
+from kernelfleet.orchestrator.services import measuring as campaign
 from kernelfleet.orchestrator.store import open_database, reading, runs
 from kernelfleet.orchestrator.store.writing import RunWriter
-from kernelfleet.workers.events import Ended
+from kernelfleet.workers.model.events import Ended
 
 
 def node(name, link=None, labels=None, boot_id=None, **facts):

@@ -11,7 +11,7 @@ from support.fixtures import PROVENANCE, machine, plan, timed
 from support.postgres import PASSWORD, free_port
 
 from kernelfleet.kernels.errors import InfrastructureError, InputError
-from kernelfleet.orchestrator.report import Report
+from kernelfleet.orchestrator.services.results import Report
 from kernelfleet.orchestrator.store import migrate, open_database, reading, runs, schema, upserts
 from kernelfleet.orchestrator.store.copying import copy_history
 from kernelfleet.orchestrator.store.writing import RunWriter, close_abandoned
@@ -140,7 +140,7 @@ def test_no_error_shows_a_password(url):
 WRITER = """
 import sys
 from support.fixtures import *
-from kernelfleet.orchestrator.report import Report
+from kernelfleet.orchestrator.services.results import Report
 from kernelfleet.orchestrator.store import open_database, runs
 from kernelfleet.orchestrator.store.copying import copy_history
 from kernelfleet.orchestrator.store.writing import RunWriter

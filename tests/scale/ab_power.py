@@ -12,12 +12,12 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from kernelfleet.orchestrator.ab.planning import duel_plan
-from kernelfleet.orchestrator.ab.sides import sides_of
-from kernelfleet.orchestrator.ab.verdicts import verdicts
-from kernelfleet.workers.plan import Settings
-from kernelfleet.workers.records import Result
-from kernelfleet.workers.worker import Worker
+from kernelfleet.orchestrator.analysis.ab import verdicts
+from kernelfleet.workers.host.worker import Worker
+from kernelfleet.workers.model.plan import Settings
+from kernelfleet.workers.model.records import Result
+from kernelfleet.workers.planning.ab_plan import duel_plan
+from kernelfleet.workers.planning.ab_sides import sides_of
 
 BENCHMARK = """
 import numba

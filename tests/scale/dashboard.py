@@ -14,9 +14,9 @@ from support.browser import chromium, serving, settled
 from support.dispatch_results import CPU, modelled
 from support.histories import day, load
 
-from kernelfleet.orchestrator import policies
+from kernelfleet.orchestrator.model.transfer import Incoming
+from kernelfleet.orchestrator.services import policies
 from kernelfleet.orchestrator.store import open_database, reading
-from kernelfleet.orchestrator.store.items import Incoming
 
 TITLES = ("Machines", "Kernels", "Dispatch", "History", "Runs", "Fleet")
 peak = 0

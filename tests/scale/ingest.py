@@ -8,8 +8,8 @@ from support.fixtures import PROVENANCE, machine, plan
 from support.postgres import Postgres
 from support.simulated import Quiet, SimulatedLink
 
-from kernelfleet.orchestrator.fleet import campaign
 from kernelfleet.orchestrator.fleet.hosts import Node, Wanted, assign
+from kernelfleet.orchestrator.services import measuring as campaign
 from kernelfleet.orchestrator.store import open_database, reading, runs
 
 PLAN = plan(cases=25, variants="abcdefgh")

@@ -81,7 +81,7 @@ class Fleet:
             self.cluster.raylets[host].kill()
             psutil.wait_procs(workers, timeout=5)
         else:
-            words = "kernelfleet.workers.child" if kind == "child" else "NodeWorker"
+            words = "kernelfleet.workers.host.child" if kind == "child" else "NodeWorker"
             (victim,) = wait_for(lambda: self.cluster.processes(host, words))
             victim.suspend() if kind == "freeze" else victim.kill()
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 from kernelfleet.orchestrator.store import open_database
 from kernelfleet.orchestrator.store.runs import start_run
 from kernelfleet.orchestrator.store.writing import RunWriter
-from kernelfleet.workers.plan import Plan, Settings, Task
-from kernelfleet.workers.records import Hardware, Machine, Result
-from kernelfleet.workers.selection import select
-from kernelfleet.workers.statistics import estimate
-from kernelfleet.workers.worker import Worker
+from kernelfleet.workers.host.worker import Worker
+from kernelfleet.workers.model.plan import Plan, Settings, Task
+from kernelfleet.workers.model.records import Hardware, Machine, Result
+from kernelfleet.workers.planning.selection import select
+from kernelfleet.workers.stats.medians import estimate
 
 HARDWARE = Hardware("x86_64", "Test CPU", None, ["avx2", "sse2"], 2, {"uniform": [0, 1]}, {}, {}, 1, 16 << 30, [], [])
 PROVENANCE = {"commit": "c0ffee", "branch": "main", "dirty": False, "version": "0", "code_hash": "0"}

@@ -4,9 +4,9 @@ import random
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+from kernelfleet.orchestrator.model.transfer import Incoming
 from kernelfleet.orchestrator.store import open_database
 from kernelfleet.orchestrator.store.importing import put_all
-from kernelfleet.orchestrator.store.items import Incoming
 from support.fixtures import machine, timed
 
 

@@ -2,8 +2,8 @@
 
 import pickle
 
-from kernelfleet.workers.events import Began, Ended
-from kernelfleet.workers.records import Result
+from kernelfleet.workers.model.events import Began, Ended
+from kernelfleet.workers.model.records import Result
 
 _FACTS = {"role": "kernel", "backend": "CPU_SIMD", "clock": "native", "arithmetic": "f32", "core_class": "uniform"}
 _FACTS |= dict.fromkeys(("median_ns", "low_ns", "high_ns", "best_ns", "floor_ns", "flops", "bytes", "cpu_ghz"), 100.5)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from support.fixtures import timed
 
-from kernelfleet.workers import comparison
-from kernelfleet.workers.statistics import estimate, paired_ratio
+from kernelfleet.workers.stats import standings as comparison
+from kernelfleet.workers.stats.medians import estimate, paired_ratio
 
 
 @pytest.mark.parametrize(("count", "ranks"), [(1, (1, 1)), (6, (1, 6)), (9, (2, 8)), (20, (6, 15)), (100, (40, 61))])

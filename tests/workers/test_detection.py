@@ -12,7 +12,7 @@ from support.fixtures import HARDWARE
 from kernelfleet.kernels import Case, InputError, amx_permission, benchmark
 from kernelfleet.workers.detection import accelerators, caps, cpuinfo, hardware, limits, macos
 from kernelfleet.workers.measuring.eligibility import skip_reason
-from kernelfleet.workers.records import Machine
+from kernelfleet.workers.model.records import Machine
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads a Linux /proc and /sys")
 

@@ -8,16 +8,16 @@ from support.commands import SAMPLES
 from support.fixtures import measure_all, timed
 
 from kernelfleet.kernels import catalog
-from kernelfleet.workers import user_files
-from kernelfleet.workers.duration import forecast
-from kernelfleet.workers.events import Waiting
-from kernelfleet.workers.host_lock import HostLock
-from kernelfleet.workers.plan import Settings
-from kernelfleet.workers.provenance import provenance
-from kernelfleet.workers.records import Result
-from kernelfleet.workers.selection import select
-from kernelfleet.workers.spool import Spool
-from kernelfleet.workers.worker import Worker
+from kernelfleet.workers.host.lock import HostLock
+from kernelfleet.workers.host.spool import Spool
+from kernelfleet.workers.host.worker import Worker
+from kernelfleet.workers.model.events import Waiting
+from kernelfleet.workers.model.plan import Settings
+from kernelfleet.workers.model.records import Result
+from kernelfleet.workers.planning import user_files
+from kernelfleet.workers.planning.forecast import forecast
+from kernelfleet.workers.planning.provenance import provenance
+from kernelfleet.workers.planning.selection import select
 
 STEPS = SAMPLES / "steps.py"
 

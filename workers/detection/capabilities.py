@@ -1,6 +1,6 @@
 """The words of ``needs`` that a machine satisfies."""
 
-from kernelfleet.workers.records import Hardware
+from kernelfleet.workers.model.records import Hardware
 
 
 def capabilities(hardware: Hardware, system: str, cores: int) -> set[str]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from kernelfleet.kernels.errors import InputError, unknown
-from kernelfleet.workers.records import NATIVE, Hardware
+from kernelfleet.workers.model.records import NATIVE, Hardware
 
 
 @dataclass(frozen=True)

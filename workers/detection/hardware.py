@@ -14,7 +14,7 @@ from kernelfleet.kernels import features
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.workers.detection import accelerators, cpuinfo, limits, macos, topology
 from kernelfleet.workers.detection.system_files import ROOT, read
-from kernelfleet.workers.records import Hardware
+from kernelfleet.workers.model.records import Hardware
 
 
 def detect_hardware(root: Path = ROOT) -> Hardware:

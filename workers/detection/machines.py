@@ -7,8 +7,8 @@ import sys
 
 from kernelfleet.kernels.errors import InfrastructureError
 from kernelfleet.workers.detection.caps import CAPS, capped, parse_isas
-from kernelfleet.workers.identity import host_name, machine_name
-from kernelfleet.workers.records import NATIVE, Hardware, Machine
+from kernelfleet.workers.detection.identity import host_name, machine_name
+from kernelfleet.workers.model.records import NATIVE, Hardware, Machine
 
 
 def default_isas() -> tuple[str, ...]:

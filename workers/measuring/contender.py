@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kernelfleet.kernels import Variant, indirect
+from kernelfleet.workers.host.watch import Watch
 from kernelfleet.workers.measuring import native_loop
 from kernelfleet.workers.measuring.buffers import Buffers
 from kernelfleet.workers.measuring.threads import Pools
 from kernelfleet.workers.measuring.timers import Batch, Timer, native_timer, python_timer
-from kernelfleet.workers.watch import Watch
 
 #: Samples are short so that rounds are: what disturbs one variant then disturbs its rivals too.
 SAMPLE_NS = 400_000
@@ -89,7 +89,7 @@ class Contender:
                 track.batch = track.timer.bind(self._sets)
 
     def _on_gpu(self, buffers: Buffers) -> list[native_loop.Arguments]:
-        from kernelfleet.workers.measuring.cuda import Mirror
+        from kernelfleet.workers.devices.cuda import Mirror
 
         mirror = self._mirror = Mirror(buffers)
 
@@ -140,7 +140,7 @@ class Contender:
             self.tracks = [native, python] if among_python else [native]
 
     def _warm_up_on_gpu(self) -> None:
-        from kernelfleet.workers.measuring.cuda import device_timer, waiting_timer
+        from kernelfleet.workers.devices.cuda import device_timer, waiting_timer
 
         self.tracks = [self._track(timer(self.variant.function)) for timer in (device_timer, waiting_timer)]
         for track in reversed(self.tracks):

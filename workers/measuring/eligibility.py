@@ -10,7 +10,7 @@ from kernelfleet.kernels.errors import one_line
 from kernelfleet.kernels.needs import MODULE
 from kernelfleet.workers.detection.capabilities import capabilities
 from kernelfleet.workers.detection.caps import CAPS
-from kernelfleet.workers.records import NATIVE, Hardware
+from kernelfleet.workers.model.records import NATIVE, Hardware
 
 
 def skip_reason(variant: Variant, params: Params, hardware: Hardware, cpus: int, timed: bool = True) -> str | None:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from kernelfleet.workers.measuring.contender import Contender
 from kernelfleet.workers.measuring.noise import HostWatch
-from kernelfleet.workers.statistics import FEWEST, estimate
+from kernelfleet.workers.stats.medians import FEWEST, estimate
 
 #: An interval is narrow enough when half of it is this share of the median.
 NARROW = 0.005

@@ -11,16 +11,16 @@ import numpy as np
 from kernelfleet.kernels import Benchmark, Case, Unavailable
 from kernelfleet.kernels.errors import one_line
 from kernelfleet.kernels.fingerprint import fingerprint
+from kernelfleet.workers.host.watch import Watch
 from kernelfleet.workers.measuring import sampling, verification
 from kernelfleet.workers.measuring.buffers import GUARD, Buffers, cold_copies
 from kernelfleet.workers.measuring.contender import Contender, Rotation
 from kernelfleet.workers.measuring.eligibility import skip_reason
 from kernelfleet.workers.measuring.noise import HostWatch
 from kernelfleet.workers.measuring.threads import Pools
-from kernelfleet.workers.plan import Settings, Task
-from kernelfleet.workers.records import Machine, Result, Status
-from kernelfleet.workers.statistics import FEWEST, estimate
-from kernelfleet.workers.watch import Watch
+from kernelfleet.workers.model.plan import Settings, Task
+from kernelfleet.workers.model.records import Machine, Result, Status
+from kernelfleet.workers.stats.medians import FEWEST, estimate
 
 # Two sets of values, two placements while one replaces the other, and a float64 reference.
 _COPIES_HELD = 6

@@ -8,8 +8,8 @@ import numpy as np
 
 from kernelfleet.kernels import Benchmark, Case
 from kernelfleet.workers.measuring.buffers import Buffers
-from kernelfleet.workers.plan import Task
-from kernelfleet.workers.records import case_key
+from kernelfleet.workers.model.plan import Task
+from kernelfleet.workers.model.records import case_key
 
 _CHUNK = 1 << 16
 

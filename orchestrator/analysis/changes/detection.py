@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.analysis.changes import noise, posterior
-from kernelfleet.workers.significance import t_tail
+from kernelfleet.workers.stats.significance import t_tail
 
 #: A smaller change is not reported, however certain: where code lands in memory moves a time by as much.
 LEAST_CHANGE = 0.02

@@ -11,7 +11,7 @@ from kernelfleet.kernels.dispatch.request import extent
 from kernelfleet.kernels.dispatch.shapes import FIT
 from kernelfleet.kernels.dispatch.surface import GAP, Surface
 from kernelfleet.orchestrator.analysis.dispatch.timings import Timings
-from kernelfleet.workers.comparison import LEAST_GAP
+from kernelfleet.workers.stats.standings import LEAST_GAP
 
 #: Fewer sizes than this cannot show a crossover.
 FEWEST_SIZES = 3

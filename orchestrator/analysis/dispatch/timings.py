@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from kernelfleet.kernels.api import Backend, case_id
 from kernelfleet.kernels.dispatch import Op, Request, shapes
 from kernelfleet.kernels.dispatch.fitted import LINKS
-from kernelfleet.workers.records import CPU, Result
+from kernelfleet.workers.model.records import CPU, Result
 
 _OPS = {shapes.name_of(op): op for op in Op}
 _LINKS = {f"dispatch_{name}": name for name in LINKS}

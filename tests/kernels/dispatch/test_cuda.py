@@ -14,10 +14,10 @@ from support.fixtures import measure_all
 from kernelfleet.kernels import benchmark
 from kernelfleet.kernels.dispatch.gpu import launching
 from kernelfleet.kernels.fingerprint import fingerprint
-from kernelfleet.workers.plan import Settings
-from kernelfleet.workers.records import Result
-from kernelfleet.workers.selection import select
-from kernelfleet.workers.worker import Worker
+from kernelfleet.workers.host.worker import Worker
+from kernelfleet.workers.model.plan import Settings
+from kernelfleet.workers.model.records import Result
+from kernelfleet.workers.planning.selection import select
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("numba_cuda"), reason="numba-cuda is not installed")
 GPU = {"name": "Simulated", "problem": None, "tensor_cores": False}

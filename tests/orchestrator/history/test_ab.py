@@ -8,7 +8,7 @@ import pytest
 from support.commands import kernelfleet, rows
 
 from kernelfleet.orchestrator import frames
-from kernelfleet.workers.duel.evidence import Evidence
+from kernelfleet.workers.stats.paired import Evidence
 
 BENCH = """
 from kernelfleet.kernels import Case, benchmark, grid

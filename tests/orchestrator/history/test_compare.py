@@ -9,7 +9,7 @@ from support.histories import load, nightly
 
 from kernelfleet.orchestrator import frames
 from kernelfleet.orchestrator.analysis.outliers import sick_hosts
-from kernelfleet.workers.significance import t_beyond, t_tail
+from kernelfleet.workers.stats.significance import t_beyond, t_tail
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,11 @@ from support.fixtures import PROVENANCE, machine, plan, timed
 from support.histories import day, load, nightly
 
 from kernelfleet.kernels import InputError
-from kernelfleet.orchestrator import frames, imports, questions
-from kernelfleet.orchestrator.imports import source as sources
-from kernelfleet.orchestrator.imports.source import Source
+from kernelfleet.orchestrator import frames
+from kernelfleet.orchestrator.formats import recognition as imports
+from kernelfleet.orchestrator.formats import source as sources
+from kernelfleet.orchestrator.formats.source import Source
+from kernelfleet.orchestrator.services import regressions as questions
 from kernelfleet.orchestrator.store import curating, open_database, runs, schema
 from kernelfleet.orchestrator.store.importing import put_all
 from kernelfleet.orchestrator.store.scope import Scope

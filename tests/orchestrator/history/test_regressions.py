@@ -3,7 +3,8 @@ import sqlalchemy as sa
 from support.commands import kernelfleet, rows
 from support.histories import day, load, nightly
 
-from kernelfleet.orchestrator import frames, questions
+from kernelfleet.orchestrator import frames
+from kernelfleet.orchestrator.services import regressions as questions
 from kernelfleet.orchestrator.store import curating, open_database
 from kernelfleet.orchestrator.store.scope import Scope
 

@@ -1,0 +1,29 @@
+"""Who a host is. This imports even where a dependency is missing, so that such a host can be named."""
+
+import os
+import socket
+from pathlib import Path
+
+from kernelfleet.workers.model.records import NATIVE, digest
+
+
+def host_name() -> str:
+    return os.environ.get("KERNELFLEET_MACHINE", "").strip() or socket.gethostname()
+
+
+def machine_name(host: str, isa: str) -> str:
+    return host if isa == NATIVE else f"{host}+{isa}"
+
+
+def boot_id() -> str:
+    """The same for every container on one running kernel."""
+    path = Path("/proc/sys/kernel/random/boot_id")
+    return path.read_text().strip() if path.exists() else socket.gethostname()
+
+
+def code_hash() -> str:
+    """Of everything of kernelfleet's that runs on a host."""
+    from kernelfleet.kernels import hostfiles
+
+    packages = Path(hostfiles.__file__).parent, Path(__file__).parents[1]
+    return digest([hostfiles.sources_hash(package) for package in packages])

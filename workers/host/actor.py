@@ -1,0 +1,44 @@
+"""The Ray actor, one to a node. Its imports wait for `join`, so that a node that lacks a dependency can say so."""
+
+import os
+from typing import Any
+
+import ray
+
+from kernelfleet.workers.detection import identity
+
+
+@ray.remote
+class NodeWorker:
+    def join(self, plan: dict[str, Any], code_hash: str, variables: dict[str, str]) -> dict[str, Any]:
+        """The host's name and its machines, or else the problem."""
+        os.environ.update(variables)
+        reply: dict[str, Any] = {"host": identity.host_name(), "boot_id": identity.boot_id()}
+        reply["isas"] = (
+            plan["settings"]["isas"] or os.environ.get("KERNELFLEET_ISA", "native").replace(",", " ").split()
+        )
+        try:
+            import kernelfleet.kernels.jit  # noqa: F401  The measuring process will need numba.
+            from kernelfleet.workers.host.worker import Worker
+            from kernelfleet.workers.model.plan import Plan
+
+            if identity.code_hash() != code_hash:
+                return reply | {"problem": "it has another version of kernelfleet than the driver"}
+            self._worker = Worker(Plan.from_json(plan))
+        except ModuleNotFoundError as error:
+            return reply | {"problem": f"it lacks the Python module {error.name}"}
+        except Exception as error:
+            return reply | {"problem": " ".join(str(error).split()) or type(error).__name__}
+        return reply | {"machines": self._worker.machines, "impossible_isas": self._worker.impossible_isas}
+
+    def start(self, run_uid: str, names: list[str], done: set[Any]) -> list[Any]:
+        from kernelfleet.workers.host.background import Shift
+
+        self._shift = Shift(self._worker, run_uid, names, done)
+        return []
+
+    def collect(self, seconds: float) -> list[Any]:
+        return self._shift.collect(seconds)
+
+    def stop(self, stored: bool) -> None:
+        self._shift.stop(stored)

@@ -1,0 +1,68 @@
+"""A worker measuring in the background, at its own pace, while a driver collects what it has to say."""
+
+import queue
+import threading
+from collections.abc import Sequence
+from contextlib import closing, suppress
+
+from kernelfleet.kernels.errors import one_line
+from kernelfleet.workers.host.spool import Spool
+from kernelfleet.workers.host.worker import Worker
+from kernelfleet.workers.model.events import Ended, Event
+from kernelfleet.workers.model.records import Key, Result
+
+
+class Shift:
+    def __init__(self, worker: Worker, run_uid: str, names: Sequence[str], done: set[Key]) -> None:
+        self._spools = {name: Spool(run_uid, name) for name in names}
+        self._events: queue.SimpleQueue[Sequence[Event]] = queue.SimpleQueue()
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._work, args=(worker, done), daemon=True)
+        self._thread.start()
+
+    def _work(self, worker: Worker, done: set[Key]) -> None:
+        try:
+            for result in (result for spool in self._spools.values() for result in spool.read()):
+                if result.key not in done:
+                    done.add(result.key)
+                    self._events.put([result])
+            # A case's times are compared round by round, so they are kept together or not at all.
+            timed: list[Result] = []
+            with closing(worker.run(list(self._spools), done)) as events:
+                for event in events:
+                    if isinstance(event, Result):
+                        if event.status == "ok":
+                            timed.append(event)
+                        else:
+                            self._keep([event])
+                    elif event:
+                        self._keep(timed)
+                        self._events.put([event])
+                        timed = []
+                    if self._stopping.is_set():
+                        return
+            self._keep(timed)
+            self._events.put([Ended()])
+        except Exception as error:
+            self._events.put([Ended(f"the worker failed with {one_line(error)}")])
+
+    def _keep(self, results: list[Result]) -> None:
+        if results and results[0].status != "lost":
+            self._spools[results[0].machine].append(*results)
+        self._events.put(results)
+
+    def collect(self, seconds: float) -> list[Event]:
+        """What has happened since the last call, waiting this long for something."""
+        events: list[Event] = []
+        with suppress(queue.Empty):
+            events += self._events.get(timeout=seconds)
+            while True:
+                events += self._events.get_nowait()
+        return events
+
+    def stop(self, stored: bool) -> None:
+        """``stored`` says that the database has every result, so that the host need not keep them."""
+        self._stopping.set()
+        self._thread.join(5)
+        for spool in self._spools.values() if stored else ():
+            spool.discard()

@@ -1,0 +1,38 @@
+"""A host keeps what it has measured until the database has it, so that a lost driver or link loses nothing."""
+
+import json
+import time
+from contextlib import suppress
+from dataclasses import asdict
+
+from kernelfleet.kernels.hostfiles import host_folder
+from kernelfleet.workers.model.records import Result, digest
+
+KEEP_DAYS = 30
+
+
+class Spool:
+    """The results of one run on one machine, a line each."""
+
+    def __init__(self, run_uid: str, machine: str) -> None:
+        folder = host_folder("spool")
+        self._path = folder / f"{digest([run_uid, machine])}.jsonl"
+        for path in folder.iterdir():
+            with suppress(FileNotFoundError):
+                if path.stat().st_mtime < time.time() - KEEP_DAYS * 86_400:
+                    path.unlink()
+
+    def append(self, *results: Result) -> None:
+        with self._path.open("ab", buffering=0) as file:
+            # Each newline comes first, to end a line that a kill cut short.
+            file.write("".join("\n" + json.dumps(asdict(result)) for result in results).encode())
+
+    def read(self) -> list[Result]:
+        results = []
+        for line in self._path.read_bytes().splitlines() if self._path.exists() else []:
+            with suppress(ValueError):
+                results.append(Result(**json.loads(line)))
+        return results
+
+    def discard(self) -> None:
+        self._path.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""The records and the plan: plain, typed data that needs only the standard library."""

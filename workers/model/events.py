@@ -1,0 +1,32 @@
+"""What a worker says while it runs."""
+
+from dataclasses import dataclass
+
+from kernelfleet.workers.model.plan import Task
+from kernelfleet.workers.model.records import Result
+
+
+@dataclass(frozen=True)
+class Began:
+    """A case is being measured."""
+
+    machine: str
+    task: Task
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """Another run or node is measuring on this host."""
+
+    machine: str
+
+
+@dataclass(frozen=True)
+class Ended:
+    """Nothing more will come. ``failure`` says why, if the work is not done."""
+
+    failure: str | None = None
+
+
+#: None only shows that the worker is alive, and lets its consumer stop it.
+Event = Result | Began | Waiting | Ended | None

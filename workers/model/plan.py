@@ -1,0 +1,94 @@
+"""What a run measures and how, as plain data that travels to every host and is stored with the run."""
+
+import math
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from kernelfleet.kernels.errors import InputError
+from kernelfleet.workers.model.records import CPU, Key, Result, Status, case_key
+
+
+@dataclass(frozen=True)
+class Task:
+    """One case. ``origin`` is the module that declares it, or the path of a user's file."""
+
+    origin: str
+    benchmark: str
+    params: dict[str, Any]
+    variants: list[str]
+    #: More arguments for the builder, which are no part of the case's identity: where a model's tensor lies.
+    extras: dict[str, Any] = field(default_factory=dict)
+    #: The variants that run on a GPU, and which of the host's GPUs that is.
+    on_gpu: list[str] = field(default_factory=list)
+    gpu: int = 0
+    #: When in step, time even jitted variants from Python.
+    from_python: bool = False
+    #: Ask before each round, so that another process can take its rounds in between.
+    in_step: bool = False
+
+    def device_of(self, variant: str) -> str:
+        return f"cuda:{self.gpu}" if variant in self.on_gpu else CPU
+
+    def unmeasured(self, machine: str, status: Status, reason: str) -> list[Result]:
+        return [
+            Result(machine, self.benchmark, self.params, v, status, reason, self.device_of(v)) for v in self.variants
+        ]
+
+
+@dataclass(frozen=True)
+class Settings:
+    #: Empty means each host's own default.
+    isas: list[str] = field(default_factory=list)
+    cpus: list[int] = field(default_factory=list)
+    check: bool = False
+    #: Seconds that one variant of one case may take in all.
+    timeout: float = 120.0
+    #: Seconds of sampling for one variant of one case, if its interval is not narrow sooner.
+    budget: float = 0.15
+    #: GiB that the measuring process may hold. None means most of what is free.
+    memory: float | None = None
+    #: Seconds to wait for a host that another run is measuring on, or for a database that is down.
+    wait: float = 600.0
+
+    def __post_init__(self) -> None:
+        for name in ("timeout", "budget", "memory", "wait"):
+            value = getattr(self, name)
+            if value is not None and not 0 < value < math.inf:
+                raise InputError(f"--{name} must be a positive number, not {value:g}")
+
+
+@dataclass(frozen=True)
+class Plan:
+    tasks: list[Task]
+    settings: Settings = field(default_factory=Settings)
+    #: For each user's file, its text and that of the modules it imports from beside it, by relative path.
+    files: dict[str, dict[str, str]] = field(default_factory=dict)
+    #: For each benchmark, the variants that must be faster than another: ``{"linear": {"simd": "scalar"}}``.
+    must_beat: dict[str, dict[str, str]] = field(default_factory=dict)
+    #: For ``ab``: both sides' code and plans. See the `duel` package.
+    duel: dict[str, Any] | None = None
+
+    @property
+    def size(self) -> int:
+        """Results per machine."""
+        return sum(len(task.variants) for task in self.tasks)
+
+    def still_to_measure(self, machine: str, done: Collection[Key]) -> Iterator[Task]:
+        for task in self.tasks:
+            case = case_key(task.benchmark, task.params)
+            if variants := [variant for variant in task.variants if (machine, case, variant) not in done]:
+                yield replace(task, variants=variants)
+
+    def lost(self, machines: Iterable[str], done: Collection[Key], reason: str) -> list[Result]:
+        """A lost result for everything that is planned for these machines and not done."""
+        tasks = ((name, task) for name in machines for task in self.still_to_measure(name, done))
+        return [result for name, task in tasks for result in task.unmeasured(name, "lost", reason)]
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Plan":
+        tasks = [Task(**task) for task in data["tasks"]]
+        return replace(cls(**data), tasks=tasks, settings=Settings(**data["settings"]))

@@ -1,0 +1,1 @@
+"""Turn suites, files and filters into a plan."""

@@ -1,0 +1,49 @@
+"""Which code a run measured, and the labels that its user gave it."""
+
+import importlib.metadata
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from kernelfleet import kernels
+from kernelfleet.kernels.errors import InputError
+from kernelfleet.workers.detection.identity import code_hash
+from kernelfleet.workers.model.plan import Plan
+
+
+def provenance(plan: Plan) -> dict[str, Any]:
+    """The commit is that of the first user's file, or else of kernelfleet if it runs from a checkout."""
+    own = Path(kernels.__file__).resolve()
+    file = Path(next((task.origin for task in plan.tasks if task.origin in plan.files), own))
+
+    def git(*arguments: str) -> str | None:
+        try:
+            reply = subprocess.run(
+                ["git", "-C", file.parent, *arguments], capture_output=True, text=True, errors="replace"
+            )
+        except FileNotFoundError:
+            return None
+        return None if reply.returncode else reply.stdout.strip()
+
+    tracked = bool(git("ls-files", "--", file.name))
+    # An installed copy may sit in a virtual environment inside someone else's repository.
+    commit = git("rev-parse", "HEAD") if tracked or file != own else None
+    return {
+        "commit": commit,
+        "branch": git("symbolic-ref", "--short", "HEAD") if commit else None,
+        "dirty": (not tracked or bool(git("status", "--porcelain", "--untracked-files=no"))) if commit else None,
+        "version": next((found.version for found in importlib.metadata.distributions(name="kernelfleet")), None),
+        "code_hash": code_hash(),
+    }
+
+
+def parse_labels(pairs: Iterable[str]) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for pair in pairs:
+        key, equals, value = (part.strip() for part in pair.partition("="))
+        if not (key and equals and pair.isprintable()):
+            raise InputError(f"a label must be printable KEY=VALUE, not {pair!r}")
+        if labels.setdefault(key, value) != value:
+            raise InputError(f"the label {key!r} is given twice")
+    return labels

@@ -1,0 +1,1 @@
+"""Statistics on samples, as pure functions. Workers and the orchestrator share them."""

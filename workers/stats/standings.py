@@ -1,0 +1,83 @@
+"""The variants of one case on one machine, side by side. A ratio never mixes call paths."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from kernelfleet.workers.model.records import FAILED, Result
+from kernelfleet.workers.stats.medians import FEWEST, Estimate, paired_ratio
+
+#: A smaller gap is a tie however narrow its interval: where code lands in memory moves a time by as much.
+LEAST_GAP = 1.02
+
+
+@dataclass(frozen=True)
+class Standing:
+    over_baseline: float | None = None
+    #: Over the fastest peer with the same number of threads.
+    over_peer: float | None = None
+    #: ``winner``, ``tie``, or None for the rest.
+    rank: str | None = None
+
+
+def speed_up(result: Result, over: Result) -> Estimate | None:
+    """How many times faster ``result`` is, on a call path that both were timed on."""
+
+    def paths(one: Result) -> dict[str | None, list[float]]:
+        return {one.clock: one.samples_ns} | ({"python": one.python_samples_ns} if one.python_samples_ns else {})
+
+    ours, theirs = paths(result), paths(over)
+    return next((paired_ratio(theirs[path], ours[path]) for path in ours if path in theirs and ours[path]), None)
+
+
+def _clearly_faster(result: Result, than: Result) -> bool:
+    ratio = speed_up(result, than)
+    enough = min(len(result.samples_ns), len(than.samples_ns)) >= FEWEST
+    return ratio is not None and ratio.low > 1 and ratio.median > (LEAST_GAP if enough else 2)
+
+
+def standings(case: Sequence[Result]) -> dict[str, Standing]:
+    """By variant, for those that were timed in shared rounds. Imported ones were not."""
+    timed = [result for result in case if result.samples_ns and result.clock]
+    rivals = [result for result in timed if result.role != "yardstick"]
+    unbeaten = [result for result in rivals if not any(_clearly_faster(other, result) for other in rivals)]
+    comparable = len(rivals) > 1 and all(speed_up(one, other) for one in unbeaten for other in unbeaten)
+    rank = None if not comparable else "winner" if len(unbeaten) == 1 else "tie"
+
+    def least(result: Result, others: Iterable[Result]) -> float | None:
+        return min((ratio.median for other in others if (ratio := speed_up(result, other))), default=None)
+
+    return {
+        result.variant: Standing(
+            least(result, (other for other in timed if other.role == "baseline")),
+            least(result, (other for other in timed if other.role == "peer" and other.threads == result.threads)),
+            rank if result in unbeaten else None,
+        )
+        for result in timed
+    }
+
+
+def by_case(results: Iterable[Result]) -> list[list[Result]]:
+    cases: dict[tuple[str, ...], list[Result]] = {}
+    for result in results:
+        cases.setdefault((*result.key[:2], result.device), []).append(result)
+    return list(cases.values())
+
+
+def too_slow(results: Iterable[Result], must_beat: Mapping[str, Mapping[str, str]]) -> list[tuple[Result, str]]:
+    """Each result that is not faster than the variant it must beat, with that variant's name."""
+    found = []
+    for case in by_case(results):
+        variants = {result.variant: result for result in case}
+        for name, other in must_beat.get(case[0].benchmark, {}).items():
+            ratio = speed_up(variants[name], variants[other]) if name in variants and other in variants else None
+            if ratio and ratio.median <= 1:
+                found.append((variants[name], other))
+    return found
+
+
+def exit_code(statuses: Iterable[str], slow: bool) -> int:
+    """3 if anything was lost or nothing was tried; else 1 for a finding; else 0."""
+    seen = set(statuses)
+    if "lost" in seen or not seen - {"skipped"}:
+        return 3
+    return int(slow or not seen.isdisjoint(FAILED))
