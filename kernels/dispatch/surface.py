@@ -9,6 +9,8 @@ from kernelfleet.kernels.api import Backend
 
 #: The time at a node where a variant did not run. Any share of it that is not zero is still above `NOT_MEASURED`.
 GAP, NOT_MEASURED = 1e200, 1e100
+#: Two times within this ratio are a tie, because where code lands in memory moves a time by as much.
+TIE = 1.02
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Surface:
     smallest: int
     largest: tuple[int, ...]
     #: A runner-up is a tie if the pick's own time, transfers apart, would have to grow by less than this ratio.
-    tie: float = 1.02
+    tie: float = TIE
 
     def place(self, size: int) -> tuple[int, float, float, float, float]:
         """The column for sizes of this bit length, and its weight and the next one's, each as ``a + b·size``.

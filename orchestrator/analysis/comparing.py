@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernelfleet.orchestrator.analysis.regressions import changes_among, segments
-from kernelfleet.workers.stats.significance import FALSE_ALARMS, t_beyond, t_tail, verdict
+from kernelfleet.workers.stats.significance import FALSE_ALARM_RATE, t_beyond, t_tail, verdict
 
 Row = dict[str, Any]
 _MOST_A_SIDE, _MOST_HISTORY = 10, 40
@@ -67,7 +67,7 @@ def _levels(points: Sequence[Any]) -> list[Sequence[Any]]:
 
 
 def judged(contrasts: Sequence[Contrast]) -> list[Row]:
-    """Holm's correction holds the chance of any false ``slower`` or ``faster`` in the table to `FALSE_ALARMS`."""
+    """Holm's correction holds the chance of any false ``slower`` or ``faster`` in the table to `FALSE_ALARM_RATE`."""
     known = [one.squares / one.freedom for one in contrasts if one.freedom >= _ENOUGH]
     pooled = statistics.median(known) if len(known) >= 5 else None
     tests = {}
@@ -79,7 +79,7 @@ def judged(contrasts: Sequence[Contrast]) -> list[Row]:
             error, freedom = math.sqrt(variance * one.leverage), min(200, one.freedom + worth)
             tests[index] = (2 * t_tail(one.log_ratio / error, freedom), error, freedom, guessing)
     ranked = enumerate(sorted(tests, key=tests.__getitem__))
-    passed = itertools.takewhile(lambda item: tests[item[1]][0] * (len(tests) - item[0]) < FALSE_ALARMS, ranked)
+    passed = itertools.takewhile(lambda item: tests[item[1]][0] * (len(tests) - item[0]) < FALSE_ALARM_RATE, ranked)
     significant = {index for _, index in passed}
 
     def row(index: int, one: Contrast) -> Row:

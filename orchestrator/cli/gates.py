@@ -58,7 +58,7 @@ def ab(
         raise InputError(f"--{name} does not go with ab")
     with tempfile.TemporaryDirectory() as scratch:
         sides = sides_of([base, head], Path(scratch).resolve())
-        plan = planning.duel_plan(
+        plan = planning.ab_plan(
             sides, selection.targets or [], selection.filters or [], selection.settings(), bool(address)
         )
         assert plan.duel

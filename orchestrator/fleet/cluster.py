@@ -40,9 +40,9 @@ class _ActorLink:
         self.actor = NodeWorker.options(label_selector=pin, num_cpus=0, max_concurrency=2).remote()  # type: ignore[attr-defined]
         self.started = False
 
-    def start(self, run_uid: str, names: list[str], done: set[Key], deliver: Deliver) -> None:
+    def start(self, run_uid: str, names: list[str], done: set[Key], machine_count: int, deliver: Deliver) -> None:
         self.started = True
-        self._await(self.actor.start.remote(run_uid, names, done), deliver)
+        self._await(self.actor.start.remote(run_uid, names, done, machine_count), deliver)
 
     def collect(self, deliver: Deliver) -> None:
         self._await(self.actor.collect.remote(_POLL_SECONDS), deliver)

@@ -46,14 +46,14 @@ class Scheduler:
             self._observer.say(f"{machine}: {len(lost)} results lost: {reason}")
             self._recorder.add(lost)
 
-    def carry_out(self, work: Mapping[Node, Sequence[Machine]]) -> None:
+    def carry_out(self, work: Mapping[Node, Sequence[Machine]], machine_count: int) -> None:
         for node, machines in work.items():
             names = self._names[node] = [machine.name for machine in machines]
             for machine in machines:
                 self._observer.expect(machine, self._run.plan.size - len(self._done[machine.name]))
             self._asked[node] = time.monotonic()
             done = set[Key]().union(*(self._done[name] for name in names))
-            node.link.start(self._run.uid, names, done, self._deliverer(node))
+            node.link.start(self._run.uid, names, done, machine_count, self._deliverer(node))
         while self._asked:
             if self._receive():
                 self._drop_silent()

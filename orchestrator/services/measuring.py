@@ -107,7 +107,7 @@ def measure(
     try:
         for name, reason in assignment.absent.items():
             scheduler.give_up(name, reason)
-        scheduler.carry_out(assignment.work)
+        scheduler.carry_out(assignment.work, len(writer.machines))
         recorder.insist(run.plan.settings.wait, close)
     except InfrastructureError as error:
         raise InfrastructureError(f"{error}; the hosts have kept their results, and {resume}") from None

@@ -70,6 +70,7 @@ def start_run(
         "started_at": now(),
         "heartbeat_at": now(),
         "labels": labels,
+        "committed_at": provenance.get("committed_at"),
         "version": provenance["version"],
         "code_hash": provenance["code_hash"],
         "driver": _this_driver(),
@@ -78,6 +79,7 @@ def start_run(
     }
     with database.writing() as connection:
         run_id = connection.execute(runs.insert().returning(runs.c.id), row).scalar_one()
+        series.share_commit_times(connection)
     return Run(run_id, row["uid"], RUNNING, plan, row["code_hash"], hosts, row["kind"])
 
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from kernelfleet.workers.model.records import FAILED
+
 metadata = sa.MetaData(
     naming_convention={
         "pk": "pk_%(table_name)s",
@@ -97,6 +99,8 @@ runs = sa.Table(
     *_optional(sa.JSON(none_as_null=True), "driver", "plan", "hosts"),
     # Why it is kept out of every analysis.
     sa.Column("excluded", sa.Text),
+    # When its commit was made, if that is known. The history is in this order.
+    sa.Column("committed_at", Moment),
 )
 
 #: The machines that a run is to measure, each as it was then.
@@ -117,6 +121,9 @@ cases = sa.Table(
     _required("benchmark", sa.Text),
     _required("params", sa.JSON),
 )
+
+#: Spelt out, because SQLite uses a partial index only for a query that repeats its condition.
+IS_FAILED = sa.column("status").in_([sa.literal_column(f"'{status}'") for status in FAILED])
 
 RESULT_KEY = ("run_id", "machine_id", "case_id", "variant", "device")
 
@@ -142,6 +149,7 @@ results = sa.Table(
     *_optional(Samples, "samples_ns", "python_samples_ns"),
     sa.UniqueConstraint(*RESULT_KEY),
     sa.Index("ix_results_series", "case_id", "machine_id", "variant", "measured_at"),
+    sa.Index("ix_results_failed", "case_id", "machine_id", sqlite_where=IS_FAILED, postgresql_where=IS_FAILED),
 )
 
 SERIES_KEY = ("case_id", "machine_id", "variant", "device", "branch")
@@ -154,6 +162,16 @@ series = sa.Table(
     _required("result_id", sa.BigInteger),
     _required("timed", sa.Boolean),
     _required("measured_at", Moment),
+    # The result's place in the history: the time of its commit, or else of its measurement.
+    sa.Column("history_time", Moment),
+)
+
+#: What a hash of an earlier release stands for now. The first result that links the two decides.
+former_hashes = sa.Table(
+    "former_hashes",
+    metadata,
+    *(_required(name, sa.Text, primary_key=True) for name in ("case_key", "variant", "former")),
+    _required("current", sa.Text),
 )
 
 #: Changes that someone has accepted. ``machine`` is a machine's name, or a hardware class's key.
@@ -173,3 +191,8 @@ former_names = sa.Table(
 
 #: The runs whose results are history.
 IN_HISTORY = sa.and_(runs.c.excluded.is_(None), runs.c.kind.in_(("measure", "import")))
+#: A run's branch as the table of series spells it.
+BRANCH = sa.func.coalesce(runs.c.git_branch, "").label("branch")
+#: The one definition of "newer", on ``results`` joined with ``runs``: by the time of the commit where that is known,
+#: and then by the time of the measurement. Old commits that are measured late therefore go where they belong.
+HISTORY_ORDER = (sa.func.coalesce(runs.c.committed_at, results.c.measured_at), results.c.measured_at, results.c.id)

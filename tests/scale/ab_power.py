@@ -16,7 +16,7 @@ from kernelfleet.orchestrator.analysis.ab import verdicts
 from kernelfleet.workers.host.worker import Worker
 from kernelfleet.workers.model.plan import Settings
 from kernelfleet.workers.model.records import Result
-from kernelfleet.workers.planning.ab_plan import duel_plan
+from kernelfleet.workers.planning.ab_plan import ab_plan
 from kernelfleet.workers.planning.ab_sides import sides_of
 
 BENCHMARK = """
@@ -52,7 +52,7 @@ def attempt(ten, five):
             Path(folder, side, "kernel.py").write_text(BENCHMARK.format(**extra))
             Path(folder, side, "bench.py").write_text("from kernel import scale")
         sides = sides_of([f"{folder}/base", f"{folder}/head"], Path(folder))
-        plan = duel_plan(sides, ["bench.py"], [], Settings(), fleet=False)
+        plan = ab_plan(sides, ["bench.py"], [], Settings(), fleet=False)
         results = [event for event in Worker(plan).run() if isinstance(event, Result)]
     return {row["params"]["n"] * row["params"]["passes"]: row for row in verdicts(results)}
 

@@ -16,7 +16,7 @@ class SimulatedLink:
     def __init__(self, plan, samples=8):
         self._plan, self._samples = plan, [100.0 + i for i in range(samples)]
 
-    def start(self, run_uid, names, done, deliver):
+    def start(self, run_uid, names, done, machine_count, deliver):
         self._left = ((name, task) for name in names for task in self._plan.still_to_measure(name, done))
         SimulatedLink.collect(self, deliver)
 

@@ -31,14 +31,14 @@ class NodeWorker:
             return reply | {"problem": " ".join(str(error).split()) or type(error).__name__}
         return reply | {"machines": self._worker.machines, "impossible_isas": self._worker.impossible_isas}
 
-    def start(self, run_uid: str, names: list[str], done: set[Any]) -> list[Any]:
-        from kernelfleet.workers.host.background import Shift
+    def start(self, run_uid: str, names: list[str], done: set[Any], machine_count: int) -> list[Any]:
+        from kernelfleet.workers.host.background import BackgroundWorker
 
-        self._shift = Shift(self._worker, run_uid, names, done)
+        self._background = BackgroundWorker(self._worker, run_uid, names, done, machine_count)
         return []
 
     def collect(self, seconds: float) -> list[Any]:
-        return self._shift.collect(seconds)
+        return self._background.collect(seconds)
 
     def stop(self, stored: bool) -> None:
-        self._shift.stop(stored)
+        self._background.stop(stored)

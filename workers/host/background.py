@@ -12,15 +12,15 @@ from kernelfleet.workers.model.events import Ended, Event
 from kernelfleet.workers.model.records import Key, Result
 
 
-class Shift:
-    def __init__(self, worker: Worker, run_uid: str, names: Sequence[str], done: set[Key]) -> None:
+class BackgroundWorker:
+    def __init__(self, worker: Worker, run_uid: str, names: Sequence[str], done: set[Key], machine_count: int) -> None:
         self._spools = {name: Spool(run_uid, name) for name in names}
         self._events: queue.SimpleQueue[Sequence[Event]] = queue.SimpleQueue()
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._work, args=(worker, done), daemon=True)
+        self._thread = threading.Thread(target=self._work, args=(worker, done, machine_count), daemon=True)
         self._thread.start()
 
-    def _work(self, worker: Worker, done: set[Key]) -> None:
+    def _work(self, worker: Worker, done: set[Key], machine_count: int) -> None:
         try:
             for result in (result for spool in self._spools.values() for result in spool.read()):
                 if result.key not in done:
@@ -28,7 +28,7 @@ class Shift:
                     self._events.put([result])
             # A case's times are compared round by round, so they are kept together or not at all.
             timed: list[Result] = []
-            with closing(worker.run(list(self._spools), done)) as events:
+            with closing(worker.run(list(self._spools), done, machine_count)) as events:
                 for event in events:
                     if isinstance(event, Result):
                         if event.status == "ok":

@@ -43,15 +43,25 @@ class Worker:
         self.impossible_isas = [isa for isa in isas if not caps.can_run(hardware, isa)]
         self.machines = [machines.describe(hardware, isa) for isa in isas if isa not in self.impossible_isas]
 
-    def run(self, names: Collection[str] | None = None, done: Collection[Key] = ()) -> Generator[Event, None, None]:
-        """Measure the plan on the named machines (or all), but for the results in ``done``."""
+    def run(
+        self, names: Collection[str] | None = None, done: Collection[Key] = (), machine_count: int | None = None
+    ) -> Generator[Event, None, None]:
+        """Measure the plan on the named machines (or all), but for the results in ``done``.
+
+        ``machine_count`` is the number of machines in the whole run, if it has others than this host's.
+        """
         _regain_priority()
         with closing(HostLock()) as lock:
             for machine in self.machines:
                 if names is None or machine.name in names:
-                    yield from self._run_on(machine, list(self._plan.still_to_measure(machine.name, done)), lock)
+                    yield from self._run_on(
+                        machine,
+                        list(self._plan.still_to_measure(machine.name, done)),
+                        lock,
+                        machine_count or len(self.machines),
+                    )
 
-    def _run_on(self, machine: Machine, tasks: list[Task], lock: HostLock) -> Iterator[Event]:
+    def _run_on(self, machine: Machine, tasks: list[Task], lock: HostLock, machine_count: int) -> Iterator[Event]:
         gpus = (_gpus_of(machine) if any(task.on_gpu for task in tasks) else []) or [None]
 
         def start(plan: Plan, path: Sequence[str] = (), gpu: str | None = gpus[0]) -> Supervisor:
@@ -71,7 +81,7 @@ class Worker:
         done: set[Key] = set()
         with ExitStack() as held:
             if self._plan.duel:
-                events = Duel(machine.name, self._plan, start, in_turn).run(tasks)
+                events = Duel(machine.name, self._plan, machine_count, start, in_turn).run(tasks)
             else:
                 supervisors = [held.enter_context(closing(start(self._plan, gpu=gpu))) for gpu in gpus]
                 events = (event for task in tasks for event in in_turn(_measure(machine.name, task, supervisors)))

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from kernelfleet.workers.model.records import Result, now
 from kernelfleet.workers.model.sides import BASE, HEAD, SIDES, named
 from kernelfleet.workers.stats.medians import estimate
-from kernelfleet.workers.stats.paired import Evidence
 
 
 @dataclass(eq=False)
@@ -24,8 +23,8 @@ class Bout:
         return any(result.status != "ok" for result in self.last.values())
 
     @property
-    def evidence(self) -> Evidence:
-        return Evidence([math.log(head / base) for base, head in self.pairs])
+    def log_ratios(self) -> list[float]:
+        return [] if self.has_failed else [math.log(head / base) for base, head in self.pairs]
 
     def add(self, base: Result, head: Result) -> bool:
         """Take in one pair of processes. False if their call paths differ, and they must measure again.

@@ -138,6 +138,8 @@ class Result:
     core_class: str | None = None
     definition_hash: str | None = None
     code_hash: str | None = None
+    #: From a hash that an earlier release gave this same code, to the one above. It keeps older results in the series.
+    former_hashes: dict[str, str] = field(default_factory=dict)
     #: Seconds of warming up and sampling spent on it.
     measuring_s: float | None = None
 

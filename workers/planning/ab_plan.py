@@ -18,6 +18,7 @@ from kernelfleet.workers.planning import user_files
 from kernelfleet.workers.planning.ab_sides import Side
 from kernelfleet.workers.planning.selection import is_file
 from kernelfleet.workers.runners.pairs import import_path
+from kernelfleet.workers.stats.significance import THRESHOLD
 
 #: Only released names, because a side may be a checkout of kernelfleet, which then runs this with its own code.
 _LIST_TASKS = """
@@ -34,19 +35,22 @@ except InputError as error:
 answer.close()
 """
 _USUAL_FILES = ("bench*.py", "bench*/*.py")
-#: On a cluster, a host cannot know how many others share the false alarms, so it measures as if this many did.
-_MANY_HOSTS = 50
 
 
-def duel_plan(
-    sides: Sequence[Side], targets: Sequence[str], filters: Sequence[str], settings: Settings, fleet: bool
+def ab_plan(
+    sides: Sequence[Side],
+    targets: Sequence[str],
+    filters: Sequence[str],
+    settings: Settings,
+    fleet: bool,
+    threshold: float = THRESHOLD,
 ) -> Plan:
     if any(Path(target).is_absolute() for target in targets):
         raise InputError("name benchmark files relative to each side; an absolute path would be the same file on both")
     with ThreadPoolExecutor() as pool:
         listed = list(pool.map(lambda side: _tasks_of(side, targets, filters), sides))
     tasks: dict[str, Task] = {}
-    duel: dict[str, Any] = {"tables": _MANY_HOSTS if fleet else 1}
+    duel: dict[str, Any] = {"threshold": threshold}
     for name, side, own in zip(SIDES, sides, listed, strict=True):
         origins = {task.benchmark: task.origin for task in own}
         if outside := [o for o in origins.values() if is_file(o) and not Path(o).is_relative_to(side.root)]:

@@ -15,7 +15,7 @@ from kernelfleet.workers.model.plan import Plan, Task
 from kernelfleet.workers.model.records import Result
 from kernelfleet.workers.model.sides import BASE, HEAD, SIDES, named, unnamed
 from kernelfleet.workers.planning import user_files
-from kernelfleet.workers.stats.paired import SCREENING
+from kernelfleet.workers.stats.paired import SCREENING_PAIRS, PairedTest
 
 _SCREENING_ROUNDS, _CONFIRMING_ROUNDS, _FEWEST_ROUNDS = 15, 61, 3
 
@@ -31,13 +31,14 @@ class Duel:
         self,
         machine: str,
         plan: Plan,
+        machine_count: int,
         start: Callable[[Plan, Sequence[str]], Supervisor],
         in_turn: Callable[[Iterator[Event]], Iterator[Event]],
     ) -> None:
         """``start(plan, import_path)`` makes a process. ``in_turn(work)`` does some work under the host's lock."""
         assert plan.duel
         self._machine, self._start, self._in_turn = machine, start, in_turn
-        self._tables, self._budget = plan.duel["tables"], plan.settings.budget
+        self._test, self._budget = PairedTest(plan.duel["threshold"], machine_count), plan.settings.budget
         self._origins: dict[str, dict[str, str]] = {}
         self._recipes: dict[str, tuple[Plan, list[str]]] = {}
         for side in SIDES:
@@ -63,11 +64,11 @@ class Duel:
             cases.append((task, list(map(Bout, shared))))
         every = [bout for _, bouts in cases for bout in bouts]
         for pair in itertools.count():
-            suspects = self._tables * sum(bout.evidence.is_suspect for bout in every)
+            wanted = dict(zip(every, self._test.undecided([bout.log_ratios for bout in every]), strict=True))
             undecided = [
                 (task, live)
                 for task, bouts in cases
-                if (live := [bout for bout in bouts if not bout.has_failed and bout.evidence.wants_more(suspects)])
+                if (live := [bout for bout in bouts if not bout.has_failed and wanted[bout]])
             ]
             if not undecided:
                 break
@@ -81,9 +82,12 @@ class Duel:
     def _visit(
         self, processes: dict[str, Supervisor], task: Task, bouts: list[Bout], pair: int, is_first: bool
     ) -> Iterator[Event]:
-        if pair in (0, SCREENING):
+        if pair in (0, SCREENING_PAIRS):
             yield Began(self._machine, task)
-        rounds, seconds = _SCREENING_ROUNDS if pair < SCREENING else _CONFIRMING_ROUNDS, 2 * self._budget * len(bouts)
+        rounds, seconds = (
+            _SCREENING_ROUNDS if pair < SCREENING_PAIRS else _CONFIRMING_ROUNDS,
+            2 * self._budget * len(bouts),
+        )
         waiting = list(bouts)
         while bouts := [bout for bout in waiting if bout.from_python == waiting[0].from_python]:
             corners = [_Corner(processes[side], self._own(side, task, bouts)) for side in SIDES]

@@ -1,65 +1,111 @@
-"""What pairs of processes prove.
+"""The statistical test behind ``ab``: when to measure another pair of processes, and what the pairs prove.
 
-The first few pairs only screen, and may be as generous as they like: a verdict rests on fresh pairs alone, so the
-choice of suspects cannot bias it. The allowed false alarms are shared among the suspects, and among the few counts
-of pairs at which the evidence is looked at.
+The first few pairs only screen for comparisons that seem to differ, the suspects. A verdict rests on later pairs
+alone, so the choice of suspects cannot bias it. The allowed false alarms are divided equally among the machines, then
+among one machine's suspects, and then among the few counts of pairs at which the test is made.
+
+A worker stops by `PairedTest.undecided` and the driver judges by `PairedTest.decisions`. Both take all of one
+machine's comparisons, so both arrive at the same significance level.
 """
 
 import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from kernelfleet.workers.stats.significance import FALSE_ALARMS, LEAST_EFFECT, t_beyond, t_tail, verdict
+from kernelfleet.workers.stats.significance import FALSE_ALARM_RATE, THRESHOLD, Verdict, t_beyond, t_tail, verdict
 
-SCREENING = 3
+SCREENING_PAIRS = 3
+#: The test is made after this many pairs beyond the screening ones.
 LOOKS = (4, 6, 9, 14)
-#: No two processes are alike to better than this, however well a few of them agree.
-_LEAST_SPREAD = 0.002
+#: No two processes agree more closely than this, however well a few of them seem to.
+_LEAST_DEVIATION = 0.002
+#: One comparison: the log of head's time over base's, for each pair of processes. Empty if a side failed.
+LogRatios = Sequence[float]
+
+
+class Decision(NamedTuple):
+    """A verdict, with the ratio of head's time to base's and its 95% interval."""
+
+    verdict: Verdict
+    ratio: float
+    low: float
+    high: float
 
 
 @dataclass(frozen=True)
-class Evidence:
-    #: The log of head's time over base's, for each pair of processes.
-    logs: Sequence[float]
+class PairedTest:
+    #: The smallest change that is reported, as a share of the time.
+    threshold: float = THRESHOLD
+    #: How many machines take part in the run.
+    machines: int = 1
+
+    def undecided(self, comparisons: Sequence[LogRatios]) -> list[bool]:
+        """Return, for each comparison of one machine, whether it needs another pair of processes."""
+        level = self._significance_level(comparisons)
+        return [self._needs_more(logs, level) for logs in comparisons]
+
+    def decisions(self, comparisons: Sequence[LogRatios]) -> list[Decision | None]:
+        """Judge each comparison of one machine. One with no pairs has no decision."""
+        level = self._significance_level(comparisons)
+        return [self._decide(logs, level) if logs else None for logs in comparisons]
+
+    def _significance_level(self, comparisons: Sequence[LogRatios]) -> float:
+        suspects = sum(self._is_suspect(logs) for logs in comparisons)
+        return FALSE_ALARM_RATE / self.machines / max(1, suspects) / len(LOOKS)
 
     @property
-    def is_suspect(self) -> bool:
-        return len(self.logs) >= SCREENING and abs(statistics.median(self.logs[:SCREENING])) > LEAST_EFFECT
+    def _suspicious(self) -> float:
+        """The log ratio above which screening makes a suspect. It leaves a margin below a large threshold."""
+        return math.log1p(max(min(self.threshold, THRESHOLD), 0.75 * self.threshold))
 
-    def is_proven(self, suspects: int) -> bool:
-        fresh = self.logs[SCREENING:]
-        if len(fresh) not in LOOKS:
-            return False
-        mean, error, freedom = _trimmed_mean(fresh)
-        agrees = mean * statistics.median(self.logs[:SCREENING]) > 0
-        return agrees and t_tail(mean / error, freedom) < FALSE_ALARMS / len(LOOKS) / max(1, suspects)
+    def _is_suspect(self, logs: LogRatios) -> bool:
+        return len(logs) >= SCREENING_PAIRS and abs(_screened(logs)) > self._suspicious
 
-    def wants_more(self, suspects: int) -> bool:
-        fresh = self.logs[SCREENING:]
-        if len(self.logs) < SCREENING:
+    def _needs_more(self, logs: LogRatios, level: float) -> bool:
+        if len(logs) < SCREENING_PAIRS:
             return True
-        if not self.is_suspect or len(fresh) >= LOOKS[-1] or self.is_proven(suspects):
+        fresh = logs[SCREENING_PAIRS:]
+        if not self._is_suspect(logs) or len(fresh) >= LOOKS[-1] or _is_significant(logs, level):
             return False
-        direction = math.copysign(1, statistics.median(self.logs[:SCREENING]))
-        return len(fresh) < 2 or direction * statistics.median(fresh) > 0.75 * LEAST_EFFECT
+        if len(fresh) < 2:
+            return True
+        # Give up on a suspect whose fresh pairs show little of the change that screening suggested.
+        return math.copysign(1, _screened(logs)) * statistics.median(fresh) > 0.75 * self._suspicious
 
-    def judged(self, suspects: int) -> tuple[str, float, float, float]:
-        """The verdict, the ratio, and its 95% interval."""
-        proven = self.is_proven(suspects)
-        if len(self.logs) < 2:
-            return "inconclusive", *(math.exp(self.logs[0]),) * 3
-        mean, error, freedom = _trimmed_mean(self.logs[SCREENING:] if proven else self.logs)
-        half = error * t_beyond(0.025, freedom)
-        # Each end of the claim that they are the same is one-sided.
-        said = verdict(mean, error * t_beyond(0.05, freedom), proven)
-        return said, math.exp(mean), math.exp(mean - half), math.exp(mean + half)
+    def _decide(self, logs: LogRatios, level: float) -> Decision:
+        if len(logs) == 1:
+            ratio = math.exp(logs[0])
+            return Decision("inconclusive", ratio, ratio, ratio)
+        significant = _is_significant(logs, level)
+        mean, error, degrees_of_freedom = _trimmed_mean(logs[SCREENING_PAIRS:] if significant else logs)
+        half_width = error * t_beyond(0.025, degrees_of_freedom)
+        # The claim that two times are the same is two one-sided tests, each at 5%.
+        named = verdict(mean, error * t_beyond(0.05, degrees_of_freedom), significant, self.threshold)
+        return Decision(named, math.exp(mean), math.exp(mean - half_width), math.exp(mean + half_width))
 
 
-def _trimmed_mean(logs: Sequence[float]) -> tuple[float, float, int]:
-    """With its standard error and degrees of freedom, after Tukey and McLaughlin, so one odd pair hides nothing."""
+def _screened(logs: LogRatios) -> float:
+    return statistics.median(logs[:SCREENING_PAIRS])
+
+
+def _is_significant(logs: LogRatios, level: float) -> bool:
+    """Test the pairs after screening, one-sided in the direction that screening suggested."""
+    fresh = logs[SCREENING_PAIRS:]
+    if len(fresh) not in LOOKS:
+        return False
+    mean, error, degrees_of_freedom = _trimmed_mean(fresh)
+    return mean * _screened(logs) > 0 and t_tail(mean / error, degrees_of_freedom) < level
+
+
+def _trimmed_mean(logs: LogRatios) -> tuple[float, float, int]:
+    """Return the trimmed mean, its standard error and its degrees of freedom (Tukey and McLaughlin).
+
+    Trimming keeps one odd pair from hiding a change.
+    """
     ordered, cut = sorted(logs), len(logs) // 6
     kept = ordered[cut : len(logs) - cut]
-    pulled_in = [kept[0]] * cut + kept + [kept[-1]] * cut
-    squares = max(statistics.variance(pulled_in), _LEAST_SPREAD**2) * (len(logs) - 1)
+    winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
+    squares = max(statistics.variance(winsorised), _LEAST_DEVIATION**2) * (len(logs) - 1)
     return statistics.fmean(kept), math.sqrt(squares / len(kept) / (len(kept) - 1)), len(kept) - 1

@@ -1,20 +1,30 @@
-"""Student's t, for verdicts across runs and processes. Importing scipy would load a second BLAS beside the peers'."""
+"""Student's t-test, and the thresholds that every verdict shares.
+
+The test is written out here because importing SciPy would load a second BLAS beside the one that peers use.
+"""
 
 import functools
 import math
+from typing import Literal
 
-#: The chance, for a whole table, that unchanged code is called slower or faster.
-FALSE_ALARMS = 0.01
-#: A smaller change is never called one, and a ratio that is surely within the larger is called the same.
-LEAST_EFFECT, SAME_WITHIN = math.log(1.02), math.log(1.05)
+from kernelfleet.kernels.dispatch.surface import TIE
+
+Verdict = Literal["slower", "faster", "same", "inconclusive"]
+
+#: The chance that a whole table of unchanged code has a row called slower or faster.
+FALSE_ALARM_RATE = 0.01
+#: The default threshold: a smaller change is not reported, however certain it is.
+THRESHOLD = round(TIE - 1, 6)
+#: Two times are called the same when they are surely within this share of each other, or within the threshold.
+SAME_WITHIN = 0.05
 
 
-def t_tail(t: float, freedom: int) -> float:
-    """The chance of a value above ``|t|``, by the finite series for whole degrees of freedom."""
-    angle = math.atan(abs(t) / math.sqrt(freedom))
-    odd, total = freedom % 2, 0.0
+def t_tail(t: float, degrees_of_freedom: int) -> float:
+    """Return the chance of a value above ``|t|``, by the finite series for whole degrees of freedom."""
+    angle = math.atan(abs(t) / math.sqrt(degrees_of_freedom))
+    odd, total = degrees_of_freedom % 2, 0.0
     term = math.cos(angle) if odd else 1.0
-    for k in range(1 + odd, freedom, 2):
+    for k in range(1 + odd, degrees_of_freedom, 2):
         total += term
         term *= math.cos(angle) ** 2 * k / (k + 1)
     inside = 2 / math.pi * (angle + math.sin(angle) * total) if odd else math.sin(angle) * total
@@ -22,16 +32,22 @@ def t_tail(t: float, freedom: int) -> float:
 
 
 @functools.cache
-def t_beyond(tail: float, freedom: int) -> float:
-    """The value that is exceeded with this chance."""
+def t_beyond(tail: float, degrees_of_freedom: int) -> float:
+    """Return the value of t that is exceeded with the chance ``tail``."""
     low, high = 0.0, math.pi / 2
     for _ in range(50):
         middle = (low + high) / 2
-        low, high = (middle, high) if t_tail(math.tan(middle), freedom) > tail else (low, middle)
+        if t_tail(math.tan(middle), degrees_of_freedom) > tail:
+            low = middle
+        else:
+            high = middle
     return math.tan(low)
 
 
-def verdict(log_ratio: float, half_width: float, significant: bool) -> str:
-    if significant and abs(log_ratio) > LEAST_EFFECT:
+def verdict(log_ratio: float, half_width: float, significant: bool, threshold: float = THRESHOLD) -> Verdict:
+    """Name the change that a ratio of times shows. ``half_width`` is that of its 90% interval, on the log scale."""
+    if significant and abs(log_ratio) > math.log1p(threshold):
         return "slower" if log_ratio > 0 else "faster"
-    return "same" if abs(log_ratio) + half_width < SAME_WITHIN else "inconclusive"
+    if abs(log_ratio) + half_width < math.log1p(max(threshold, SAME_WITHIN)):
+        return "same"
+    return "inconclusive"

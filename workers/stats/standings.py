@@ -5,9 +5,7 @@ from dataclasses import dataclass
 
 from kernelfleet.workers.model.records import FAILED, Result
 from kernelfleet.workers.stats.medians import FEWEST, Estimate, paired_ratio
-
-#: A smaller gap is a tie however narrow its interval: where code lands in memory moves a time by as much.
-LEAST_GAP = 1.02
+from kernelfleet.workers.stats.significance import THRESHOLD
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ def speed_up(result: Result, over: Result) -> Estimate | None:
 def _clearly_faster(result: Result, than: Result) -> bool:
     ratio = speed_up(result, than)
     enough = min(len(result.samples_ns), len(than.samples_ns)) >= FEWEST
-    return ratio is not None and ratio.low > 1 and ratio.median > (LEAST_GAP if enough else 2)
+    return ratio is not None and ratio.low > 1 and ratio.median > (1 + THRESHOLD if enough else 2)
 
 
 def standings(case: Sequence[Result]) -> dict[str, Standing]:

@@ -9,9 +9,8 @@ from kernelfleet.kernels.api import Backend
 from kernelfleet.kernels.dispatch import FittedPolicy
 from kernelfleet.kernels.dispatch.request import extent
 from kernelfleet.kernels.dispatch.shapes import FIT
-from kernelfleet.kernels.dispatch.surface import GAP, Surface
+from kernelfleet.kernels.dispatch.surface import GAP, TIE, Surface
 from kernelfleet.orchestrator.analysis.dispatch.timings import Timings
-from kernelfleet.workers.stats.standings import LEAST_GAP
 
 #: Fewer sizes than this cannot show a crossover.
 FEWEST_SIZES = 3
@@ -29,13 +28,13 @@ def fit(timings: Timings, source: dict[str, Any]) -> FittedPolicy:
             lines.setdefault(batch, {})[size] = point.times
         if use == FIT and max(map(len, lines.values())) >= FEWEST_SIZES:
             measured = {name: timings.backends[op][name] for point in points for name in point.times}
-            ops[op] = _surface(lines, measured, round(max(LEAST_GAP, 1 + timings.spread[op]), 3))
+            ops[op] = _surface(lines, measured, round(max(TIE, 1 + timings.spread[op]), 3))
     return FittedPolicy(ops, fit_links(timings, FIT), timings.launch_ns, source)
 
 
 def fit_links(timings: Timings, use: str) -> dict[str, Surface]:
     return {
-        name: _surface({1: {size: {name: ns} for size, ns in line.items()}}, {name: Backend.CPU_SCALAR}, LEAST_GAP)
+        name: _surface({1: {size: {name: ns} for size, ns in line.items()}}, {name: Backend.CPU_SCALAR}, TIE)
         for (name, its_use), line in timings.links.items()
         if its_use == use and len(line) >= FEWEST_SIZES
     }

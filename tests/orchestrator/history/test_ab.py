@@ -3,12 +3,10 @@
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 from support.commands import kernelfleet, rows
 
 from kernelfleet.orchestrator import frames
-from kernelfleet.workers.stats.paired import Evidence
 
 BENCH = """
 from kernelfleet.kernels import Case, benchmark, grid
@@ -95,20 +93,3 @@ def test_a_wrong_a_new_and_a_differently_called_variant(tmp_path):
 def test_bad_sides_are_refused(tmp_path, arguments, cause):
     done = kernelfleet("ab", *arguments, cwd=tmp_path)
     assert done.returncode == 2 and cause in done.stderr and not list(tmp_path.iterdir())
-
-
-def simulate(rng, shifts, noise):
-    logs = [[] for _ in shifts]
-    while True:
-        suspects = sum(Evidence(own).is_suspect for own in logs)
-        if not (wanted := [i for i, own in enumerate(logs) if Evidence(own).wants_more(suspects)]):
-            return [Evidence(own).judged(suspects)[0] for own in logs]
-        for i in wanted:
-            logs[i].append(shifts[i] + noise * rng.standard_t(4))
-
-
-def test_the_procedure_holds_its_false_alarms_however_noisy_the_processes():
-    rng = np.random.default_rng(0)
-    tables = [simulate(rng, [0] * 20, 0.1) for _ in range(400)]
-    assert sum("slower" in table or "faster" in table for table in tables) <= 8
-    assert sum(simulate(rng, [0.095] + [0] * 19, 0.015)[0] == "slower" for _ in range(100)) >= 97
