@@ -22,9 +22,9 @@ from kernelfleet.workers.model.records import FILE_FORMAT, Result, now
 from kernelfleet.workers.planning.forecast import forecast
 from kernelfleet.workers.planning.provenance import parse_labels, provenance
 from kernelfleet.workers.planning.selection import select
-from kernelfleet.workers.stats import standings as comparison
+from kernelfleet.workers.stats.standings import exit_code, too_slow
 
-FORMAT, VERSION = FILE_FORMAT, 1
+FILE_VERSION = 3
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -49,8 +49,8 @@ def _measure(plan: Plan, labels: dict[str, str], file: TextIO) -> int:
         print(json.dumps({"type": kind} | record, allow_nan=False), file=file, flush=True)
 
     worker, results = Worker(plan), []
-    header = {"format": FORMAT, "format_version": VERSION, "uid": uuid.uuid4().hex, "started_at": now()}
-    write("run", header | {"labels": labels, "check": plan.settings.check} | provenance(plan))
+    header = {"format": FILE_FORMAT, "format_version": FILE_VERSION, "uid": uuid.uuid4().hex, "started_at": now()}
+    write("run", header | {"labels": labels, "check": plan.settings.check, "planned": plan.size} | provenance(plan))
     for machine in worker.machines:
         write("machine", asdict(machine))
         for warning in machine.warnings:
@@ -67,13 +67,14 @@ def _measure(plan: Plan, labels: dict[str, str], file: TextIO) -> int:
                     f"{event.machine}  {case_id(event.benchmark, event.params)}/{event.key[2]}  {outcome}",
                     file=sys.stderr,
                 )
-    slow = comparison.too_slow(results, plan.must_beat)
+    write("end", {})  # A reader takes a file without this line for one that was cut short.
+    slow = too_slow(results, plan.must_beat)
     for result, other in slow:
         print(
             f"finding: {case_id(result.benchmark, result.params)}/{result.variant} does not beat {other}",
             file=sys.stderr,
         )
-    return comparison.exit_code((result.status for result in results), bool(slow))
+    return exit_code((result.status for result in results), bool(slow))
 
 
 def main() -> int:

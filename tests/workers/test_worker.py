@@ -28,7 +28,11 @@ def test_a_host_is_measured_without_the_fleets_libraries(tmp_path):
     command = [sys.executable, "-m", "kernelfleet.workers", STEPS, "--budget", "0.01", "-o", "out.jsonl"]
     assert subprocess.run(command, cwd=tmp_path).returncode == 0
     written = (tmp_path / "out.jsonl").read_text()
-    assert [json.loads(line)["type"] for line in written.splitlines()] == ["run", "machine"] + ["result"] * 6
+    lines = [json.loads(line) for line in written.splitlines()]
+    assert [line["type"] for line in lines] == ["run", "machine"] + ["result"] * 6 + ["end"]
+    assert lines[0]["format_version"] == 3
+    assert lines[0]["planned"] == 6
+    assert "committed_at" in lines[0]
     again = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (again.returncode, (tmp_path / "out.jsonl").read_text()) == (2, written)
     assert "exists" in again.stderr
@@ -88,7 +92,7 @@ def test_an_id_pastes_back_as_a_filter():
     assert [(task.params, task.variants) for task in plan.tasks] == [({"t": 256, "k": 4096, "n": 4096}, ["numpy"])]
 
 
-def test_a_run_knows_the_commit_of_the_users_file(tmp_path):
+def test_a_run_knows_the_commit_of_the_users_file(tmp_path, monkeypatch):
     def git(*arguments):
         command = ["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *arguments]
         return subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True).stdout.strip()
@@ -96,12 +100,15 @@ def test_a_run_knows_the_commit_of_the_users_file(tmp_path):
     path = tmp_path / "steps.py"
     path.write_text(STEPS.read_text())
     plan, _ = select([str(path)], [], Settings())
+    assert provenance(plan)["committed_at"] is None
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2024-03-01T12:00:00+02:00")
     git("init", "-b", "tuning"), git("add", "."), git("commit", "-m", "first")
     assert [provenance(plan)[key] for key in ("commit", "branch", "dirty")] == [
         git("rev-parse", "HEAD"),
         "tuning",
         False,
     ]
+    assert provenance(plan)["committed_at"] == "2024-03-01T10:00:00+00:00"
     path.write_text("# changed")
     assert provenance(plan)["dirty"] is True
 

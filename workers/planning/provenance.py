@@ -3,6 +3,7 @@
 import importlib.metadata
 import subprocess
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,10 @@ from kernelfleet.workers.model.plan import Plan
 
 
 def provenance(plan: Plan) -> dict[str, Any]:
-    """The commit is that of the first user's file, or else of kernelfleet if it runs from a checkout."""
+    """Return the git state of the measured code, and kernelfleet's own version and hash.
+
+    The commit is that of the first user's file, or else of kernelfleet if it runs from a checkout.
+    """
     own = Path(kernels.__file__).resolve()
     file = Path(next((task.origin for task in plan.tasks if task.origin in plan.files), own))
 
@@ -29,8 +33,10 @@ def provenance(plan: Plan) -> dict[str, Any]:
     tracked = bool(git("ls-files", "--", file.name))
     # An installed copy may sit in a virtual environment inside someone else's repository.
     commit = git("rev-parse", "HEAD") if tracked or file != own else None
+    seconds = git("show", "--no-patch", "--no-show-signature", "--format=%ct", commit) if commit else None
     return {
         "commit": commit,
+        "committed_at": datetime.fromtimestamp(int(seconds), UTC).isoformat() if seconds else None,
         "branch": git("symbolic-ref", "--short", "HEAD") if commit else None,
         "dirty": (not tracked or bool(git("status", "--porcelain", "--untracked-files=no"))) if commit else None,
         "version": next((found.version for found in importlib.metadata.distributions(name="kernelfleet")), None),
@@ -39,6 +45,7 @@ def provenance(plan: Plan) -> dict[str, Any]:
 
 
 def parse_labels(pairs: Iterable[str]) -> dict[str, str]:
+    """Turn ``KEY=VALUE`` arguments into a dictionary."""
     labels: dict[str, str] = {}
     for pair in pairs:
         key, equals, value = (part.strip() for part in pair.partition("="))
