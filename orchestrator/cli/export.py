@@ -1,7 +1,6 @@
 """``export``: the history in our own format or flat, or one machine's run in another program's layout."""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Exit, Option
 
@@ -10,11 +9,8 @@ from kernelfleet.orchestrator.cli.options import Db, Format, Output
 from kernelfleet.orchestrator.cli.output import as_text, say, show, table, write_out
 from kernelfleet.orchestrator.formats.writers.layouts import LAYOUTS
 
-if TYPE_CHECKING:
-    from kernelfleet.orchestrator.store import Database
-
-_OWN, _GOOGLE = "kernelfleet", "google-benchmark"
-_FORMATS = (_OWN, *Format, _GOOGLE, *LAYOUTS)
+_OWN = "kernelfleet"
+_FORMATS = (_OWN, *Format, "google-benchmark", *LAYOUTS)
 
 
 def export(
@@ -28,56 +24,27 @@ def export(
     output: Output = None,
 ) -> None:
     """Write results out. The default format loses nothing, and `import` takes it back."""
-    from kernelfleet.orchestrator.formats.writers import flat, lossless
-    from kernelfleet.orchestrator.store import history, open_database
-    from kernelfleet.orchestrator.store.exporting import read_all
-    from kernelfleet.orchestrator.store.runs import find_run
-    from kernelfleet.orchestrator.store.scope import Scope
+    from kernelfleet.orchestrator.services import exporting
+    from kernelfleet.orchestrator.services.database import connect
 
-    layout = layout or ("csv" if output and output.suffix.lower() == ".csv" else _OWN)
+    if not layout:
+        layout = Format.csv if output and output.suffix.lower() == ".csv" else _OWN
     if layout not in _FORMATS:
         raise unknown("format", layout, _FORMATS)
-    with open_database(db) as database:
-        if machine and machine not in (names := history.machines_in(database, Scope())):
-            raise unknown("machine", machine, names)
-        if layout == _GOOGLE or layout in LAYOUTS:
-            return write_out(output, _of_one_machine(database, layout, run, machine))
-        found = find_run(database, run) if run else None
-        items = read_all(database, found.id if found else None, [machine] if machine else [])
+    if layout == Format.table and output:
+        raise InputError("a table is for the terminal; give --format csv with -o")
+    with connect(db) as database:
         if layout == _OWN:
-            return write_out(output, lossless.lines(items))
-        rows = flat.rows(items, every_run=bool(run))
-        if layout != Format.table:
-            return write_out(output, as_text(rows, Format(layout)))
-        if output:
-            raise InputError("a table is for the terminal; give --format csv with -o")
-        every = list(rows)
-        show(every, Format.table, lambda: [table((list(row.values()) for row in every), *(every[0] if every else ()))])
-
-
-def _of_one_machine(database: "Database", layout: str, run: str | None, machine: str | None) -> Iterable[str]:
-    """From the newest run that has what the layout needs."""
-    from kernelfleet.orchestrator.formats.writers import google_benchmark
-    from kernelfleet.orchestrator.services.results import Report
-    from kernelfleet.orchestrator.store import reading
-    from kernelfleet.orchestrator.store.runs import find_run
-
-    write, suite = LAYOUTS.get(layout, (None, ""))
-    for candidate in [run] if run else reading.runs_that_timed(database, suite, machine):
-        found = find_run(database, candidate)
-        assert found is not None
-        report = Report.load(database, found)
-        texts = {
-            name: [f"{line}\n" for line in write(results)]
-            if write
-            else [google_benchmark.document(report.machines[name], results)]
-            for name, results in report.by_machine().items()
-            if machine in (None, name) and name in report.machines
-        }
-        texts = {name: lines for name, lines in texts.items() if lines}
-        if len(texts) > 1:
-            raise InputError(f"{layout} holds one machine; choose with --machine from {', '.join(texts)}")
-        for lines in texts.values():
-            return lines
-    say(f"nothing to export as {layout}; `kernelfleet run {suite or 'quick'}` measures it")
-    raise Exit(3)
+            write_out(output, exporting.everything(database, run, machine))
+        elif layout in (Format.csv, Format.json):
+            write_out(output, as_text(map(dict, exporting.flat_results(database, run, machine)), layout))
+        elif layout == Format.table:
+            rows = [dict(row) for row in exporting.flat_results(database, run, machine)]
+            headers = list(rows[0]) if rows else []
+            show(rows, Format.table, lambda: [table((list(row.values()) for row in rows), *headers)])
+        elif text := exporting.in_layout(database, layout, run, machine):
+            write_out(output, [text])
+        else:
+            suite = LAYOUTS[layout].suite if layout in LAYOUTS else "quick"
+            say(f"nothing to export as {layout}; `kernelfleet run {suite}` measures it")
+            raise Exit(3)

@@ -92,9 +92,9 @@ def copy(
     shown: Shown = Format.table,
 ) -> None:
     """Copy another database's history into this one, as from SQLite to PostgreSQL. Safe to repeat."""
+    from kernelfleet.orchestrator.services import copying
     from kernelfleet.orchestrator.store import open_database
-    from kernelfleet.orchestrator.store.copying import copy_history
 
     with open_database(source) as old, open_database(db, write=True) as new:
-        rows = copy_history(old, new)
+        rows = [dict(row) for row in copying.copy(old, new)]
     show(rows, shown, lambda: [table((list(row.values()) for row in rows), "run there", "run here", "results added")])

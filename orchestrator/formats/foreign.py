@@ -6,7 +6,7 @@ from typing import Any
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.formats.source import Source
-from kernelfleet.orchestrator.model.transfer import Incoming
+from kernelfleet.orchestrator.model.transfer import Incoming, RunRecord
 from kernelfleet.workers.model.records import Hardware, Machine, Result, digest
 from kernelfleet.workers.stats.medians import estimate
 
@@ -71,11 +71,13 @@ def machine_of(source: Source, name: Any, environment: dict[str, Any], **known: 
     blank: dict[str, Any] = dict.fromkeys(("cpu", "cpu_signature", "usable_cores", "numa_nodes", "memory_bytes"))
     blank |= {"architecture": "unknown", "features": [], "gpus": [], "accelerators": []}
     blank |= {"core_classes": {}, "caches": {}, "all_caches": {}}
-    known |= {"cpu": source.hardware} if source.hardware else {}
+    known |= {"cpu": source.options.hardware} if source.options.hardware else {}
     blank |= {key: name_of(key, v) if isinstance(v, str) else v for key, v in known.items() if v}
     hardware = Hardware(**blank)
     facts = {key: name_of(key, str(value)) for key, value in environment.items() if value not in (None, "")}
-    return Machine(name_of("machine", source.machine or name or f"unnamed-{hardware.class_key[:6]}"), hardware, facts)
+    return Machine(
+        name_of("machine", source.options.machine or name or f"unnamed-{hardware.class_key[:6]}"), hardware, facts
+    )
 
 
 def run_of(
@@ -88,17 +90,19 @@ def run_of(
     commit: Any = None,
     branch: Any = None,
     dirty: Any = None,
+    committed_at: str | None = None,
 ) -> Incoming:
     """Its uid comes from ``identity``, or else from all its times; never from what the user added."""
     by_name: dict[str, Machine | None] = {machine.name: machine for machine in machines}
     if identity is None:
         identity = sorted((*result.key, result.median_ns or 0) for result in results)
-    run: dict[str, Any] = {
-        "uid": digest([tool, started_at, identity]),
-        "started_at": started_at,
-        "labels": source.labels,
-    }
-    for name, value in (("commit", source.commit or commit), ("branch", source.branch or branch)):
-        run[f"git_{name}"] = name_of(name, value) if value else None
+    run = RunRecord(
+        uid=digest([tool, started_at, identity]),
+        started_at=started_at,
+        git_commit=name_of("commit", commit) if commit else None,
+        git_branch=name_of("branch", branch) if branch else None,
+        committed_at=committed_at,
+    )
+    run = source.options.applied_to(run)
     run["git_dirty"] = bool(dirty) if run["git_commit"] else None
     return Incoming(run, by_name, list(results))

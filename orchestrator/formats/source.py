@@ -9,7 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from kernelfleet.kernels.errors import InputError
+from kernelfleet.orchestrator.formats.options import ImportOptions
 
 #: For a file that is read whole. Our own format is read a line at a time, and has the larger limit.
 MAX_BYTES, MAX_OWN_BYTES = 64 << 20, 16 << 30
@@ -19,15 +22,17 @@ _HEAD = 1 << 16
 @dataclass
 class Source:
     path: Path
-    #: These replace what the file says.
-    machine: str | None = None
-    hardware: str | None = None
-    commit: str | None = None
-    branch: str | None = None
-    labels: dict[str, str] = field(default_factory=dict)
-    #: For CSV: ``dmy`` or ``mdy``, and ``point`` or ``comma``.
-    dates: str | None = None
-    decimal: str | None = None
+    options: ImportOptions = field(default_factory=ImportOptions)
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Yield each line that is not blank, with its number, without holding the file in memory."""
+        self.refuse_above(MAX_OWN_BYTES)
+        with self.path.open("rb") as file:
+            for number, line in enumerate(iter(lambda: file.readline(256 << 20), b""), start=1):
+                with at(f"line {number}"):
+                    text = line.decode("utf-8-sig")
+                if text.strip():
+                    yield number, text
 
     def refuse_above(self, limit: int) -> None:
         if self.path.stat().st_size > limit:
@@ -91,6 +96,10 @@ def at(place: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        parts = [place, ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")]
+        raise InputError(": ".join(filter(None, parts))) from None
     except KeyError as error:
         raise InputError(f"{place}: it lacks {error}") from None
     except (AttributeError, IndexError, OverflowError, TypeError, ValueError) as error:

@@ -1,44 +1,78 @@
-"""What travels between a database and a file."""
+"""The items that travel between a database and a file, or between two databases."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, NamedTuple, Required, TypedDict
 
-from kernelfleet.orchestrator.store import schema
 from kernelfleet.workers.model.records import Machine, Result
 
-Row = dict[str, Any]
-RUN_COLUMNS = [name for name in schema.runs.c.keys() if name != "id"]  # noqa: SIM118
-#: The tables that belong to no run, by the type of their lines in a file.
-LOOSE = {"acknowledgement": schema.acknowledgements, "former_name": schema.former_names}
+
+class RunRecord(TypedDict, total=False):
+    """A run as it is stored, without the number that one database gave it. Times are ISO 8601, in UTC."""
+
+    uid: Required[str]
+    started_at: Required[str]
+    kind: str
+    status: str
+    heartbeat_at: str
+    finished_at: str | None
+    labels: dict[str, str]
+    git_commit: str | None
+    git_branch: str | None
+    git_dirty: bool | None
+    committed_at: str | None
+    version: str | None
+    code_hash: str | None
+    driver: dict[str, Any] | None
+    plan: dict[str, Any] | None
+    hosts: dict[str, Any] | None
+    excluded: str | None
+
+
+class Setting(NamedTuple):
+    """The hardware class and the environment of a machine. Both are None for a machine that was never seen."""
+
+    hardware_facts: dict[str, Any] | None
+    environment: dict[str, str] | None
 
 
 @dataclass
 class Incoming:
-    """A run, or a stretch of one."""
+    """A run with its machines and results. A large run comes as several of these, which share ``run``."""
 
-    #: Columns of ``runs``. Only ``uid`` and ``started_at`` are needed.
-    run: Row
-    #: None for a machine that was expected, and never joined.
+    run: RunRecord
+    #: None stands for a machine that was expected, and never joined.
     machines: dict[str, Machine | None] = field(default_factory=dict)
     results: list[Result] = field(default_factory=list)
-    #: By position, the class facts and environment of each result that was measured before its machine changed.
-    settings: dict[int, tuple[Row, Row]] = field(default_factory=dict)
+    #: The setting of each result that was measured before its machine changed, by its position in ``results``.
+    settings: dict[int, Setting] = field(default_factory=dict)
     #: Its results may be stored under other runs already, as those of a CSV that was exported from here are.
     may_be_stored: bool = False
 
 
 @dataclass(frozen=True)
-class Seen:
-    """A machine as it was last."""
+class LastSeen:
+    """A machine as it was when it was last seen."""
 
     machine: Machine
     at: str
 
 
+StandaloneKind = Literal["acknowledgement", "former_name", "former_hash"]
+
+
 @dataclass(frozen=True)
-class Loose:
-    kind: str
-    row: Row
+class Standalone:
+    """A record that belongs to no run. All of its fields are text."""
+
+    kind: StandaloneKind
+    fields: dict[str, str]
 
 
-Item = Incoming | Seen | Loose
+@dataclass(frozen=True)
+class Notice:
+    """A warning for the person who imports a file, such as what was left out of it and why."""
+
+    text: str
+
+
+Item = Incoming | LastSeen | Standalone | Notice

@@ -1,145 +1,222 @@
 """Storing runs that were made elsewhere. Each is known by its uid, so storing one again adds only what is new."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 import sqlalchemy as sa
 
 from kernelfleet.kernels.errors import InputError
-from kernelfleet.orchestrator.model.transfer import LOOSE, RUN_COLUMNS, Incoming, Item, Row, Seen
-from kernelfleet.orchestrator.store import schema, series
+from kernelfleet.orchestrator.model.transfer import Incoming, Item, LastSeen, RunRecord, Standalone, StandaloneKind
+from kernelfleet.orchestrator.store import bulk, reimporting, schema, series
+from kernelfleet.orchestrator.store.bulk import Member, Origin, Placed
 from kernelfleet.orchestrator.store.curating import present_names
 from kernelfleet.orchestrator.store.database import Database
-from kernelfleet.orchestrator.store.reimporting import amend, without_repeats
 from kernelfleet.orchestrator.store.scope import among
-from kernelfleet.orchestrator.store.upserts import add_new, ids_for, put_results
-from kernelfleet.orchestrator.store.writing import result_row
-from kernelfleet.workers.model.records import Machine, Result, digest
+from kernelfleet.orchestrator.store.upserts import add_new, ids_for, stored_ids
 
-_BATCH = 5_000
+STANDALONE_TABLES: dict[StandaloneKind, sa.Table] = {
+    "acknowledgement": schema.acknowledgements,
+    "former_name": schema.former_names,
+    "former_hash": schema.former_hashes,
+}
+_RESULTS_PER_BATCH = 5_000
+#: Takes commits, and returns the time of each one that it knows.
+CommitTimes = Callable[[Collection[str]], dict[str, str]]
 
 
-def put_all(database: Database, items: Iterable[Item]) -> Row:
-    """In one transaction, so that an error halfway through the items leaves nothing. Returns the counts."""
+@dataclass
+class Stored:
+    """What `put_all` did."""
+
+    runs: set[int] = field(default_factory=set)
+    machines: set[str] = field(default_factory=set)
+    #: How many results it was given, and how many of them were new.
+    results: int = 0
+    added: int = 0
+    #: How many of the new ones took the place of a lost result.
+    replaced: int = 0
+    warnings: list[str] = field(default_factory=list)
+
+
+def put_all(
+    database: Database, items: Iterable[Item], *, commit_times: CommitTimes | None = None, refuse_conflicts: bool = True
+) -> Stored:
+    """Store items in one transaction, so that an error halfway through them leaves nothing.
+
+    ``commit_times`` is asked about the runs that lack their commit's time. An item that contradicts what is stored is
+    an error; without ``refuse_conflicts``, what is stored stays.
+    """
     with database.writing() as connection:
-        loader, waiting, weight = _Loader(connection), [], 0
+        importer = _Importer(connection, commit_times, refuse_conflicts)
         for item in items:
-            if isinstance(item, Incoming):
-                waiting.append(item)
-                weight += 1 + len(item.results)
-            elif isinstance(item, Seen):
-                loader.see(item.machine, item.at, in_full=True)
-            else:
-                add_new(connection, LOOSE[item.kind], [item.row])
-            if weight >= _BATCH:
-                loader.put(waiting)
-                waiting, weight = [], 0
-        loader.put(waiting)
-        return {
-            "runs": sorted(loader.runs),
-            "machines": sorted(loader.machines),
-            "results": loader.read,
-            "added": loader.added,
-        }
+            importer.take(item)
+        importer.flush()
+        series.share_commit_times(connection)
+    return importer.stored
 
 
-class _Loader:
-    def __init__(self, connection: sa.Connection) -> None:
-        self._connection, self._renamed = connection, present_names(connection)
-        self._ids: dict[tuple[str, str], int] = {}
-        self.runs: set[int] = set()
-        self.machines: set[str] = set()
-        self.read = self.added = 0
+class _Importer:
+    """Gathers items into batches, decides what in them is new, and hands that to `bulk`."""
 
-    def _id(self, table: sa.Table, key: str, row: Row) -> int:
-        if (table.name, row[key]) not in self._ids:
-            self._ids[table.name, row[key]] = ids_for(self._connection, table, key, [row])[row[key]]
-        return self._ids[table.name, row[key]]
+    def __init__(self, connection: sa.Connection, commit_times: CommitTimes | None, refuse_conflicts: bool) -> None:
+        self.stored = Stored()
+        self._connection = connection
+        self._commit_times = commit_times
+        self._refuse_conflicts = refuse_conflicts
+        self._present_names = present_names(connection)
+        self._batch: list[Incoming] = []
+        self._batch_size = 0
 
-    def _machine_id(self, name: str) -> int:
-        self.machines.add(name := self._renamed.get(name, name))
-        return self._id(schema.machines, "name", {"name": name})
+    def take(self, item: Item) -> None:
+        if isinstance(item, Incoming):
+            self.stored.results += len(item.results)
+            self._batch.append(item)
+            self._batch_size += 1 + len(item.results)
+            if self._batch_size >= _RESULTS_PER_BATCH:
+                self.flush()
+        elif isinstance(item, LastSeen):
+            self.flush()
+            self._put_last_seen([item], trusted=True)
+        elif isinstance(item, Standalone):
+            add_new(self._connection, STANDALONE_TABLES[item.kind], [item.fields])
+        else:
+            self.stored.warnings.append(item.text)
 
-    def _setting(self, hardware: Row | None, environment: Row | None) -> Row:
-        if hardware is None:
-            return {"hardware_class_id": None, "environment_id": None}
-        return {
-            "hardware_class_id": self._id(
-                schema.hardware_classes, "key", {"key": digest(hardware)[:10], "facts": hardware}
-            ),
-            "environment_id": self._id(schema.environments, "key", {"key": digest(environment), "facts": environment}),
-        }
+    def flush(self) -> None:
+        batch, self._batch, self._batch_size = self._batch, [], 0
+        if not batch:
+            return
+        connection = self._connection
+        names = {name: self._name_here(name) for incoming in batch for name in incoming.machines}
+        self.stored.machines.update(names.values())
+        ids = bulk.put_machine_names(connection, names.values())
+        batch = reimporting.without_repeats(connection, batch, {name: ids[here] for name, here in names.items()})
 
-    def _describe(self, machine: Machine | None) -> Row:
-        setting = self._setting(machine and machine.hardware.stable_facts, machine and machine.environment)  # type: ignore[arg-type]
-        return setting | {"hardware": machine and asdict(machine.hardware)}
+        runs = self._completed([incoming.run for incoming in batch])
+        known = stored_ids(connection, schema.runs, "uid", list(runs))
+        advanced = reimporting.update_runs(connection, {known[uid]: runs[uid] for uid in known}, self._refuse_conflicts)
+        run_ids = ids_for(connection, schema.runs, "uid", list(runs.values()), in_order=True)
+        self.stored.runs.update(run_ids.values())
 
-    def see(self, machine: Machine, at: str, in_full: bool) -> None:
-        """Another tool's few facts never replace what kernelfleet detected."""
-        table = schema.machines
-        row = self._connection.execute(sa.select(table).where(table.c.id == self._machine_id(machine.name))).one()
-        if row.last_seen is None or (row.last_seen < at and (in_full or not row.hardware["memory_bytes"])):
-            self._connection.execute(
-                table.update().where(table.c.id == row.id), self._describe(machine) | {"last_seen": at}
-            )
-
-    def put(self, batch: Sequence[Incoming]) -> None:
-        self.read += sum(len(one.results) for one in batch)
-        batch = without_repeats(self._connection, batch, self._machine_id)
-        connection, blank = (
-            self._connection,
-            dict.fromkeys(RUN_COLUMNS) | {"kind": "import", "status": "complete", "labels": {}},
-        )
-        heads = [
-            blank | dict.fromkeys(("heartbeat_at", "finished_at"), one.run["started_at"]) | one.run for one in batch
+        members = [
+            Member(run_ids[incoming.run["uid"]], names[name], machine)
+            for incoming in batch
+            for name, machine in incoming.machines.items()
         ]
-        numbers = ids_for(connection, schema.runs, "uid", heads, in_order=True)
-        amend(connection, heads, numbers)
-        named = ({"key": r.key[1], "benchmark": r.benchmark, "params": r.params} for one in batch for r in one.results)
-        cases = ids_for(connection, schema.cases, "key", list(named))
-        links, rows, described = [], [], {}
-        newest: dict[str, tuple[Machine, str]] = {}
-        for one in batch:
-            references = {}
-            for name, machine in one.machines.items():
-                if id(machine) not in described:
-                    described[id(machine)] = self._describe(machine)
-                link = {"run_id": numbers[one.run["uid"]], "machine_id": self._machine_id(name)} | described[
-                    id(machine)
-                ]
-                links.append(link)
-                references[name] = {key: value for key, value in link.items() if key != "hardware"}
-                if machine and one.run["started_at"] >= newest.get(name, (None, ""))[1]:
-                    newest[name] = (machine, one.run["started_at"])
-            for position, result in enumerate(one.results):
-                own = self._setting(*one.settings[position]) if position in one.settings else {}
-                rows.append(
-                    (result, result_row(result, case_id=cases[result.key[1]], **references[result.machine] | own))
-                )
-        add_new(connection, schema.run_machines, links)
-        for machine, at in newest.values():
-            self.see(machine, at, in_full=bool(machine.hardware.memory_bytes))
-        self._put_new(rows, set(numbers.values()))
+        origins = bulk.put_members(connection, members, redescribe=False)
+        bulk.put_members(connection, [member for member in members if member.run_id in advanced], redescribe=True)
+        self._put_last_seen(_latest_sightings(batch), trusted=False)
+        self._put_results(self._placed(batch, origins), set(known.values()))
 
-    def _put_new(self, rows: list[tuple[Result, Row]], numbers: set[int]) -> None:
+    def _name_here(self, name: str) -> str:
+        return self._present_names.get(name, name)
+
+    def _completed(self, runs: Sequence[RunRecord]) -> dict[str, RunRecord]:
+        """Return the runs by uid, each with a value for every column."""
+        undated = {commit for run in runs if (commit := run.get("git_commit")) and not run.get("committed_at")}
+        times = self._commit_times(undated) if self._commit_times and undated else {}
+        completed = {}
+        for given in runs:
+            run = _with_defaults(given)
+            if not run["committed_at"] and run["git_commit"] in times:
+                run["committed_at"] = min(times[run["git_commit"] or ""], run["started_at"])
+            completed[run["uid"]] = run
+        return completed
+
+    def _put_last_seen(self, sightings: Sequence[LastSeen], trusted: bool) -> None:
+        """Update the machines that were last seen earlier.
+
+        Unless ``trusted``, another tool's few facts never replace what kernelfleet detected. Only the latter include
+        the size of the memory.
+        """
+        by_name = {self._name_here(sighting.machine.name): sighting for sighting in sightings}
+        self.stored.machines.update(by_name)
+        ids = bulk.put_machine_names(self._connection, by_name)
+        query = sa.select(schema.machines).where(among(schema.machines.c.id, ids.values()))
+        newer = []
+        for row in self._connection.execute(query).all():
+            machine, at = by_name[row.name].machine, by_name[row.name].at
+            was_detected = row.hardware and row.hardware["memory_bytes"]
+            may_replace = trusted or machine.hardware.memory_bytes or not was_detected
+            if row.last_seen is None or (row.last_seen < at and may_replace):
+                newer.append((replace(machine, name=row.name), at))
+        bulk.put_last_seen(self._connection, newer)
+
+    def _placed(self, batch: Sequence[Incoming], origins: Iterable[Origin]) -> list[Placed]:
+        """Give each result its ids. ``origins`` has one for each machine of each item, in their order."""
+        case_ids = bulk.put_cases(self._connection, (result for incoming in batch for result in incoming.results))
+        remaining, placed = iter(origins), []
+        for incoming in batch:
+            origin_of = {name: next(remaining) for name in incoming.machines}
+            own_settings = {}
+            if incoming.settings:
+                setting_ids = bulk.put_settings(self._connection, list(incoming.settings.values()))
+                own_settings = dict(zip(incoming.settings, setting_ids, strict=True))
+            for position, result in enumerate(incoming.results):
+                origin = origin_of[result.machine]
+                if position in own_settings:
+                    origin = Origin(origin.run_id, origin.machine_id, *own_settings[position])
+                placed.append(Placed(result, origin, case_ids[result.key[1]]))
+        return placed
+
+    def _put_results(self, placed: Sequence[Placed], known_runs: set[int]) -> None:
+        """Store the results that are new or that replace a lost one. Only ``known_runs`` can have any stored."""
         table = schema.results
+        same_cases = (
+            among(table.c.machine_id, {one.origin.machine_id for one in placed}),
+            among(table.c.case_id, {one.case_id for one in placed}),
+        )
         query = sa.select(*table.c[schema.RESULT_KEY], table.c.status, table.c.median_ns)
-        here = [among(table.c.run_id, numbers), among(table.c.machine_id, {row["machine_id"] for _, row in rows})]
-        stored = {row[:-2]: row[-2:] for row in self._connection.execute(query.where(*here))}
-        new = []
-        for result, row in rows:
-            key = tuple(row[name] for name in schema.RESULT_KEY)
+        rows = self._connection.execute(query.where(among(table.c.run_id, known_runs), *same_cases))
+        stored = {row[:-2]: row[-2:] for row in rows}
+        new = {}
+        for one in placed:
+            result = one.result
+            key = (one.origin.run_id, one.origin.machine_id, one.case_id, result.variant, result.device)
             status, median = stored.get(key, (None, None))
             if status is None or (status == "lost" and result.status != "lost"):
                 stored[key] = (result.status, result.median_ns)
-                new.append(row)
-            elif median and result.median_ns and abs(median / result.median_ns - 1) > 1e-6:
+                new[key] = one
+                if status == "lost":
+                    self.stored.replaced += 1
+            elif self._refuse_conflicts and median and result.median_ns and abs(median / result.median_ns - 1) > 1e-6:
                 raise InputError(
                     f"{result.benchmark} on {result.machine} at {result.measured_at} is stored already, as "
                     f"{median:g} ns and not {result.median_ns:g}; a new measurement needs its own time or commit"
                 )
         if new:
-            put_results(self._connection, new)
-            series.refresh(self._connection, sa.and_(*here))
-        self.runs |= numbers
-        self.added += len(new)
+            bulk.put_results(self._connection, list(new.values()))
+            series.refresh(self._connection, sa.and_(among(table.c.run_id, {key[0] for key in new}), *same_cases))
+        self.stored.added += len(new)
+
+
+def _with_defaults(run: RunRecord) -> RunRecord:
+    """Fill in what another tool's run does not have."""
+    return {
+        "kind": "import",
+        "status": "complete",
+        "heartbeat_at": run["started_at"],
+        "finished_at": run["started_at"],
+        "labels": {},
+        "git_commit": None,
+        "git_branch": None,
+        "git_dirty": None,
+        "committed_at": None,
+        "version": None,
+        "code_hash": None,
+        "driver": None,
+        "plan": None,
+        "hosts": None,
+        "excluded": None,
+        **run,
+    }
+
+
+def _latest_sightings(batch: Sequence[Incoming]) -> list[LastSeen]:
+    """Return each machine as the latest of these runs saw it."""
+    latest: dict[str, LastSeen] = {}
+    for incoming in sorted(batch, key=lambda incoming: incoming.run["started_at"]):
+        for name, machine in incoming.machines.items():
+            if machine:
+                latest[name] = LastSeen(machine, incoming.run["started_at"])
+    return list(latest.values())

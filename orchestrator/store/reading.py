@@ -7,9 +7,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from kernelfleet.orchestrator.store import schema
+from kernelfleet.orchestrator.store.bulk import COLUMNS
 from kernelfleet.orchestrator.store.database import Database
 from kernelfleet.orchestrator.store.runs import status_of
-from kernelfleet.orchestrator.store.writing import COLUMNS
 from kernelfleet.workers.model.plan import Plan
 from kernelfleet.workers.model.records import PLANNED_DEVICES, STATUSES, Hardware, Machine, Result
 

@@ -1,70 +1,111 @@
-"""When what is imported is partly here already."""
+"""Handling an import that is partly stored already."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import sqlalchemy as sa
 
 from kernelfleet.kernels.errors import InputError
-from kernelfleet.orchestrator.model.transfer import Incoming, Row
-from kernelfleet.orchestrator.store import schema, series
+from kernelfleet.orchestrator.model.transfer import Incoming, RunRecord
+from kernelfleet.orchestrator.store import series
+from kernelfleet.orchestrator.store.schema import cases, results, run_machines, runs
 from kernelfleet.orchestrator.store.scope import among
 from kernelfleet.workers.model.records import Result
 
-
-def _facts(run: Row) -> Row:
-    known = {"commit": run.get("git_commit"), "branch": run.get("git_branch")}
-    return {name: value for name, value in known.items() if value} | {f"label {k}": v for k, v in run["labels"].items()}
+#: The columns that change while a run is being measured.
+_PROGRESS = ("status", "heartbeat_at", "finished_at", "driver", "plan", "hosts")
 
 
-def _conflict(old: Row, new: Row) -> str | None:
-    return next((name for name, value in new.items() if old.get(name, value) != value), None)
+def _tags(run: Mapping[Any, Any]) -> dict[str, str]:
+    """Return the commit, branch and labels that a run has, by the names that a message gives them."""
+    code = {"commit": run.get("git_commit"), "branch": run.get("git_branch")}
+    labels = {f"label {name}": value for name, value in run.get("labels", {}).items()}
+    return {name: value for name, value in code.items() if value} | labels
+
+
+def _conflict(stored: dict[str, str], offered: dict[str, str]) -> str | None:
+    """Return the name of a tag that both have, with different values."""
+    return next((name for name, value in offered.items() if stored.get(name, value) != value), None)
 
 
 def without_repeats(
-    connection: sa.Connection, batch: Sequence[Incoming], machine_id: Callable[[str], int]
+    connection: sa.Connection, batch: Sequence[Incoming], machine_ids: Mapping[str, int]
 ) -> list[Incoming]:
-    """Less each result that is stored with the same time and value, in a run that could be the same one."""
-    loose = [result for one in batch if one.may_be_stored for result in one.results]
-    if not loose:
-        return list(batch)
-    table, times = schema.results, [result.measured_at for result in loose]
-    query = sa.select(table.c.machine_id, schema.cases.c.key, *table.c["variant", "device", "measured_at", "median_ns"])
-    query = query.add_columns(*schema.runs.c["git_commit", "git_branch", "labels"]).select_from(
-        table.join(schema.cases).join(schema.runs)
-    )
-    hosts = among(table.c.machine_id, {machine_id(result.machine) for result in loose})
-    stored = connection.execute(query.where(hosts, table.c.measured_at.between(min(times), max(times))))
-    runs = defaultdict(list)
-    for row in stored:
-        runs[row[:-3]].append(_facts(row._asdict()))
+    """Leave out each result that is stored with the same time and value, in a run that could be the same one.
 
-    def is_new(r: Result, run: Row) -> bool:
-        key = (machine_id(r.machine), r.key[1], r.variant, r.device, r.measured_at, r.median_ns)
-        return all(_conflict(other, _facts(run)) for other in runs.get(key, ()))
+    This applies only to items that are marked ``may_be_stored``.
+    """
+    times = [result.measured_at for incoming in batch if incoming.may_be_stored for result in incoming.results]
+    if not times:
+        return list(batch)
+    identity = (results.c.machine_id, cases.c.key, *results.c["variant", "device", "measured_at", "median_ns"])
+    query = sa.select(*identity, *runs.c["git_commit", "git_branch", "labels"])
+    query = query.select_from(results.join(cases).join(runs)).where(
+        among(results.c.machine_id, set(machine_ids.values())), results.c.measured_at.between(min(times), max(times))
+    )
+    stored_tags = defaultdict(list)
+    for row in connection.execute(query):
+        stored_tags[row[: len(identity)]].append(_tags(row._mapping))
+    if not stored_tags:
+        return list(batch)
+
+    def is_new(result: Result, tags: dict[str, str]) -> bool:
+        series_key = (machine_ids[result.machine], result.key[1], result.variant, result.device)
+        same = stored_tags.get((*series_key, result.measured_at, result.median_ns), ())
+        return all(_conflict(other, tags) for other in same)
 
     kept = []
-    for one in batch:
-        new = [r for r in one.results if not one.may_be_stored or is_new(r, one.run)]
-        kept += [replace(one, results=new)] if new or not one.may_be_stored else []
+    for incoming in batch:
+        if not incoming.may_be_stored:
+            kept.append(incoming)
+            continue
+        tags = _tags(incoming.run)
+        new = [result for result in incoming.results if is_new(result, tags)]
+        # A run that is stored under its own uid stays in the batch, so that `update_runs` can add its commit's time.
+        if new or (incoming.run.get("committed_at") and _is_stored(connection, incoming.run)):
+            kept.append(replace(incoming, results=new))
     return kept
 
 
-def amend(connection: sa.Connection, heads: Sequence[Row], numbers: dict[str, int]) -> None:
-    """Importing a run again may add the commit, branch or labels that it lacked, but not change them."""
-    table, by_id = schema.runs, {numbers[head["uid"]]: head for head in heads}
-    query = sa.select(*table.c["id", "git_commit", "git_branch", "labels"]).where(among(table.c.id, by_id))
-    for row in connection.execute(query).all():
-        old, new = _facts(row._asdict()), _facts(by_id[row.id])
-        if name := _conflict(old, new):
-            raise InputError(f"it is stored already as run {row.id}, whose {name} is {old[name]!r}")
-        if given := new.keys() - old.keys():
-            head = by_id[row.id]
-            changes = {name: head[name] or getattr(row, name) for name in ("git_commit", "git_branch")}
-            connection.execute(
-                table.update().where(table.c.id == row.id), changes | {"labels": row.labels | head["labels"]}
+def _is_stored(connection: sa.Connection, run: RunRecord) -> bool:
+    return connection.scalar(sa.select(runs.c.id).where(runs.c.uid == run["uid"])) is not None
+
+
+def update_runs(connection: sa.Connection, offered: Mapping[int, RunRecord], refuse_conflicts: bool) -> set[int]:
+    """Bring stored runs up to date, and return the ids of those that have advanced since they were stored.
+
+    A run may gain the commit, commit time, branch or labels that it lacked, but none of them changes.
+    """
+    advanced, moved = set(), set()
+    for stored in connection.execute(sa.select(runs).where(among(runs.c.id, offered))).mappings().all():
+        run: Mapping[str, Any] = offered[stored["id"]]
+        changes = {}
+        conflict = _conflict(_tags(stored), _tags(run))
+        if conflict and refuse_conflicts:
+            raise InputError(
+                f"it is stored already as run {stored['id']}, whose {conflict} is {_tags(stored)[conflict]!r}"
             )
-        if "branch" in given:
-            link = schema.run_machines.c
-            series.rebuild(connection, sa.select(link.machine_id).where(link.run_id == row.id))
+        if not conflict:
+            lacking = [name for name in ("git_commit", "git_branch", "committed_at") if not stored[name]]
+            changes = {name: run[name] for name in lacking if run[name]}
+            if run["labels"].keys() - stored["labels"].keys():
+                changes["labels"] = stored["labels"] | run["labels"]
+        if _has_advanced(stored, run):
+            changes |= {name: run[name] for name in _PROGRESS}
+            advanced.add(stored["id"])
+        if changes:
+            connection.execute(runs.update().where(runs.c.id == stored["id"]), changes)
+        if "git_branch" in changes or "committed_at" in changes:
+            moved.add(stored["id"])
+    if moved:
+        series.rebuild(connection, sa.select(run_machines.c.machine_id).where(among(run_machines.c.run_id, moved)))
+    return advanced
+
+
+def _has_advanced(stored: Mapping[Any, Any], offered: Mapping[str, Any]) -> bool:
+    """Say whether the offered record of a run is a later one than the stored record."""
+    if offered["heartbeat_at"] == stored["heartbeat_at"]:  # A file that lacked only its last line.
+        return bool(stored["status"] == "incomplete" and offered["status"] == "complete")
+    return bool(offered["heartbeat_at"] > stored["heartbeat_at"])

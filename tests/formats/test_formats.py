@@ -14,9 +14,9 @@ from kernelfleet.orchestrator import frames
 from kernelfleet.orchestrator.formats import recognition as imports
 from kernelfleet.orchestrator.formats.source import Source
 from kernelfleet.orchestrator.formats.writers import lossless
+from kernelfleet.orchestrator.services.copying import copy
 from kernelfleet.orchestrator.services.results import Report
 from kernelfleet.orchestrator.store import migrate, open_database, reading
-from kernelfleet.orchestrator.store.copying import copy_history
 from kernelfleet.orchestrator.store.importing import put_all
 from kernelfleet.orchestrator.store.runs import find_run
 
@@ -45,7 +45,7 @@ def test_a_database_opens_whole(sample, tmp_path, location):
     before = tables(path)
     with open_database(path) as database, open_database(location, write=True) as other:
         rows = Report.load(database, find_run(database, 1)).rows(samples=True)
-        copy_history(database, other)
+        copy(database, other)
     assert [(row["variant"], row["status"]) for row in rows] == [
         ("scalar", "ok"),
         ("simd", "ok"),
@@ -88,7 +88,7 @@ def test_postgresql_is_migrated_with_its_results(postgres):
 def test_a_results_file_opens_whole(sample, location):
     lines = list(map(json.loads, sample.read_text().splitlines()))
     with open_database(location, write=True) as database:
-        runs = put_all(database, imports.read(Source(sample))[1])["runs"]
+        runs = put_all(database, imports.read(Source(sample))[1]).runs
         stored = [asdict(result) | {"type": "result"} for run in runs for result in reading.results_of(database, run)]
     written = [line for line in lines if line["type"] == "result"]
     assert len(stored) == len(written) and all(any(line.items() <= one.items() for one in stored) for line in written)

@@ -11,9 +11,9 @@ from support.fixtures import PROVENANCE, machine, plan, timed
 from support.postgres import PASSWORD, free_port
 
 from kernelfleet.kernels.errors import InfrastructureError, InputError
+from kernelfleet.orchestrator.services.copying import copy
 from kernelfleet.orchestrator.services.results import Report
 from kernelfleet.orchestrator.store import migrate, open_database, reading, runs, schema, upserts
-from kernelfleet.orchestrator.store.copying import copy_history
 from kernelfleet.orchestrator.store.writing import RunWriter, close_abandoned
 
 
@@ -142,7 +142,7 @@ import sys
 from support.fixtures import *
 from kernelfleet.orchestrator.services.results import Report
 from kernelfleet.orchestrator.store import open_database, runs
-from kernelfleet.orchestrator.store.copying import copy_history
+from kernelfleet.orchestrator.services.copying import copy
 from kernelfleet.orchestrator.store.writing import RunWriter
 import alembic.command
 print(flush=True); input()
@@ -191,9 +191,9 @@ def test_a_history_is_copied_whole_and_only_once(database, tmp_path):
         writer.enrol([], ["ghost"])
         writer.add([timed(noise=["steal"], python_samples_ns=[0.1])])
         writer.close("interrupted", "stopped")
-        assert copy_history(source, database) == [{"source_run": 1, "run": 2, "added": 12}]
+        assert copy(source, database) == [{"source_run": 1, "run": 2, "added": 12}]
         writer.add([timed("b")], "incomplete")
-        assert copy_history(source, database) == [{"source_run": 1, "run": 2, "added": 0}]
+        assert copy(source, database) == [{"source_run": 1, "run": 2, "added": 0}]
         for read in (reading.results_of, reading.machines_of):
             assert sorted(map(repr, read(database, 2))) == sorted(map(repr, read(source, 1)))
         assert reading.list_runs(database)[0] == reading.list_runs(source)[0] | {"run": 2}

@@ -1,10 +1,13 @@
 """Made-up histories, a run a day."""
 
 import random
+import tempfile
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 from kernelfleet.orchestrator.model.transfer import Incoming
+from kernelfleet.orchestrator.services import importing
 from kernelfleet.orchestrator.store import open_database
 from kernelfleet.orchestrator.store.importing import put_all
 from support.fixtures import machine, timed
@@ -35,3 +38,11 @@ def load(location, items):
     with open_database(str(location), write=True) as database:
         put_all(database, items)
     return str(location)
+
+
+def import_text(location, text, **options):
+    """Import a file with this text, through the service. Returns the service's report."""
+    with tempfile.TemporaryDirectory() as folder, open_database(str(location), write=True) as database:
+        path = Path(folder, "results")
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return importing.import_file(database, importing.open_file(path, importing.ImportOptions(**options)))

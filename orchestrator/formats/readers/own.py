@@ -1,132 +1,185 @@
-"""Our own JSON Lines: version 1 from ``python -m kernelfleet.workers``, and version 2 from ``kernelfleet export``."""
+"""Our own JSON Lines, as ``kernelfleet export`` and ``python -m kernelfleet.workers`` write them."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.formats import foreign
-from kernelfleet.orchestrator.formats.checking import checked_record, checked_row
-from kernelfleet.orchestrator.formats.source import MAX_OWN_BYTES, Source, at, parse_json
+from kernelfleet.orchestrator.formats.line_models import (
+    STANDALONE_LINES,
+    MachineLine,
+    ResultLine,
+    RunLine,
+    SeenLine,
+    WorkerRunLine,
+)
+from kernelfleet.orchestrator.formats.options import ImportOptions
+from kernelfleet.orchestrator.formats.source import Source, at, parse_json
 from kernelfleet.orchestrator.formats.writers.lossless import VERSION
-from kernelfleet.orchestrator.model.transfer import LOOSE, Incoming, Item, Loose, Seen
-from kernelfleet.orchestrator.store import schema
-from kernelfleet.workers.model.plan import Plan
-from kernelfleet.workers.model.records import FILE_FORMAT, Hardware, Machine, Result, digest
+from kernelfleet.orchestrator.model.transfer import Incoming, Item, LastSeen, Notice, RunRecord, Standalone
+from kernelfleet.workers.model.records import FILE_FORMAT, PLANNED_DEVICES, digest
 
 NAME = "kernelfleet's own"
-Row = dict[str, Any]
-_STRETCH, _LONGEST_LINE = 2_000, 256 << 20
+_RESULTS_PER_ITEM = 2_000
 
 
 def recognises(source: Source) -> bool:
     return bool(re.match(rf'\s*\{{[^\n]*"format"\s*:\s*"{FILE_FORMAT}"', source.head))
 
 
-def _lines(source: Source) -> Iterator[tuple[str, Any]]:
-    source.refuse_above(MAX_OWN_BYTES)
-    with source.path.open("rb") as file:
-        for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), b""), start=1):
-            with at(f"line {number}"):
-                text = line.decode("utf-8-sig")
-            if text.strip():
-                yield f"line {number}", parse_json(text, number)
-
-
 def read(source: Source) -> Iterator[Item]:
-    """Files of either version may follow one another, as after ``cat``."""
-    reader = _Reader(source)
-    for place, line in _lines(source):
-        with at(place):
+    """Yield the file's items. Files of any version may follow one another, as after ``cat``."""
+    reader = _Reader(source.options)
+    # A line that is not JSON is an error, unless it is the torn last line of a worker's file.
+    unreadable: InputError | None = None
+    for number, text in source.lines():
+        if unreadable:
+            raise unreadable
+        try:
+            line = parse_json(text, number)
+        except InputError as error:
+            unreadable = error
+            continue
+        with at(f"line {number}"):
             items = reader.take(dict(line))
         yield from items
-    if reader.awaits_end:
+    if unreadable and not reader.worker_run:
+        raise unreadable
+    if reader.in_export:
         raise InputError("it has been cut short: its last line is missing")
-    yield from reader.flush()
+    yield from reader.end_run(torn=unreadable is not None)
 
 
 class _Reader:
-    def __init__(self, source: Source) -> None:
-        self._source, self.awaits_end = source, False
-        self._run: Incoming | None = None
-        self._host: str | None = None
+    """Turns lines into items. An export's results are handed on in parts, and a worker's when its run ends."""
 
-    def flush(self) -> list[Item]:
-        done, self._run = self._run, self._run and replace(self._run, results=[], settings={})
-        return [done] if done else []
+    def __init__(self, options: ImportOptions) -> None:
+        self.in_export = False
+        #: The first line of the worker's file that is being read.
+        self.worker_run: WorkerRunLine | None = None
+        self._options = options
+        self._version = VERSION
+        self._incoming: Incoming | None = None
+        self._renamed_host: str | None = None
 
-    def take(self, line: Row) -> list[Item]:
-        kind, version = line.pop("type"), line.pop("format_version", None)
-        if line.pop("format", None) and version not in (1, VERSION):
-            raise InputError(f"it is of format version {version!r}, and this kernelfleet reads 1 and {VERSION}")
-        if kind in ("export", "end"):
-            self.awaits_end = kind == "export"
-        elif kind == "run":
-            done, self._run = self.flush(), Incoming(self._head(_from_worker(line) if version == 1 else line))
-            return done
-        elif kind == "seen":
-            return [
-                *self.flush(),
-                Seen(
-                    self._machine(line),
-                    checked_row(schema.machines, {"name": "", "last_seen": line["at"]})["last_seen"],
-                ),
-            ]
-        elif kind in LOOSE:
-            return [Loose(kind, checked_row(LOOSE[kind], line))]
-        elif self._run is None or kind not in ("machine", "result"):
-            raise InputError(f"a line of type {kind!r} does not belong here")
-        elif kind == "machine":
-            self._run.machines[self._name(line["name"])] = line["hardware"] and self._machine(line)
+    def take(self, line: dict[str, Any]) -> list[Item]:
+        """Read one line, and return the items that it completes."""
+        kind = line.pop("type")
+        if line.pop("format", None):
+            return self._start_file(kind, line)
+        if kind == "result" and self._incoming:
+            return self._add_result(self._incoming, ResultLine(**line))
+        if kind == "machine" and self._incoming:
+            described = MachineLine(**line)
+            name = self._name(described.name)
+            self._incoming.machines[name] = described.machine(name)
+            return []
+        if kind == "end":
+            self.in_export = False
+            return self.end_run(has_end_line=True)
+        if kind == "run":
+            items = self.end_run()
+            self._start_run(cast(RunRecord, RunLine(**line).model_dump()))
+            return items
+        if kind == "seen":
+            seen = SeenLine(**line)
+            machine = seen.machine(self._name(seen.name))
+            return [*self.end_run(), LastSeen(machine, seen.at)] if machine else []
+        if kind in STANDALONE_LINES:
+            return [Standalone(kind, STANDALONE_LINES[kind](**line).model_dump())]
+        raise InputError(f"a line of type {kind!r} does not belong here")
+
+    def _start_file(self, kind: str, line: dict[str, Any]) -> list[Item]:
+        version = line.pop("format_version", None)
+        if version not in range(1, VERSION + 1):
+            raise InputError(f"it is of format version {version!r}, and this kernelfleet reads 1 to {VERSION}")
+        if self.in_export:
+            raise InputError("the export before this line has been cut short")
+        items = self.end_run()
+        self._version = version
+        if kind == "export":
+            self.in_export = True
         else:
-            return self._add_result(self._run, line)
-        return []
+            self.worker_run = WorkerRunLine(**line)
+            self._start_run(_record_of(self.worker_run))
+        return items
 
-    def _add_result(self, run: Incoming, line: Row) -> list[Item]:
-        if setting := line.pop("setting", None):
-            run.settings[len(run.results)] = tuple(facts and dict(facts) for facts in setting)  # type: ignore[assignment]
-        result = checked_record(Result, line | {"machine": self._name(line["machine"])})
-        if result.machine not in run.machines:
+    def _start_run(self, run: RunRecord) -> None:
+        run = self._options.applied_to(run)
+        if self._options.machine:
+            run["uid"] = digest([run["uid"], self._options.machine])
+        self._incoming = Incoming(run)
+
+    def _add_result(self, incoming: Incoming, line: ResultLine) -> list[Item]:
+        result = line.result(self._name(line.machine))
+        if result.machine not in incoming.machines:
             raise InputError(f"no earlier line describes the machine {result.machine!r}")
-        run.results.append(result)
-        return self.flush() if len(run.results) >= _STRETCH else []
+        if line.setting:
+            incoming.settings[len(incoming.results)] = line.setting
+        incoming.results.append(result)
+        if self.worker_run or len(incoming.results) < _RESULTS_PER_ITEM:
+            return []
+        self._incoming = replace(incoming, results=[], settings={})
+        return [incoming]
 
-    def _head(self, run: Row) -> Row:
-        source = self._source
-        given = {
-            "git_commit": source.commit,
-            "git_branch": source.branch,
-            "labels": dict(run["labels"]) | source.labels,
-        }
-        head = checked_row(schema.runs, run | {name: value for name, value in given.items() if value})
-        if head.get("plan"):
-            Plan.from_json(head["plan"])
-        return head | ({"uid": digest([head["uid"], source.machine])} if source.machine else {})
+    def end_run(self, has_end_line: bool = False, torn: bool = False) -> list[Item]:
+        """Return what is left of the run that is being read, with a warning if a worker's run is incomplete."""
+        incoming, worker_run = self._incoming, self.worker_run
+        self._incoming = self.worker_run = None
+        if incoming is None:
+            return []
+        if worker_run is None:
+            return [incoming]
+        last_time = max([incoming.run["started_at"], *(result.measured_at for result in incoming.results)])
+        incoming.run["heartbeat_at"] = incoming.run["finished_at"] = last_time
+        causes = _missing_results(incoming, worker_run.planned)
+        if torn:
+            causes.insert(0, "its last line was cut short")
+        elif self._version > 1 and not has_end_line:  # Version 1 has no end line.
+            causes.insert(0, "it has no end line, so it was cut short")
+        if not causes:
+            return [incoming]
+        incoming.run["status"] = "incomplete"
+        return [incoming, Notice(f"the run in it is incomplete: {'; '.join(causes)}")]
 
     def _name(self, name: str) -> str:
-        """``--machine`` renames the host, and keeps its ISA caps apart."""
-        if not self._source.machine:
+        """Return a machine's name here. ``--machine`` renames the host, and keeps its ISA caps apart."""
+        if not self._options.machine:
             return name
         host, plus, cap = name.partition("+")
-        if (self._host or host) != host:
-            raise InputError(f"it holds both {self._host} and {host}, so --machine would mix them")
-        self._host = host
-        return foreign.name_of("machine", self._source.machine) + plus + cap
-
-    def _machine(self, line: Row) -> Machine:
-        hardware = checked_record(Hardware, line["hardware"])
-        _ = hardware.summary, [gpu["problem"] for gpu in hardware.gpus]  # Finds out now if its facts make no sense.
-        return checked_record(
-            Machine, {"name": self._name(line["name"]), "hardware": hardware, "environment": line["environment"]}
-        )
+        if self._renamed_host not in (None, host):
+            raise InputError(f"it holds both {self._renamed_host} and {host}, so --machine would mix them")
+        self._renamed_host = host
+        return foreign.name_of("machine", self._options.machine) + plus + cap
 
 
-def _from_worker(line: Row) -> Row:
-    run = {name: line[name] for name in ("uid", "started_at", "labels", "version", "code_hash")}
-    run |= {f"git_{name}": line[name] for name in ("commit", "branch", "dirty")}
-    return run | {
-        "kind": "check" if line["check"] else "measure",
-        "status": "complete",
-        "heartbeat_at": line["started_at"],
-    }
+def _missing_results(incoming: Incoming, planned: int) -> list[str]:
+    """Describe the results that a worker planned and did not measure."""
+    measured = Counter(r.machine for r in incoming.results if r.status != "lost" and r.device in PLANNED_DEVICES)
+    causes = [
+        f"{name} has {measured[name]:,} of {planned:,} planned results"
+        for name in incoming.machines
+        if measured[name] < planned
+    ]
+    if any(result.status == "lost" for result in incoming.results):
+        causes.append("some results were lost")
+    return causes
+
+
+def _record_of(line: WorkerRunLine) -> RunRecord:
+    return RunRecord(
+        uid=line.uid,
+        kind="check" if line.check else "measure",
+        status="complete",
+        started_at=line.started_at,
+        labels=line.labels,
+        git_commit=line.commit,
+        git_branch=line.branch,
+        git_dirty=line.dirty,
+        committed_at=line.committed_at,
+        version=line.version,
+        code_hash=line.code_hash,
+    )

@@ -46,5 +46,6 @@ def read(source: Source) -> Iterator[Incoming]:
     with at("commit_info"):
         known = {name: code.get(key) for name, key in (("commit", "id"), ("branch", "branch"), ("dirty", "dirty"))}
         known = {k: v for k, v in known.items() if v not in ("unversioned", "unknown", "(unknown)", "(detached head)")}
+        known["committed_at"] = moment(code["time"]) if code.get("time") else None
         run = foreign.run_of(source, NAME, when, [machine], list(results.values()), **known)
     yield run

@@ -41,7 +41,7 @@ def _header(source: Source) -> tuple[int, str, list[str]]:
         for mark in ",;\t|"
     ]
     index, delimiter, columns = max(options, key=lambda option: len(set(REQUIRED) & set(option[2])))
-    missing = [name for name in REQUIRED if name not in columns and not (name == "machine" and source.machine)]
+    missing = [name for name in REQUIRED if name not in columns and not (name == "machine" and source.options.machine)]
     if len(missing) > 3:
         raise InputError(f"it is not JSON, nor CSV with the columns {', '.join(REQUIRED)}")
     if missing:
@@ -74,12 +74,13 @@ def _rows(source: Source) -> tuple[str, list[tuple[str, Row]]]:
 
 def read(source: Source) -> Iterator[Incoming]:
     delimiter, rows = _rows(source)
-    order = source.dates or cells.date_order({row["time"] for _, row in rows})
-    decimal = source.decimal or cells.decimal_mark(row["value"] for _, row in rows)
-    if source.machine and len(names := {row.get("machine") for _, row in rows} - {"", None}) > 1:
+    order = source.options.dates or cells.date_order({row["time"] for _, row in rows})
+    decimal = source.options.decimal or cells.decimal_mark(row["value"] for _, row in rows)
+    if source.options.machine and len(names := {row.get("machine") for _, row in rows} - {"", None}) > 1:
         raise InputError(f"it holds {len(names)} machines, so --machine would mix them")
     machines: dict[tuple[str, ...], Machine] = {}
     runs: dict[tuple[str, ...], tuple[dict[str, Machine], dict[tuple[str, ...], tuple[Any, list[float]]]]] = {}
+    commit_times: dict[str, str] = {}
     for line, row in rows:
         with at(line):
             if order is None and order_shown(row["time"]) == "?":
@@ -89,11 +90,13 @@ def read(source: Source) -> Iterator[Incoming]:
                 tuple(row.get(name, "") for name in ("machine", "hardware", "environment")),
             )
             if host not in machines:
-                name = foreign.name_of("machine", source.machine or host[0])
+                name = foreign.name_of("machine", source.options.machine or host[0])
                 machines[host] = foreign.machine_of(source, name, _object("environment", host[2]), cpu=host[1])
             code = [row.get(name) and foreign.name_of(name, row[name]) for name in ("commit", "branch")]
+            if code[0] and row.get("commit_time"):
+                commit_times[code[0]] = moment(row["commit_time"], order)
             members, results = runs.setdefault(
-                (when, source.commit or code[0] or "", source.branch or code[1] or ""), ({}, {})
+                (when, source.options.commit or code[0] or "", source.options.branch or code[1] or ""), ({}, {})
             )
             facts = _facts(row, machines[host].name)
             members[facts["machine"]] = machines[host]
@@ -110,7 +113,16 @@ def read(source: Source) -> Iterator[Incoming]:
             Result(**facts, measured_at=when, **(foreign.from_samples(s) if s else {})) for facts, s in results.values()
         ]
         run = foreign.run_of(
-            source, NAME, when, members.values(), made, [commit, branch, source.labels], commit, branch
+            source,
+            NAME,
+            when,
+            members.values(),
+            made,
+            [commit, branch, source.options.labels],
+            commit,
+            branch,
+            None,
+            commit_times.get(commit),
         )
         yield replace(run, may_be_stored=True)
 

@@ -1,28 +1,70 @@
 """Results as flat rows, with the columns that a CSV to import has."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import TypedDict
 
 from kernelfleet.orchestrator.model.transfer import Incoming, Item
+from kernelfleet.workers.model.records import Machine
 
 
-def rows(items: Iterable[Item], every_run: bool) -> Iterator[dict[str, Any]]:
-    """Unless ``every_run``, only of runs that are history: a CSV has no way to say that a run is not."""
-    for item in (item for item in items if isinstance(item, Incoming)):
+class FlatResult(TypedDict):
+    time: str
+    machine: str
+    benchmark: str
+    value: float | None
+    unit: str
+    variant: str
+    params: dict[str, bool | int | float | str]
+    device: str
+    status: str
+    reason: str | None
+    low_ns: float | None
+    high_ns: float | None
+    best_ns: float | None
+    commit: str | None
+    branch: str | None
+    hardware: str | None
+    commit_time: str | None
+
+
+def rows(items: Iterable[Item], every_run: bool) -> Iterator[FlatResult]:
+    """Yield a row for each result that has a time or has failed.
+
+    Unless ``every_run``, runs that are not part of the history are left out, because a CSV has no way to mark them.
+    """
+    for item in items:
+        if not isinstance(item, Incoming):
+            continue
         run = item.run
-        if every_run or (run["kind"] in ("measure", "import") and run["excluded"] is None):
-            for result in (result for result in item.results if result.median_ns or result.status != "ok"):
-                machine = item.machines[result.machine]
-                known = machine and (machine.hardware.cpu or machine.hardware.cpu_signature)
-                yield {
-                    "time": result.measured_at,
-                    "machine": result.machine,
-                    "benchmark": result.benchmark,
-                    "value": result.median_ns,
-                    "unit": "ns",
-                    **{name: getattr(result, name) for name in ("variant", "params", "device", "status", "reason")},
-                    **{name: getattr(result, name) for name in ("low_ns", "high_ns", "best_ns")},
-                    "commit": run["git_commit"],
-                    "branch": run["git_branch"],
-                    "hardware": machine.hardware.summary if machine and known else None,
-                }
+        is_history = run["kind"] in ("measure", "import") and run["excluded"] is None
+        if not (every_run or is_history):
+            continue
+        hardware = {name: _hardware(machine) for name, machine in item.machines.items()}
+        for result in item.results:
+            if result.median_ns or result.status != "ok":
+                yield FlatResult(
+                    time=result.measured_at,
+                    machine=result.machine,
+                    benchmark=result.benchmark,
+                    value=result.median_ns,
+                    unit="ns",
+                    variant=result.variant,
+                    params=result.params,
+                    device=result.device,
+                    status=result.status,
+                    reason=result.reason,
+                    low_ns=result.low_ns,
+                    high_ns=result.high_ns,
+                    best_ns=result.best_ns,
+                    commit=run["git_commit"],
+                    branch=run["git_branch"],
+                    hardware=hardware[result.machine],
+                    commit_time=run["committed_at"],
+                )
+
+
+def _hardware(machine: Machine | None) -> str | None:
+    """Describe a machine's hardware, if its CPU is known."""
+    if machine and (machine.hardware.cpu or machine.hardware.cpu_signature):
+        return machine.hardware.summary
+    return None

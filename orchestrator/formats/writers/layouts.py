@@ -1,25 +1,38 @@
 """The fixed text layouts of three families. Each takes one machine's results, and gives no lines if it lacks them."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from kernelfleet.orchestrator.analysis.break_even import block_costs
 from kernelfleet.workers.model.records import Result
 
-_CLASSIC = {"t": 8, "k": 512, "n": 64}
-_CALLS = 200
+_LINEAR_SHAPE = {"t": 8, "k": 512, "n": 64}
+_LINEAR_CALLS = 200
 _AMX_COLUMNS = {"no_amx": "no_amx", "amx0": "amx_naive", "amx1": "amx_1x1", "amx2": "amx_2x2"}
 
 
 def linear_kv(results: Sequence[Result]) -> list[str]:
-    times = {r.variant: r.median_ns for r in results if (r.benchmark, r.params) == ("linear", _CLASSIC) and r.median_ns}
-    if not {"scalar", "simd"} <= times.keys():
+    """Return the time of 200 calls of the scalar and the SIMD linear layer, as ``key=value`` lines."""
+    times = {
+        result.variant: result.median_ns
+        for result in results
+        if result.benchmark == "linear" and result.params == _LINEAR_SHAPE and result.median_ns
+    }
+    if "scalar" not in times or "simd" not in times:
         return []
-    scalar, simd = round(_CALLS * times["scalar"]), round(_CALLS * times["simd"])
-    values = {"n_out": _CLASSIC["t"] * _CLASSIC["n"], "in_dim": _CLASSIC["k"], "scalar_ns": scalar, "simd_ns": simd}
-    return [f"{key}={value}" for key, value in (values | {"speedup_x100": 100 * scalar // simd}).items()]
+    scalar = round(_LINEAR_CALLS * times["scalar"])
+    simd = round(_LINEAR_CALLS * times["simd"])
+    return [
+        f"n_out={_LINEAR_SHAPE['t'] * _LINEAR_SHAPE['n']}",
+        f"in_dim={_LINEAR_SHAPE['k']}",
+        f"scalar_ns={scalar}",
+        f"simd_ns={simd}",
+        f"speedup_x100={100 * scalar // simd}",
+    ]
 
 
 def q4k_tsv(results: Sequence[Result]) -> list[str]:
+    """Return the cost of decoding a whole Q4_K block, and of decoding k of its values, as tab-separated lines."""
     costs = next(iter(block_costs(results).values()), None)
     if not (costs and "simd" in costs.whole and costs.iterated):
         return []
@@ -28,17 +41,29 @@ def q4k_tsv(results: Sequence[Result]) -> list[str]:
 
 
 def amx_csv(results: Sequence[Result]) -> list[str]:
-    cells: dict[int, dict[str, str]] = {}
-    for r in results:
-        if r.benchmark == "matmul_bf16" and len(set(r.params.values())) == 1 and r.best_ns and r.cpu_ghz:
-            cells.setdefault(r.params["m"], {})[r.variant] = f"{r.best_ns * r.cpu_ghz / r.params['m'] ** 3:.10f}"
-    rows = [[str(size), *(row.get(name, "") for name in _AMX_COLUMNS.values())] for size, row in sorted(cells.items())]
-    return ["; ".join(row) for row in [["dims", *_AMX_COLUMNS], *rows]] if rows else []
+    """Return the cycles per multiply-add of each square bf16 product, with a column for each variant."""
+    cycles: dict[int, dict[str, str]] = {}
+    for result in results:
+        is_square = result.benchmark == "matmul_bf16" and len(set(result.params.values())) == 1
+        if is_square and result.best_ns and result.cpu_ghz:
+            size = result.params["m"]
+            cycles.setdefault(size, {})[result.variant] = f"{result.best_ns * result.cpu_ghz / size**3:.10f}"
+    if not cycles:
+        return []
+    rows = [["dims", *_AMX_COLUMNS]]
+    for size, by_variant in sorted(cycles.items()):
+        rows.append([str(size), *(by_variant.get(variant, "") for variant in _AMX_COLUMNS.values())])
+    return ["; ".join(row) for row in rows]
 
 
-#: Each layout, with the suite that measures what it needs.
-LAYOUTS: dict[str, tuple[Callable[[Sequence[Result]], list[str]], str]] = {
-    "linear-kv": (linear_kv, "linear"),
-    "q4k-tsv": (q4k_tsv, "q4k"),
-    "amx-csv": (amx_csv, "matmul_bf16"),
+class Layout(NamedTuple):
+    lines: Callable[[Sequence[Result]], list[str]]
+    #: The suite that measures what it needs.
+    suite: str
+
+
+LAYOUTS = {
+    "linear-kv": Layout(linear_kv, "linear"),
+    "q4k-tsv": Layout(q4k_tsv, "q4k"),
+    "amx-csv": Layout(amx_csv, "matmul_bf16"),
 }

@@ -13,6 +13,7 @@ from kernelfleet.kernels import InputError
 from kernelfleet.orchestrator import frames
 from kernelfleet.orchestrator.formats import recognition as imports
 from kernelfleet.orchestrator.formats import source as sources
+from kernelfleet.orchestrator.formats.options import ImportOptions
 from kernelfleet.orchestrator.formats.source import Source
 from kernelfleet.orchestrator.services import regressions as questions
 from kernelfleet.orchestrator.store import curating, open_database, runs, schema
@@ -28,7 +29,11 @@ CLEAN += "2030-02-01T08:00:00Z,box,sort,1.25,ms\n"
 def read(tmp_path):
     def results(text, **options):
         (path := tmp_path / "file").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return [result for item in imports.read(Source(path, **options))[1] for result in getattr(item, "results", [])]
+        return [
+            result
+            for item in imports.read(Source(path, ImportOptions(**options)))[1]
+            for result in getattr(item, "results", [])
+        ]
 
     return results
 
@@ -199,7 +204,9 @@ def test_a_workers_file_becomes_a_run(tmp_path):
     lines = list(map(json.loads, (tmp_path / "w.jsonl").read_text().splitlines()))
     rows("import", "w.jsonl", "--machine", "lab", cwd=tmp_path)
     stored = rows("results", "--samples", cwd=tmp_path)
-    assert sorted(row["samples_ns"] for row in stored) == sorted(line["samples_ns"] for line in lines[2:])
+    assert sorted(row["samples_ns"] for row in stored) == sorted(
+        line["samples_ns"] for line in lines if line["type"] == "result"
+    )
     assert [(m["machine"], m["cpu"]) for m in rows("machines", cwd=tmp_path)] == [("lab", lines[1]["hardware"]["cpu"])]
 
 
@@ -235,6 +242,7 @@ def test_export_then_import_loses_nothing(location, postgres, tmp_path):
         writer = RunWriter(database, run)
         writer.enrol([machine("m")], ["never"])
         writer.add([timed(samples=[1 / 3, 2 / 3], python_samples_ns=[0.1], noise=["steal"], cold=True, flops=2.0**60)])
+        writer.add([timed(n=1, former_hashes={"old": "new"})])
         writer.enrol([replace(machine("m", cpu="New"), environment={"os": "Other"})])  # As when a run is resumed.
         writer.add([timed("b", device="cuda:1")])
         writer.close("interrupted", "it\nstopped")

@@ -1,0 +1,177 @@
+"""What each line of our own results file may hold. An unknown field is an error, because it would be lost."""
+
+import json
+from dataclasses import field
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic.dataclasses import dataclass
+
+from kernelfleet.orchestrator.formats.timestamps import moment
+from kernelfleet.orchestrator.model.transfer import Setting, StandaloneKind
+from kernelfleet.workers.model.plan import Plan
+from kernelfleet.workers.model.records import Hardware, Machine, Result
+
+_CONFIG = ConfigDict(extra="forbid", allow_inf_nan=False)
+Timestamp = Annotated[str, AfterValidator(lambda text: moment(text))]
+Nanoseconds = Annotated[float, Field(strict=True, gt=0, lt=1e18)]
+Count = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+def _refuse_unstorable(value: Any) -> None:
+    """Raise ValueError for what PostgreSQL would refuse: NaN in JSON, NUL, or text that is not valid Unicode."""
+    encoded = json.dumps(value, allow_nan=False, ensure_ascii=False, default=vars).encode()
+    if rb"\u0000" in encoded.replace(rb"\\", b""):
+        raise ValueError("text that holds NUL cannot be stored")
+
+
+class _Line(BaseModel):
+    model_config = _CONFIG
+
+    @model_validator(mode="after")
+    def _can_be_stored(self) -> Self:
+        _refuse_unstorable(vars(self))
+        return self
+
+
+class WorkerRunLine(_Line):
+    """The first line of a worker's file."""
+
+    uid: str
+    started_at: Timestamp
+    labels: dict[str, str]
+    check: bool
+    commit: str | None
+    branch: str | None
+    dirty: bool | None
+    version: str | None
+    code_hash: str | None
+    committed_at: Timestamp | None = None
+    #: How many results each machine is to have, at least.
+    planned: Count = 0
+
+
+class RunLine(_Line):
+    """A run in an export."""
+
+    uid: str
+    kind: str
+    status: str
+    started_at: Timestamp
+    heartbeat_at: Timestamp
+    finished_at: Timestamp | None = None
+    labels: dict[str, str]
+    git_commit: str | None = None
+    git_branch: str | None = None
+    git_dirty: bool | None = None
+    committed_at: Timestamp | None = None
+    version: str | None = None
+    code_hash: str | None = None
+    driver: dict[str, Any] | None = None
+    plan: dict[str, Any] | None = None
+    hosts: dict[str, Any] | None = None
+    excluded: str | None = None
+
+    @field_validator("plan")
+    @classmethod
+    def _is_a_plan(cls, plan: dict[str, Any] | None) -> dict[str, Any] | None:
+        if plan:
+            Plan.from_json(plan)
+        return plan
+
+
+class _Gpu(BaseModel):
+    """The fields that every GPU has. Each kind of GPU adds its own."""
+
+    name: str | None
+    problem: str | None
+
+
+@dataclass(frozen=True, config=_CONFIG)
+class _CheckedHardware(Hardware):
+    memory_bytes: Count | None
+
+    @field_validator("gpus")
+    @classmethod
+    def _are_gpus(cls, gpus: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        for gpu in gpus:
+            _Gpu.model_validate(gpu)
+        return gpus
+
+
+class MachineLine(_Line):
+    name: str
+    #: None for a machine that was expected, and never joined.
+    hardware: _CheckedHardware | None
+    environment: dict[str, str] = {}
+
+    def machine(self, name: str) -> Machine | None:
+        return Machine(name, Hardware(**vars(self.hardware)), self.environment) if self.hardware else None
+
+
+class SeenLine(MachineLine):
+    at: Timestamp
+
+
+@dataclass(frozen=True, config=_CONFIG, kw_only=True)
+class ResultLine(Result):
+    """The fields of `Result`, with narrower types for some."""
+
+    params: dict[str, bool | int | float | str]
+    measured_at: Timestamp = Field()
+    samples_ns: list[Nanoseconds] = field(default_factory=list)
+    python_samples_ns: list[Nanoseconds] = field(default_factory=list)
+    median_ns: Nanoseconds | None = None
+    low_ns: Nanoseconds | None = None
+    high_ns: Nanoseconds | None = None
+    calls_per_sample: Count | None = None
+    written_bytes: Count | None = None
+    footprint_bytes: Count | None = None
+    threads: Annotated[int, Field(ge=0, lt=2**31)] | None = None
+    #: Only for a result that was measured before its machine changed.
+    setting: Setting | None = None
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        summary = (self.median_ns, self.low_ns, self.high_ns)
+        if (self.samples_ns or self.python_samples_ns or any(summary)) and not all(summary):
+            raise ValueError("a timed result needs median_ns, low_ns and high_ns")
+        # The store escapes a reason, and the samples have been checked.
+        exempt = ("reason", "samples_ns", "python_samples_ns")
+        _refuse_unstorable([value for name, value in vars(self).items() if value and name not in exempt])
+        return self
+
+    def result(self, machine: str) -> Result:
+        values: dict[str, Any] = vars(self) | {"machine": machine}
+        del values["setting"]
+        return Result(**values)
+
+
+class AcknowledgementLine(_Line):
+    case_key: str
+    machine: str
+    variant: str
+    device: str
+    branch: str
+    at: Timestamp
+    note: str
+    acknowledged_at: Timestamp
+
+
+class FormerNameLine(_Line):
+    name: str
+    machine: str
+
+
+class FormerHashLine(_Line):
+    case_key: str
+    variant: str
+    former: str
+    current: str
+
+
+STANDALONE_LINES: dict[StandaloneKind, type[BaseModel]] = {
+    "acknowledgement": AcknowledgementLine,
+    "former_name": FormerNameLine,
+    "former_hash": FormerHashLine,
+}

@@ -1,0 +1,138 @@
+"""Turning machines, cases and results into rows. Live runs, imports and copies all write through these functions."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, fields
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from kernelfleet.orchestrator.model.transfer import Setting
+from kernelfleet.orchestrator.store import schema
+from kernelfleet.orchestrator.store.upserts import add_new, ids_for, insert, upsert_results
+from kernelfleet.workers.model.plan import Task
+from kernelfleet.workers.model.records import Machine, Result, case_key, digest
+
+#: The fields of a result that are columns of the same name.
+COLUMNS = [field.name for field in fields(Result) if field.name in schema.results.c]
+_values_of = operator.attrgetter(*COLUMNS)
+_REASON, _NOISE = COLUMNS.index("reason"), COLUMNS.index("noise")
+_DESCRIPTION = ("hardware_class_id", "environment_id", "hardware")
+
+
+class Member(NamedTuple):
+    """A machine in a run. ``machine`` is None if it is known by name alone."""
+
+    run_id: int
+    name: str
+    machine: Machine | None
+
+
+class Origin(NamedTuple):
+    """The ids that say where a result was measured."""
+
+    run_id: int
+    machine_id: int
+    hardware_class_id: int | None
+    environment_id: int | None
+
+
+class Placed(NamedTuple):
+    """A result, with the ids of the rows that it points at."""
+
+    result: Result
+    origin: Origin
+    case_id: int
+
+
+def put_cases(connection: sa.Connection, cases: Iterable[Task | Result]) -> dict[str, int]:
+    """Store the cases that are new, and return every case's id by its key."""
+    rows = [
+        {"key": case_key(case.benchmark, case.params), "benchmark": case.benchmark, "params": case.params}
+        for case in cases
+    ]
+    return ids_for(connection, schema.cases, "key", rows)
+
+
+def put_machine_names(connection: sa.Connection, names: Iterable[str]) -> dict[str, int]:
+    """Store the machine names that are new, and return every name's id."""
+    return ids_for(connection, schema.machines, "name", [{"name": name} for name in names])
+
+
+def put_settings(connection: sa.Connection, settings: Sequence[Setting]) -> list[tuple[int | None, int | None]]:
+    """Store the hardware classes and environments that are new, and return the two ids of each setting."""
+    keys = [(digest(hardware)[:10], digest(environment)) for hardware, environment in settings]
+    classes, environments = [], []
+    for (class_key, environment_key), setting in zip(keys, settings, strict=True):
+        if setting.hardware_facts is not None:
+            classes.append({"key": class_key, "facts": setting.hardware_facts})
+            environments.append({"key": environment_key, "facts": setting.environment})
+    class_ids = ids_for(connection, schema.hardware_classes, "key", classes)
+    environment_ids = ids_for(connection, schema.environments, "key", environments)
+    return [(class_ids.get(class_key), environment_ids.get(environment_key)) for class_key, environment_key in keys]
+
+
+def _descriptions(connection: sa.Connection, machines: Sequence[Machine | None]) -> list[dict[str, Any]]:
+    """Return the columns that describe each machine. A file names the same few machines in many runs."""
+    distinct = {id(machine): machine for machine in machines if machine}
+    settings = [Setting(machine.hardware.stable_facts, machine.environment) for machine in distinct.values()]
+    described: dict[int, dict[str, Any]] = {id(None): dict.fromkeys(_DESCRIPTION)}
+    for (identity, machine), ids in zip(distinct.items(), put_settings(connection, settings), strict=True):
+        described[identity] = dict(zip(_DESCRIPTION, (*ids, asdict(machine.hardware)), strict=True))
+    return [described[id(machine)] for machine in machines]
+
+
+def put_members(connection: sa.Connection, members: Sequence[Member], *, redescribe: bool) -> list[Origin]:
+    """Add machines to runs, and return the origin of each member's results.
+
+    With ``redescribe``, a machine that is in its run already takes the new description.
+    """
+    descriptions = _descriptions(connection, [member.machine for member in members])
+    machine_ids = put_machine_names(connection, {member.name for member in members})
+    rows = [
+        {"run_id": member.run_id, "machine_id": machine_ids[member.name]} | description
+        for member, description in zip(members, descriptions, strict=True)
+    ]
+    if rows and redescribe:
+        statement = insert(connection, schema.run_machines)
+        offered = {name: statement.excluded[name] for name in _DESCRIPTION}
+        is_described = statement.excluded.hardware_class_id.is_not(None)
+        key = ["run_id", "machine_id"]
+        connection.execute(statement.on_conflict_do_update(index_elements=key, set_=offered, where=is_described), rows)
+    else:
+        add_new(connection, schema.run_machines, rows)
+    return [Origin(row["run_id"], row["machine_id"], row["hardware_class_id"], row["environment_id"]) for row in rows]
+
+
+def put_last_seen(connection: sa.Connection, sightings: Sequence[tuple[Machine, str]]) -> None:
+    """Record what each machine was like at a time, as its latest description. The names must be stored already."""
+    ordered = sorted(sightings, key=lambda sighting: sighting[0].name)  # So that two writers cannot deadlock.
+    descriptions = _descriptions(connection, [machine for machine, _ in ordered])
+    rows = [
+        description | {"last_seen": at, "its_name": machine.name}
+        for (machine, at), description in zip(ordered, descriptions, strict=True)
+    ]
+    if rows:
+        connection.execute(schema.machines.update().where(schema.machines.c.name == sa.bindparam("its_name")), rows)
+
+
+def put_results(connection: sa.Connection, results: Sequence[Placed]) -> None:
+    """Store results with their former hashes. A result that is stored already stays, unless it is lost."""
+    rows = []
+    former_hashes: dict[tuple[str, str, str], str] = {}
+    for result, origin, case_id in results:
+        row = [*_values_of(result), *origin, case_id]
+        row[_NOISE] = ",".join(result.noise) or None
+        if result.reason:
+            # A reason quotes whatever a variant raised or printed, and PostgreSQL takes only valid text without NUL.
+            row[_REASON] = result.reason.replace("\0", r"\0").encode(errors="backslashreplace").decode()
+        rows.append(row)
+        for former, current in result.former_hashes.items():
+            former_hashes.setdefault((result.key[1], result.variant, former), current)
+    if rows:
+        upsert_results(connection, [*COLUMNS, *Origin._fields, "case_id"], rows)
+    links = [
+        {"case_key": case, "variant": variant, "former": former, "current": current}
+        for (case, variant, former), current in sorted(former_hashes.items())
+    ]
+    add_new(connection, schema.former_hashes, links)
