@@ -24,6 +24,9 @@ Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
 
 MAX_CASES = 100_000
+#: The kinds of GPU, each with the hardware and the library that it needs. ``workers/devices`` has a file for each.
+GPU_NEEDS = {"cuda": ("cuda", "module:numba_cuda")}
+DEVICE_KINDS = ("cpu", *GPU_NEEDS)
 
 
 class Backend(enum.IntEnum):
@@ -108,6 +111,16 @@ class Variant:
     device: Device = "cpu"
 
 
+@dataclass(frozen=True)
+class ModelCase:
+    """A case that a family makes from a model file. See `catalog.model_reader`."""
+
+    benchmark: str
+    params: Params
+    #: More arguments for the builder, which are no part of the case's identity.
+    extras: dict[str, Any]
+
+
 @dataclass(eq=False)
 class Benchmark:
     """An operation with a reference and a grid of parameters. ``benchmark`` describes the fields."""
@@ -125,6 +138,7 @@ class Benchmark:
     work: Callable[..., float] | None
     effort: float
     variants: dict[str, Variant] = field(default_factory=dict)
+    version: str | None = None
 
     def is_cold(self, params: Params) -> bool:
         return self.cold(**params) if callable(self.cold) else self.cold
@@ -160,11 +174,12 @@ class Benchmark:
             raise InputError(f"threads must be a positive integer or 'all', not {threads!r}")
         if must_beat is not None and must_beat not in self.variants:
             raise InputError(f"must_beat names {must_beat!r}, which is not an earlier variant of {self.name}")
-        if device not in get_args(Device):
-            raise unknown("device", device, get_args(Device))
+        if device not in DEVICE_KINDS:
+            raise unknown("device", device, DEVICE_KINDS)
         parsed = Needs.parse(needs)
-        if device == "cuda":
-            parsed = Needs(tuple(dict.fromkeys((("cuda",), *parsed.clauses, ("module:numba_cuda",)))))
+        if device in GPU_NEEDS:
+            hardware, library = GPU_NEEDS[device]
+            parsed = Needs(tuple(dict.fromkeys(((hardware,), *parsed.clauses, (library,)))))
             backend = Backend.GPU_COMPUTE if Backend(backend).is_cpu else backend
         allowed = self.tolerance if tolerance is None else _check_tolerance(tolerance)
 
@@ -202,6 +217,7 @@ def benchmark(
     footprint: Callable[..., float] | None = None,
     work: Callable[..., float] | None = None,
     effort: float = 1.0,
+    version: int | str | None = None,
 ) -> Callable[[Callable[..., Case]], Benchmark]:
     """Declare a benchmark. The decorated ``build(rng, **params)`` returns one `Case`, and runs on the worker.
 
@@ -211,10 +227,13 @@ def benchmark(
     ``run --check`` and never timed. ``arithmetic`` picks the ceiling for ``flops``. ``cold`` (or
     ``cold(**params)``) keeps the data out of the caches. ``footprint(**params)`` gives the bytes of a case's
     arrays, so that one too large for the host is skipped before it is built. ``work(**params)`` gives its flops,
-    for the estimate of a run's length. ``effort`` scales the sampling budget.
+    for the estimate of a run's length. ``effort`` scales the sampling budget. ``version`` replaces the hash of the
+    builder and the reference, so that the history starts a new segment when it changes, and only then.
     """
     if arithmetic is not None and arithmetic not in get_args(Arithmetic):
         raise unknown("arithmetic", arithmetic, get_args(Arithmetic))
+    if isinstance(version, bool) or not isinstance(version, int | str | None) or version == "":
+        raise InputError(f"version must be an integer or a non-empty string, not {version!r}")
 
     def declare(build: Callable[..., Case]) -> Benchmark:
         title = _check_name("benchmark", name or build.__name__)
@@ -224,7 +243,7 @@ def benchmark(
             raise InputError(f"{title} has no cases: an axis of its grid is empty")
         return Benchmark(
             title, build, timed, _points(checked), members, reference, _check_tolerance(tolerance), arithmetic, cold,
-            footprint, work, effort,
+            footprint, work, effort, version=None if version is None else str(version),
         )  # fmt: skip
 
     return declare

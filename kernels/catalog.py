@@ -6,11 +6,12 @@ import importlib
 import importlib.metadata
 import sys
 import traceback
+from collections.abc import Callable, Iterable
 from contextlib import redirect_stdout
 from pathlib import Path
 from types import ModuleType
 
-from kernelfleet.kernels.api import Benchmark
+from kernelfleet.kernels.api import Benchmark, ModelCase
 from kernelfleet.kernels.errors import InputError, one_line
 
 ENTRY_POINTS = "kernelfleet.benchmarks"
@@ -19,7 +20,7 @@ VARIANT_POINTS = "kernelfleet.variants"
 
 
 def families() -> dict[str, str]:
-    """The module that declares each family. A built-in family is any folder here with a ``benchmarks.py``."""
+    """Return the module that declares each family. A built-in family is any folder here with a ``benchmarks.py``."""
     folders = sorted(path.parent.name for path in Path(__file__).parent.glob("*/benchmarks.py"))
     plug_ins = {point.name: point.module for point in importlib.metadata.entry_points(group=ENTRY_POINTS)}
     return plug_ins | {name: f"{__package__}.{name}.benchmarks" for name in folders}
@@ -30,7 +31,16 @@ def _variant_modules() -> list[str]:
     return [point.module for point in importlib.metadata.entry_points(group=VARIANT_POINTS)]
 
 
+def model_reader(benchmark: Benchmark) -> Callable[[Path], Iterable[ModelCase]] | None:
+    """Return the function that turns a ``--gguf`` model into cases for a benchmark's family, if it has one.
+
+    A family provides it as ``cases_from_model(path)``, in the module that defines its builders.
+    """
+    return getattr(sys.modules.get(getattr(benchmark.build, "__module__", "")), "cases_from_model", None)
+
+
 def load_module(name: str) -> dict[str, Benchmark]:
+    """Import a family's module, and return its benchmarks by name."""
     for module in _variant_modules():
         _import(module)
     return _declared(_import(name), name)

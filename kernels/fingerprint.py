@@ -1,90 +1,237 @@
-"""Hashes of code that ignore comments, layout, file names and the Python version."""
+"""Hashes of code, with the helpers and constants that it reaches.
 
-import ast
+They ignore comments, layout, file names, the names of local variables, the host and the Python version. Take them
+before the code runs, since running can change a dict or a list. A change to what is hashed splits every stored history,
+unless the function is first kept as `fingerprint_v1` is.
+"""
+
 import dataclasses
+import enum
 import functools
 import hashlib
 import inspect
-import linecache
-import sysconfig
-from collections.abc import Iterator
-from types import CodeType, FunctionType, ModuleType
-from typing import Any
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import PurePath
+from types import FunctionType, MappingProxyType, MethodType, ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
 
-_Definition = ast.FunctionDef | ast.Lambda
-_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+import numpy as np
+
+from kernelfleet.kernels import syntax
+from kernelfleet.kernels.api import Benchmark, Variant
+from kernelfleet.kernels.host import Host
+from kernelfleet.kernels.reproducibility import Namespace, OwnCode, describes_target, is_assigned, statements_of
+
+_NUMBA_OPTIONS = ("fastmath", "parallel", "boundscheck")
+_SPECIAL_METHODS = ("__init__", "__post_init__", "__call__", "__getitem__")
 
 
-def fingerprint(*roots: Any) -> str:
-    """A hash of functions, with the helpers and constants that they reach. Other libraries count by name alone."""
+class Hashes(NamedTuple):
+    #: Of what is computed: the builder, the reference and whether the case is cold. A new one starts a new segment.
+    definition: str
+    #: Of how it is computed: the variant's function and ``prepare``.
+    code: str
+
+
+def hashes_of(benchmark: Benchmark, variant: Variant) -> Hashes:
+    """Return the two hashes that are stored with a variant's results."""
+    if benchmark.version is None:
+        # A case's parameters are passed by name, so for these two functions the order of the names matters.
+        parameters = {name for case in benchmark.timed for name in case}
+        by_name = [(function, parameters) for function in (benchmark.build, benchmark.cold)]
+        definition = fingerprint(benchmark.build, variant.reference, benchmark.cold, called_by_name=by_name)
+    else:
+        definition = fingerprint("version", benchmark.version)
+    return Hashes(definition, fingerprint(variant.function, variant.prepare))
+
+
+def fingerprint(*roots: Any, called_by_name: Iterable[tuple[Any, Iterable[str]]] = ()) -> str:
+    """Hash functions and values, with all that they reach. Installed libraries count by name alone.
+
+    ``called_by_name`` lists functions that the caller passes keyword arguments to, with those keywords.
+    """
     packages = {"kernelfleet"} | {str(getattr(root, "__module__", "")).partition(".")[0] for root in roots}
-    seen: dict[int, Any] = {}
-
-    def ours(name: str | None, file: str | None) -> bool:
-        return str(name).partition(".")[0] in packages or not (file is None or file.startswith(_INSTALLED))
-
-    def describe(value: Any) -> Iterator[str]:
-        if isinstance(value, bool | int | float | str | bytes | None):
-            yield repr(value)
-            return
-        if id(value) in seen:
-            return
-        seen[id(value)] = value
-        parts: list[Any] = []
-        if isinstance(value, FunctionType) and ours(value.__module__, value.__code__.co_filename):
-            yield _source(value.__code__)
-            names = list(dict.fromkeys(_names(value.__code__)))
-            parts = [value.__defaults__, *inspect.getclosurevars(value).nonlocals.values()]
-            parts += [value.__globals__[name] for name in names if name in value.__globals__]
-            for module in [part for part in parts if isinstance(part, ModuleType)]:
-                if ours(module.__name__, getattr(module, "__file__", None)):
-                    parts += [vars(module)[name] for name in names if name in vars(module)]
-        elif isinstance(value, tuple):
-            parts = list(value)
-        elif isinstance(value, functools.partial):
-            parts = [value.func, value.args, tuple(value.keywords.items())]
-        elif isinstance(value, ModuleType | type | FunctionType) or inspect.isbuiltin(value):
-            yield value.__name__
-        elif inner := getattr(value, "py_func", None) or getattr(value, "_defn", None):  # What numba wraps.
-            options = getattr(value, "targetoptions", {})
-            parts = [inner, *(options.get(name) or None for name in ("fastmath", "parallel", "boundscheck"))]
-        elif dataclasses.is_dataclass(value):
-            parts = list(vars(value).values())
-        elif callable(value):
-            parts = [getattr(value, "__name__", None), getattr(value, "__func__", type(value).__call__)]
-        for part in parts:
-            yield from describe(part)
-
-    return hashlib.sha256("\0".join(describe(roots)).encode()).hexdigest()[:16]
+    hasher = _Hasher(OwnCode(packages - {"", "builtins", "functools", "numpy"}))
+    for function, keywords in called_by_name:
+        hasher.note_keywords(function, keywords)
+    return _digest([hasher.describe(roots, trust_arrays=True), *hasher.keyword_positions()])
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
+def _digest(parts: Iterable[str]) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:16]
 
 
-def _source(code: CodeType) -> str:
-    candidates = _definitions(code.co_filename).get(code.co_firstlineno, [])
-    spots = [(line, column) for line, _, column, end in code.co_positions() if line and column is not None and end]
+class _Hasher:
+    def __init__(self, own: OwnCode) -> None:
+        self._own = own
+        #: Each object met so far, with its digest. Holding the object keeps its id from being used again.
+        self._seen: dict[int, tuple[Any, str]] = {}
+        self._seen_globals: set[tuple[int, str]] = set()
+        self._functions: list[FunctionType] = []
+        self._keywords: set[tuple[str, str]] = set()
 
-    def holds_code(node: _Definition) -> bool:
-        return all((node.lineno, node.col_offset) <= spot <= (node.end_lineno, node.end_col_offset) for spot in spots)
+    def note_keywords(self, function: Any, keywords: Iterable[str]) -> None:
+        self._keywords |= {(getattr(function, "__name__", ""), keyword) for keyword in keywords}
 
-    # Several lambdas can start on one line. Outer nodes come first.
-    node = next(filter(holds_code, reversed(candidates)), candidates[0] if candidates else None)
-    if node is None:  # Made by exec, with no file behind it.
-        return code.co_code.hex() + repr([value for value in code.co_consts if not isinstance(value, CodeType)])
-    body = [node.body] if isinstance(node, ast.Lambda) else node.body[ast.get_docstring(node) is not None :]
-    return "\n".join([*(argument.arg for argument in node.args.args), *map(ast.unparse, body)])
+    def keyword_positions(self) -> Iterator[str]:
+        """Describe the parameters that are passed by name. Unlike other locals, swapping two changes the meaning."""
+        for index, function in enumerate(self._functions):
+            code = function.__code__
+            for position, name in enumerate(code.co_varnames[: code.co_argcount]):
+                if (function.__name__, name) in self._keywords:
+                    yield f"{index} {position} {name}"
+
+    def describe(self, value: Any, trust_arrays: bool) -> str:
+        """Return text that stands for a value. Without ``trust_arrays``, an array counts by its shape and type."""
+        if isinstance(value, enum.Enum):
+            return f"{value.name}={self.describe(value.value, trust_arrays)}"
+        if isinstance(value, np.generic):
+            return f"{value.dtype} {value.item()!a}"
+        if isinstance(value, str) and value.startswith("/"):  # Each checkout and each host has its own folders.
+            return ascii(PurePath(value).name)
+        if isinstance(value, bool | int | float | complex | str | bytes | range | slice | None):
+            return ascii(value)
+        if id(value) not in self._seen:
+            self._seen[id(value)] = value, "cycle"
+            self._seen[id(value)] = value, _digest(self._parts(value, trust_arrays))
+        return self._seen[id(value)][1]
+
+    def _parts(self, value: Any, trust_arrays: bool) -> list[str]:
+        def each(items: Iterable[Any]) -> list[str]:
+            return [self.describe(item, trust_arrays) for item in items]
+
+        if isinstance(value, tuple | list | deque):
+            return ["sequence", *each(value)]
+        if isinstance(value, set | frozenset):
+            return ["set", *sorted(each(value))]
+        if isinstance(value, dict | MappingProxyType):
+            keys = sorted(value, key=lambda key: self.describe(key, trust_arrays))
+            return ["mapping", *each(keys), *each(value[key] for key in keys)]
+        if isinstance(value, np.ndarray):
+            layout = [str(value.dtype), str(value.shape), str(value.flags.c_contiguous)]
+            if not trust_arrays or isinstance(value, np.memmap):
+                return layout
+            return layout + (each(value.flat) if value.dtype.hasobject else [_array_digest(value)])
+        if isinstance(value, np.dtype):
+            return [str(value)]
+        if isinstance(value, Host):  # The worker fills it in with facts of the host.
+            return ["host"]
+        if isinstance(value, Benchmark):  # Adding a variant must not change the others' hashes.
+            return each([value.name, value.build, value.reference])
+        if isinstance(value, FunctionType) and self._own.includes(value.__module__, value.__code__.co_filename):
+            return self._function(value)
+        if isinstance(value, functools.partial):
+            self.note_keywords(value.func, value.keywords)
+            trusted = trust_arrays and self._trusts_arrays_of(getattr(value.func, "py_func", value.func))
+            return [self.describe(part, trusted) for part in (value.func, value.args, value.keywords)]
+        if isinstance(value, MethodType):
+            return each([value.__func__, value.__self__])
+        if isinstance(value, type) and self._is_users_class(value):
+            return each([value.__bases__, _members(value)])
+        if isinstance(value, ModuleType | type | FunctionType) or inspect.isbuiltin(value):
+            return [value.__name__]
+        return each(self._inside_object(value))
+
+    def _inside_object(self, value: Any) -> list[Any]:
+        """Return what counts in an object of any other class."""
+        attributes = getattr(value, "__dict__", {})
+        if inner := attributes.get("py_func") or attributes.get("_defn"):  # What numba wraps.
+            options = attributes.get("targetoptions", {})
+            return [inner, *(options.get(name) or None for name in _NUMBA_OPTIONS)]
+        if callable(value) and "__wrapped__" in attributes:  # As by functools.cache.
+            return [attributes["__wrapped__"]]
+        if isinstance(value, staticmethod | classmethod):
+            return [value.__func__]
+        if isinstance(value, property):
+            return [value.fget]
+        if dataclasses.is_dataclass(value):
+            return [type(value), {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}]
+        if isinstance(value, SimpleNamespace) or self._is_users_class(type(value)):
+            return [type(value), attributes]
+        if callable(value):
+            return [getattr(value, "__name__", None), type(value).__call__]
+        return []
+
+    def _is_users_class(self, kind: type) -> bool:
+        """Say whether a class's members count. kernelfleet's do not, so that a new `Case` splits no history."""
+        return not kind.__module__.startswith("kernelfleet.") and self._own.includes_module(
+            sys.modules.get(kind.__module__)
+        )
+
+    def _trusts_arrays_of(self, function: Any) -> bool:
+        if not isinstance(function, FunctionType):
+            return False  # There is no source to tell how they were made.
+        return not self._own.may_hold_varying_arrays(function.__globals__, function.__code__)
+
+    def _function(self, function: FunctionType) -> list[str]:
+        code = function.__code__
+        source = syntax.function_source(code.co_filename, code)
+        self._functions.append(function)
+        closure = {}
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # The variable has not been assigned.
+                closure[name] = cell.cell_contents
+        held = [closure[name] for name in source.outside_names if name in closure]
+        held += [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        is_plain = all(isinstance(value, int | float | str | FunctionType | None) for value in held)
+        parts = [source.text, self.describe(held, is_plain or self._trusts_arrays_of(function))]
+        names = [name for name in source.outside_names if name not in code.co_freevars]
+        return parts + self._reached(source, function.__globals__, names, modules=held)
+
+    def _reached(
+        self, source: syntax.Source, namespace: Namespace, names: Iterable[str], modules: Iterable[Any] = ()
+    ) -> list[str]:
+        """Describe the globals that some code names, and what it takes from modules of the same project."""
+        self._keywords |= source.keywords
+        names = [name for name in names if name in namespace and not name.startswith("__")]
+        parts = [self._global(namespace, name) for name in names]
+        candidates = [*modules, *(namespace[name] for name in names)]
+        queue = list(dict.fromkeys(filter(self._own.includes_module, candidates)))
+        for module in queue:  # It grows, for ``package.module.name``.
+            members = vars(module)
+            for name in source.attributes:
+                if name not in members or name.startswith("__"):
+                    continue
+                if not isinstance(members[name], ModuleType):
+                    parts.append(self._global(members, name))
+                elif self._own.includes_module(members[name]) and members[name] not in queue:
+                    queue.append(members[name])
+        return parts
+
+    def _global(self, namespace: Namespace, name: str) -> str:
+        """Describe a global by its value or, if that would vary, by the statements that make it."""
+        value = namespace[name]
+        home = self._own.home_of(namespace, name)
+        if isinstance(value, ModuleType):
+            return value.__name__
+        if home is None:
+            is_state = isinstance(value, dict | list | set | np.ndarray)  # A library's own, such as sys.modules.
+            return name if is_state else self.describe(value, trust_arrays=True)
+        if describes_target(home[0]):
+            return name
+        if isinstance(value, type):
+            return self.describe(value, trust_arrays=not self._own.varies(*home))
+        if isinstance(value, Benchmark | Host) or not is_assigned(*home) or not self._own.varies(*home):
+            return self.describe(value, trust_arrays=True)
+        if (id(home[0]), home[1]) in self._seen_globals:
+            return name
+        self._seen_globals.add((id(home[0]), home[1]))
+        source = syntax.statements_source(statements_of(*home))
+        return _digest([source.text, *self._reached(source, home[0], source.outside_names)])
 
 
-@functools.cache
-def _definitions(file: str) -> dict[int, list[_Definition]]:
-    """Functions by their first line, which is that of the first decorator."""
-    found: dict[int, list[_Definition]] = {}
-    for node in ast.walk(ast.parse("".join(linecache.getlines(file)))):
-        if isinstance(node, _Definition):
-            found.setdefault([*getattr(node, "decorator_list", []), node][0].lineno, []).append(node)
-    return found
+def _array_digest(array: np.ndarray) -> str:
+    return hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data).hexdigest()
+
+
+def _members(kind: type) -> dict[str, Any]:
+    """Return a class's constants and methods, without those that Python or `dataclasses` added."""
+    return {
+        name: value
+        for name, value in vars(kind).items()
+        if (name in _SPECIAL_METHODS or not name.startswith("__"))
+        and not (isinstance(value, FunctionType) and syntax.definition_of(value.__code__) is None)
+    }

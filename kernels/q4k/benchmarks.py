@@ -1,14 +1,16 @@
 """The ``q4k`` benchmarks: whole blocks, the iterator, and the matrix-vector product."""
 
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from kernelfleet.kernels.api import Backend, Case, benchmark, grid
+from kernelfleet.kernels.api import Backend, Case, ModelCase, benchmark, grid
 from kernelfleet.kernels.arrays import empty_aligned
 from kernelfleet.kernels.jit import kernel
 from kernelfleet.kernels.q4k import BLOCK_BYTES, BLOCK_WEIGHTS, formula, ggml, matvec, scalar, simd
-from kernelfleet.kernels.q4k.model_file import read_blocks
+from kernelfleet.kernels.q4k.model_file import read_blocks, tensors_of
 
 CLASSIC = grid(blocks=256, data="classic")
 ITERATED = grid(blocks=256, k=[1, 8, 32, 256])
@@ -115,3 +117,12 @@ def product(rng: np.random.Generator, rows: int, k: int, data: str, source: dict
 
 product.variant("fused", needs="sse2|neon")(matvec.fused)
 product.variant("ggml", needs="module:ggml", role="peer", prepare=ggml.for_matvec)(ggml.matvec)
+
+
+def cases_from_model(path: Path) -> Iterator[ModelCase]:
+    """Yield the cases of ``--gguf``: each Q4_K tensor of the model is dequantised whole, and multiplied by a vector."""
+    for tensor in tensors_of(path):
+        data = "".join(letter if letter.isprintable() else "?" for letter in f"{path.name}:{tensor.name}")
+        extras = {"source": tensor.source}
+        yield ModelCase(whole.name, {"blocks": tensor.blocks, "data": data}, extras)
+        yield ModelCase(product.name, {"rows": tensor.rows, "k": tensor.k, "data": data}, extras)

@@ -23,9 +23,9 @@ if "CUDA_VISIBLE_DEVICES" in os.environ:  # In a measuring process.
     from numba import cuda
 
     from kernelfleet.kernels.dispatch.gpu import limits
-    from kernelfleet.workers.measuring import eligibility
+    from kernelfleet.workers.devices import cuda as device
 
-    eligibility._is_simulated, cuda.event = lambda: False, Event
+    device._is_simulated, cuda.event = lambda: False, Event
     limits.fma = lambda data, rounds: lambda data, rounds: None
 
 

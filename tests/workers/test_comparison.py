@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from support.fixtures import timed
 
-from kernelfleet.workers.stats import standings as comparison
+from kernelfleet.workers.stats import standings
 from kernelfleet.workers.stats.medians import estimate, paired_ratio
 
 
@@ -25,9 +25,9 @@ def test_a_speed_up_never_mixes_call_paths():
     jitted = timed("jitted", [20] * 8, python_samples_ns=[300] * 8)
     slower = timed("slower", [60] * 8, python_samples_ns=[340] * 8, role="baseline")
     peer = timed("peer", [450] * 8, clock="python", role="peer")
-    standing = comparison.standings([jitted, slower, peer])["jitted"]
+    standing = standings.standings([jitted, slower, peer])["jitted"]
     assert (standing.over_baseline, standing.over_peer) == pytest.approx((3, 1.5))
-    assert comparison.speed_up(timed("native only"), peer) is None
+    assert standings.speed_up(timed("native only"), peer) is None
 
 
 def test_a_threaded_variant_is_set_against_a_threaded_peer():
@@ -36,7 +36,7 @@ def test_a_threaded_variant_is_set_against_a_threaded_peer():
         timed("p1", [20] * 8, role="peer"),
         timed("p2", [10] * 8, role="peer", threads=2),
     ]
-    assert comparison.standings(case)["t"].over_peer == pytest.approx(2)
+    assert standings.standings(case)["t"].over_peer == pytest.approx(2)
 
 
 @pytest.mark.parametrize(
@@ -45,13 +45,13 @@ def test_a_threaded_variant_is_set_against_a_threaded_peer():
 )
 def test_a_small_or_unsure_gap_is_a_tie_and_a_yardstick_never_wins(other, ranks):
     case = [timed("a"), timed("b", other), timed("memcpy", [1] * 8, role="yardstick")]
-    assert [standing.rank for standing in comparison.standings(case).values()] == [*ranks, None]
+    assert [standing.rank for standing in standings.standings(case).values()] == [*ranks, None]
 
 
 def test_simd_that_is_no_faster_than_scalar_is_a_finding():
     rule = {"op": {"simd": "scalar"}}
-    assert comparison.too_slow([timed("simd"), timed("scalar")], rule)
-    assert not comparison.too_slow([timed("simd"), timed("scalar", [30] * 8)], rule)
+    assert standings.too_slow([timed("simd"), timed("scalar")], rule)
+    assert not standings.too_slow([timed("simd"), timed("scalar", [30] * 8)], rule)
 
 
 @pytest.mark.parametrize(
@@ -59,4 +59,4 @@ def test_simd_that_is_no_faster_than_scalar_is_a_finding():
     [("ok skipped", 0), ("ok wrong", 1), ("timeout", 1), ("crashed lost", 3), ("skipped", 3), ("", 3)],
 )
 def test_incomplete_wins_over_a_finding(statuses, code):
-    assert comparison.exit_code(statuses.split(), slow=False) == code
+    assert standings.exit_code(statuses.split(), slow=False) == code

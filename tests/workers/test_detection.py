@@ -11,6 +11,8 @@ from support.fixtures import HARDWARE
 
 from kernelfleet.kernels import Case, InputError, amx_permission, benchmark
 from kernelfleet.workers.detection import accelerators, caps, cpuinfo, hardware, limits, macos
+from kernelfleet.workers.devices.cuda import nvidia_gpus
+from kernelfleet.workers.devices.interface import Gpu
 from kernelfleet.workers.measuring.eligibility import skip_reason
 from kernelfleet.workers.model.records import Machine
 
@@ -195,16 +197,16 @@ def test_a_gpu_that_will_not_tell_its_memory_is_kept(monkeypatch, tmp_path):
     }
     for name, answer in answers.items():
         monkeypatch.setattr(pynvml, f"nvml{name}", answer)
-    first, second = accelerators.nvidia_gpus(tmp_path)
-    assert first == accelerators.Gpu("NVIDIA GB10", None, "12.1", True, "580.1")
+    first, second = nvidia_gpus(tmp_path)
+    assert first == Gpu("NVIDIA GB10", None, "12.1", True, "580.1")
     assert second.tensor_cores is False
 
 
 def test_a_broken_driver_is_not_a_host_without_a_gpu(monkeypatch, tmp_path):
     monkeypatch.setattr(pynvml, "nvmlInit", refuse(pynvml.NVML_ERROR_DRIVER_NOT_LOADED))
-    assert accelerators.nvidia_gpus(tmp_path) == []
+    assert nvidia_gpus(tmp_path) == []
     write(tmp_path, {"sys/bus/pci/devices/0/vendor": "0x10de", "sys/bus/pci/devices/0/class": "0x030200"})
-    (gpu,) = accelerators.nvidia_gpus(tmp_path)
+    (gpu,) = nvidia_gpus(tmp_path)
     found = replace(HARDWARE, gpus=[vars(gpu)])
     assert "driver is not working" in reason("cuda", found)
     assert "driver is not working" in Machine("m", found, {}).warnings[0]

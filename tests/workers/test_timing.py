@@ -12,7 +12,7 @@ from support.commands import SAMPLES, wait_for
 from support.fixtures import measure
 
 from kernelfleet.kernels import Case
-from kernelfleet.workers.measuring import noise, timers
+from kernelfleet.workers.measuring import jitted, noise
 from kernelfleet.workers.measuring.buffers import Buffers, cold_copies
 from kernelfleet.workers.measuring.threads import Pools, helper_clocks
 
@@ -72,7 +72,7 @@ def test_the_native_loop_goes_round_every_copy():
         x[0] += 1
 
     buffers = Buffers(Case(np.zeros(1)), 3, random.Random(0))
-    timers.native_timer(numba.njit(count), None, rotates=True).bind(buffers.sets)(1, 7)
+    jitted.native_timer(numba.njit(count), None, rotates=True).bind(buffers.sets)(1, 7)
     assert [x[0] for (x,) in buffers.sets] == [2, 3, 2]
 
 
@@ -100,7 +100,7 @@ def test_a_disturbed_host_is_flagged(monkeypatch):
     }
     for name, values in readings.items():
         monkeypatch.setattr(noise, name, lambda *_, values=values: values.pop(0))
-    watch = noise.HostWatch([0])
+    watch = noise.HostMonitor([0])
     for flags in ([], ["steal", "preempted", "clock"]):
         for _ in range(4):
             watch.probe()

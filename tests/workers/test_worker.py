@@ -1,10 +1,11 @@
 import json
+import re
 import subprocess
 import sys
 from contextlib import closing
 
 import pytest
-from support.commands import SAMPLES
+from support.commands import ROOT, SAMPLES
 from support.fixtures import measure_all, timed
 
 from kernelfleet.kernels import catalog
@@ -138,3 +139,18 @@ def test_the_ceilings_are_taken_throughout_a_full_run():
     tasks = select(["full"], [], Settings())[0].tasks
     places = [index / len(tasks) for index, task in enumerate(tasks) if task.benchmark == "peak_f32"]
     assert places == pytest.approx([0, 0.25, 0.5, 0.75, 1], abs=0.1)
+
+
+def test_only_the_devices_folder_names_cuda():
+    files = [path for path in (ROOT / "workers").rglob("*.py") if path.parent.name != "devices"]
+    assert len(files) > 30
+    assert [path.name for path in files if re.search("cuda|nvidia|nvml", path.read_text(), re.IGNORECASE)] == []
+
+
+def test_a_file_that_kills_the_process_as_it_is_imported_costs_only_its_own_results(tmp_path, monkeypatch):
+    fatal = "import os\nif os.environ.get('DIE_ON_IMPORT'):\n    os.abort()\n"
+    (tmp_path / "fatal.py").write_text(fatal + STEPS.read_text().replace("-x)", "-x, name='fatal')"))
+    plan, _ = select([str(STEPS), str(tmp_path / "fatal.py")], ["n=1"], Settings(check=True))
+    monkeypatch.setenv("DIE_ON_IMPORT", "1")
+    statuses = {event.benchmark: event.status for event in Worker(plan).run() if isinstance(event, Result)}
+    assert statuses == {"step": "ok", "fatal": "crashed"}

@@ -1,16 +1,16 @@
 """The words of ``needs`` that a machine satisfies."""
 
+from kernelfleet.workers.devices.registry import DEVICES
 from kernelfleet.workers.model.records import Hardware
 
 
 def capabilities(hardware: Hardware, system: str, cores: int) -> set[str]:
-    working = [gpu for gpu in hardware.gpus if not gpu["problem"]]
+    """Return the words of ``needs`` that hold on a machine with this hardware, OS and number of cores."""
     facts = {
         "linux": system == "Linux",
         "macos": system == "Darwin",
         "multicore": cores > 1,
-        "cuda": bool(working),
-        "tensor_cores": any(gpu["tensor_cores"] for gpu in working),
         "npu": any(name.startswith("NPU") for name in hardware.accelerators),
     }
-    return {hardware.architecture, *hardware.features, *(word for word, true in facts.items() if true)}
+    words = {hardware.architecture, *hardware.features, *(word for word, holds in facts.items() if holds)}
+    return words.union(*(device.capabilities(hardware) for device in DEVICES.values()))

@@ -6,16 +6,16 @@ import os
 import platform
 from pathlib import Path
 
-from kernelfleet.workers.detection import accelerators, cpuinfo
+from kernelfleet.workers.detection import cpuinfo
 from kernelfleet.workers.detection.system_files import ROOT, read
+from kernelfleet.workers.devices.registry import DEVICES
 
 _PACKAGES = ("numba", "llvmlite", "numpy", "ml_dtypes", "torch", "gguf", "ggml-python")
-_GPU_PACKAGES = ("numba-cuda", "cupy", "cupy-cuda12x", "cupy-cuda13x")
 _FORCING_BLAS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "MKL_ENABLE_INSTRUCTIONS", "MKL_CBWR")
 
 
 def detect_environment(root: Path = ROOT) -> dict[str, str]:
-    """Facts that do not apply, or cannot be read, are left out."""
+    """Read this process's environment. Facts that do not apply, or cannot be read, are left out."""
     import llvmlite.binding as llvm
     import numpy  # noqa: F401  Loads the BLAS that threadpoolctl reports on.
     import threadpoolctl
@@ -32,15 +32,15 @@ def detect_environment(root: Path = ROOT) -> dict[str, str]:
         "smt": read(cpus / "smt/control"),
         "huge_pages": read(root / "sys/kernel/mm/transparent_hugepage/enabled").partition("[")[2].partition("]")[0],
         "niceness": os.nice(0),
-        "nvidia_driver": next((gpu.driver for gpu in accelerators.nvidia_gpus(root)), None),
         "python": platform.python_version(),
         "llvm": ".".join(map(str, llvm.llvm_version_info)),
         "blas": f"{blas['internal_api']} {blas['version']}" if blas else None,
         "blas_kernel": blas.get("architecture"),
         "blas_forced": " ".join(f"{name}={os.environ[name]}" for name in _FORCING_BLAS if name in os.environ),
     } | {name: _version(name) for name in _PACKAGES}
-    facts |= {name: _version(name) for name in _GPU_PACKAGES if facts["nvidia_driver"]}
-    facts["visible_gpus"] = facts["nvidia_driver"] and os.environ.get("CUDA_VISIBLE_DEVICES")
+    for device in DEVICES.values():
+        if of_device := device.environment_facts(root):
+            facts |= of_device | {name: _version(name) for name in device.packages()}
     return {name: str(value) for name, value in facts.items() if value}
 
 

@@ -14,10 +14,12 @@ from kernelfleet.kernels import features
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.workers.detection import accelerators, cpuinfo, limits, macos, topology
 from kernelfleet.workers.detection.system_files import ROOT, read
+from kernelfleet.workers.devices.registry import DEVICES
 from kernelfleet.workers.model.records import Hardware
 
 
 def detect_hardware(root: Path = ROOT) -> Hardware:
+    """Read this host's hardware. ``root`` holds /proc, /sys and /dev."""
     architecture = platform.machine().replace("arm64", "aarch64")
     others = accelerators.other_accelerators(root)
     if sys.platform == "darwin":
@@ -40,13 +42,13 @@ def detect_hardware(root: Path = ROOT) -> Hardware:
         all_caches=all_caches,
         numa_nodes=topology.numa_nodes(root),
         memory_bytes=limits.total_memory(root),
-        gpus=[asdict(gpu) for gpu in accelerators.nvidia_gpus(root)],
+        gpus=[asdict(gpu) for device in DEVICES.values() for gpu in device.detect(root)],
         accelerators=others,
     )
 
 
 def _refused_by_llvm() -> frozenset[str]:
-    """Features that this process cannot use, whatever the OS lists."""
+    """Return the features that this process cannot use, whatever the OS lists."""
     try:
         return features.recognise(name for name, present in llvm.get_host_cpu_features().items() if not present)
     except RuntimeError:  # LLVM has no query for this platform.
@@ -54,7 +56,10 @@ def _refused_by_llvm() -> frozenset[str]:
 
 
 def choose_cpus(hardware: Hardware, wanted: Sequence[int] = (), root: Path = ROOT) -> tuple[str | None, list[int]]:
-    """A core class and the CPUs of it to use. The first runs single-threaded work; CPU 0 takes most interrupts."""
+    """Choose a core class, and the CPUs of it to measure on.
+
+    The first CPU runs single-threaded work. It is the highest, because CPU 0 takes most interrupts.
+    """
     for name, members in hardware.core_classes.items():
         if not wanted:
             return name, topology.one_per_core(members, root)[::-1][: hardware.usable_cores]

@@ -1,1 +1,1 @@
-"""One file for each kind of device: its buffers, its clock and its health."""
+"""One file for each kind of device. `interface` says what such a file provides, and `registry` finds it."""

@@ -1,11 +1,10 @@
 """The process that measures. It may be killed at any moment, and never outlives its parent.
 
-It receives the machine, then one task at a time. For each it sends results, then None. If the task is in step,
-it also sends `watch.READY` before each round, and waits for an answer.
+`messages` describes what it receives and sends.
 """
 
 import ctypes
-import functools
+import gc
 import mmap
 import os
 import resource
@@ -17,7 +16,17 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+from kernelfleet.kernels.errors import InputError
+from kernelfleet.kernels.host import HOST
 from kernelfleet.workers.host import watch
+from kernelfleet.workers.host.messages import ChildSetup
+from kernelfleet.workers.model.plain import from_plain
+from kernelfleet.workers.model.plan import Task
+from kernelfleet.workers.model.records import Result
+
+#: Importing and compiling make many objects and little garbage. At Python's default of 700, collecting it takes a
+#: fifth of the start-up.
+_OBJECTS_PER_COLLECTION = 1_000_000
 
 
 def _end_with_parent(parent: int) -> None:
@@ -36,51 +45,51 @@ def _end_with_parent(parent: int) -> None:
         threading.Thread(target=poll, daemon=True).start()
 
 
+def _serve(connection: Connection, memory: mmap.mmap, setup: ChildSetup) -> None:
+    """Measure each task that arrives."""
+    # These load numpy, whose thread pools must start after this process has moved to its CPUs.
+    from kernelfleet.workers.measuring.loading import Library
+    from kernelfleet.workers.measuring.threads import Pools
+    from kernelfleet.workers.measuring.trial import Context, ProcessPoisoned, Trial
+
+    def report(result: Result) -> None:
+        connection.send({"type": "result", "result": vars(result)})
+
+    def wait_for_turn() -> bool:
+        connection.send({"type": "ready"})
+        return bool(connection.recv()["go_on"])
+
+    hardware = setup.machine.hardware
+    HOST.threads, HOST.caches, HOST.all_caches = len(setup.cpus), hardware.caches, hardware.all_caches
+    library = Library(setup.benchmarks, setup.files)
+    context = Context(setup.machine, setup.settings, setup.core_class, Pools(setup.cpus), report, wait_for_turn)
+    while True:
+        message = connection.recv()
+        task = from_plain(Task, message["task"])
+        progress = watch.Watch(memory, task.variants, setup.settings.timeout)
+        try:
+            Trial(context, library.benchmark_of(task), task, progress).run(message["memory"])
+        except InputError as error:
+            for result in task.unmeasured(setup.machine.name, "lost", str(error)):
+                report(result)
+        except ProcessPoisoned:
+            os._exit(0)
+        # Arrays that are held in reference cycles must not pile up from case to case.
+        gc.collect(0)
+        connection.send({"type": "done"})
+
+
 def main(parent: int, channel: int, shared: int) -> None:
+    """Run the child. The arguments are its parent's process id, and the descriptors of the pipe and of the watch."""
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     _end_with_parent(parent)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.set_inheritable(channel, False)
-    connection, memory = Connection(channel), mmap.mmap(shared, watch.SIZE)
-    machine, settings, files, core_class, cpus = connection.recv()
+    connection = Connection(channel)
+    setup = ChildSetup.from_message(connection.recv())
     if sys.platform == "linux":
-        os.sched_setaffinity(0, cpus)
-
-    # Only now, so that thread pools start on the right CPUs.
-    from kernelfleet.kernels import Benchmark, InputError, catalog
-    from kernelfleet.kernels.host import HOST
-    from kernelfleet.workers.measuring.threads import Pools
-    from kernelfleet.workers.measuring.trial import Bench, Trial
-    from kernelfleet.workers.measuring.verification import Overrun
-    from kernelfleet.workers.planning import user_files
-
-    @functools.cache
-    def load(origin: str) -> dict[str, Benchmark]:
-        return (
-            catalog.load_file(user_files.locate(origin, files[origin]))
-            if origin in files
-            else catalog.load_module(origin)
-        )
-
-    def go_on() -> bool:
-        connection.send(watch.READY)
-        return bool(connection.recv())
-
-    HOST.threads, HOST.caches, HOST.all_caches = len(cpus), machine.hardware.caches, machine.hardware.all_caches
-    pools = Pools(cpus)
-    while True:
-        task, free_memory = connection.recv()
-        bench = Bench(machine, settings, core_class, pools, watch.Watch(memory, task.variants, settings.timeout), go_on)
-        try:
-            benchmark = load(task.origin).get(task.benchmark)
-            if benchmark is None or not set(task.variants) <= set(benchmark.variants):
-                raise InputError(f"{task.origin} declares other benchmarks or variants here; use needs instead")
-            Trial(bench, benchmark, task, connection.send).run(free_memory)
-        except InputError as error:
-            for result in task.unmeasured(machine.name, "lost", str(error)):
-                connection.send(result)
-        except Overrun:
-            os._exit(0)
-        connection.send(None)
+        os.sched_setaffinity(0, setup.cpus)
+    _serve(connection, mmap.mmap(shared, watch.SIZE), setup)
 
 
 if __name__ == "__main__":

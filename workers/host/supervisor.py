@@ -7,205 +7,213 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from multiprocessing import Pipe
 
 import psutil
 
 from kernelfleet.workers.detection.limits import free_memory
 from kernelfleet.workers.detection.machines import process_environment
-from kernelfleet.workers.host import watch
-from kernelfleet.workers.model.plan import Plan, Task
-from kernelfleet.workers.model.records import Machine, Result, Status
+from kernelfleet.workers.devices.registry import DEVICES
+from kernelfleet.workers.host import first_release, watch
+from kernelfleet.workers.host.messages import ChildSetup
+from kernelfleet.workers.model.plain import from_plain
+from kernelfleet.workers.model.plan import Task
+from kernelfleet.workers.model.records import Result, Status
 from kernelfleet.workers.planning.user_files import importing_from
 
 _POLL_SECONDS = 0.1
+#: How long a child that has closed its pipe gets to exit. On a crowded host that can take seconds.
+_EXIT_SECONDS = 15
+#: An operator sends these too, and so does Ray as it ends a worker.
 _SENT_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM)
 _SHARE_OF_FREE_MEMORY = 0.8
-_POOL_SIZES = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "NUMBA_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-)
 
 
 @dataclass
-class _Death(Exception):
-    """The child is gone. ``variant`` was at work, or None if no variant was."""
+class _ChildFailed(Exception):
+    """The child has died, or must be killed."""
 
+    #: The variant that was running, if any.
     variant: str | None
     status: Status
     reason: str
-    #: By a signal that others send too: an operator, or Ray as it ends a worker.
-    perhaps_outside: bool = False
+    perhaps_killed_from_outside: bool = False
+
+
+def _environment(setup: ChildSetup) -> dict[str, str]:
+    hardware = setup.machine.hardware
+    variables = process_environment(hardware.isa)
+    for kind, device in DEVICES.items():
+        variables |= device.child_environment(hardware, setup.cpus, setup.gpu_ids.get(kind))
+    return importing_from(setup.import_path, variables) if setup.import_path else variables
+
+
+def _command(setup: ChildSetup) -> list[str]:
+    if first_release.is_on(setup.import_path):
+        return [sys.executable, "-P", first_release.__file__]
+    return [sys.executable, "-P", "-m", f"{__package__}.child"]
 
 
 class _Child:
-    def __init__(
-        self,
-        machine: Machine,
-        plan: Plan,
-        core_class: str | None,
-        cpus: Sequence[int],
-        gpu: str | None,
-        path: Sequence[str],
-    ) -> None:
-        self._settings = plan.settings
-        environment = process_environment(machine.hardware.isa) | dict.fromkeys(_POOL_SIZES, str(len(cpus)))
-        # Idle OpenBLAS threads spin for 2^24 cycles and not 2^28. That outlasts the gaps within a sample.
-        environment["OPENBLAS_THREAD_TIMEOUT"] = "24"
-        if machine.hardware.architecture == "x86_64":  # Likewise OpenMP's: about 1 ms, and not 7.
-            environment.setdefault("GOMP_SPINCOUNT", "50000")
-        if gpu is not None:
-            environment |= {"CUDA_VISIBLE_DEVICES": gpu, "NUMBA_CUDA_LOW_OCCUPANCY_WARNINGS": "0"}
-            if "CUDA_VISIBLE_DEVICES" not in os.environ:  # Then GPUs are numbered as nvidia-smi does.
-                environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
-        if path:
-            environment = importing_from(path, environment)
-        self._held = ExitStack()
-        self._connection, theirs = Pipe()
-        self._held.enter_context(self._connection)
-        self._log = self._held.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        with theirs, tempfile.TemporaryFile() as shared:
+    def __init__(self, setup: ChildSetup) -> None:
+        self._setup = setup
+        self._has_setup = False
+        #: Whether it has got as far as sending anything.
+        self.has_answered = False
+        self.is_ready = False
+        self._resources = ExitStack()
+        self._connection, childs_end = Pipe()
+        self._resources.enter_context(self._connection)
+        self._log = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        with childs_end, tempfile.TemporaryFile() as shared:
             shared.truncate(watch.SIZE)
-            self._memory = self._held.enter_context(mmap.mmap(shared.fileno(), watch.SIZE))
-            passed = (theirs.fileno(), shared.fileno())
+            self._memory = self._resources.enter_context(mmap.mmap(shared.fileno(), watch.SIZE))
+            descriptors = (childs_end.fileno(), shared.fileno())
             self._process = psutil.Popen(
-                [sys.executable, "-P", "-m", f"{__package__}.child", *map(str, (os.getpid(), *passed))],
-                env=environment,
-                pass_fds=passed,
+                [*_command(setup), str(os.getpid()), *map(str, descriptors)],
+                env=_environment(setup),
+                pass_fds=descriptors,
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
                 start_new_session=True,
             )
-        self.is_ready = False
-        self._unsent = [(machine, plan.settings, plan.files, core_class, list(cpus))]
 
     def measure(self, task: Task) -> Iterator[Result | None]:
-        """Yields results, and None at every poll. Raises `_Death`."""
-        watch.Watch(self._memory, task.variants, self._settings.timeout)  # Starts the clock.
+        """Yield a task's results, and None once it has been sent and at every poll. May raise `_ChildFailed`."""
+        settings = self._setup.settings
+        watch.Watch(self._memory, task.variants, settings.timeout)  # Sets the first deadline.
         self._log.seek(0)
         self._log.truncate()
-        held = self._resident()
-        allowed = held + int(_SHARE_OF_FREE_MEMORY * free_memory())
-        allowed = min(allowed, int((self._settings.memory or allowed) * 2**30))
+        resident = self._resident_bytes()
+        allowed = resident + int(_SHARE_OF_FREE_MEMORY * free_memory())
+        if settings.memory:
+            allowed = min(allowed, int(settings.memory * 2**30))
         try:
-            while self._unsent:
-                self._connection.send(self._unsent.pop())
-            self._connection.send((task, allowed - held))
+            if not self._has_setup:
+                self._connection.send(self._setup.to_message())
+                self._has_setup = True
+            self._connection.send({"type": "task", "task": asdict(task), "memory": allowed - resident})
+            yield None
             while True:
                 if not self._connection.poll(_POLL_SECONDS):
-                    self._check(task, allowed)
+                    self._check_limits(task, allowed)
                     yield None
-                elif (result := self._connection.recv()) is None:
+                    continue
+                message = self._connection.recv()
+                self.has_answered = True
+                if message["type"] == "done":
                     return
-                elif result != watch.READY:
-                    yield result
-                else:
+                if message["type"] == "result":
+                    yield from_plain(Result, message["result"])
+                elif message["type"] == "ready":
                     self.is_ready = True
                     while self.is_ready:
                         yield None
         except (EOFError, ConnectionError):
-            raise self._post_mortem(task) from None
+            raise self._cause_of_death(task) from None
 
     def answer(self, go_on: bool) -> None:
         self.is_ready = False
+        watch.extend(self._memory, self._setup.settings.timeout)  # The wait for its turn was not the child's time.
         with suppress(ConnectionError):  # The next poll finds out why.
-            self._connection.send(go_on)
+            self._connection.send({"type": "turn", "go_on": go_on})
 
-    def _resident(self) -> int:
+    def _resident_bytes(self) -> int:
         try:
             return self._process.memory_info().rss
         except psutil.Error:
             return 0
 
-    def _check(self, task: Task, allowed: int) -> None:
+    def _check_limits(self, task: Task, allowed: int) -> None:
         variant, deadline = watch.read(self._memory, task.variants)
         if self._process.poll() is not None:  # A process that it forked may hold the pipe open.
             raise EOFError
         if time.monotonic() > deadline:
-            limit = f"not done within the timeout of {self._settings.timeout:g} s"
-            raise _Death(variant, "timeout", limit if variant else "building the case or its reference did not end")
-        if self._resident() > allowed:
+            limit = f"not done within the timeout of {self._setup.settings.timeout:g} s"
+            reason = limit if variant else "building the case or its reference did not end"
+            raise _ChildFailed(variant, "timeout", reason)
+        if self._resident_bytes() > allowed:
             limit = f"more than the {allowed / 2**30:.2f} GiB of memory that can be used"
             if variant:
-                raise _Death(variant, "crashed", f"took {limit}")
-            raise _Death(None, "skipped", f"too large for this host's memory: it needs {limit}")
+                raise _ChildFailed(variant, "crashed", f"took {limit}")
+            raise _ChildFailed(None, "skipped", f"too large for this host's memory: it needs {limit}")
 
-    def _post_mortem(self, task: Task) -> _Death:
+    def _cause_of_death(self, task: Task) -> _ChildFailed:
         with suppress(psutil.TimeoutExpired):
-            self._process.wait(2)
+            self._process.wait(_EXIT_SECONDS)
         code = self._process.returncode or 0
-        cause = (
-            f"killed by {signal.Signals(-code).name}" if -code in signal.valid_signals() else f"exited with code {code}"
-        )
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 300))
-        last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
         variant, _ = watch.read(self._memory, task.variants)
-        when = "" if variant else " while the case was being set up"
-        return _Death(
-            variant, "crashed", cause + when + (f": {last_words}" if last_words else ""), -code in _SENT_FROM_OUTSIDE
-        )
+        if -code in signal.valid_signals():
+            reason = f"killed by {signal.Signals(-code).name}"
+        else:
+            reason = f"exited with code {code}"
+        if not variant:
+            reason += " while the case was being set up"
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 300))
+        if last_line := self._log.read().decode(errors="replace").strip().rpartition("\n")[2]:
+            reason += f": {last_line}"
+        return _ChildFailed(variant, "crashed", reason, -code in _SENT_FROM_OUTSIDE)
 
     def close(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)  # With whatever it started.
         self._process.wait()
-        self._held.close()
+        self._resources.close()
 
 
 class Supervisor:
     """Measures for one machine. Use it from one thread: Linux ends the child when the thread that started it ends."""
 
-    def __init__(
-        self,
-        machine: Machine,
-        plan: Plan,
-        core_class: str | None,
-        cpus: Sequence[int],
-        gpu: str | None = None,
-        path: Sequence[str] = (),
-    ) -> None:
-        """The child sees ``gpu`` alone, as ``CUDA_VISIBLE_DEVICES`` names it, and imports from ``path`` first."""
-        self._machine, self._recipe = machine, (machine, plan, core_class, cpus, gpu, path)
+    def __init__(self, setup: ChildSetup) -> None:
+        self._setup = setup
         self._child: _Child | None = None
 
+    def start(self) -> _Child:
+        """Start the child if it is not running. Measuring does this too."""
+        if self._child is None:
+            self._child = _Child(self._setup)
+        return self._child
+
     def measure(self, task: Task) -> Iterator[Result | None]:
-        """Yields one result for each variant, and None every so often while it waits."""
-        second_chance, excused = True, set[str | None]()
+        """Yield one result for each variant, and None every so often while waiting."""
+        may_retry = True
+        excused: set[str | None] = set()
         while task.variants:
-            self._child = self._child or _Child(*self._recipe)
-            left = list(task.variants)
+            remaining = list(task.variants)
+            child = self.start()
             try:
-                for result in self._child.measure(task):
+                for result in child.measure(task):
                     if result:
-                        left.remove(result.variant)
+                        remaining.remove(result.variant)
                     yield result
-            except _Death as death:
+            except _ChildFailed as failure:
                 self.close()
-                blamed = [death.variant] if death.variant in left else []
-                if death.perhaps_outside and death.variant not in excused:
-                    excused.add(death.variant)
+                blamed = [failure.variant] if failure.variant in remaining else []
+                if failure.perhaps_killed_from_outside and failure.variant not in excused:
+                    excused.add(failure.variant)
                     blamed = []
-                elif not blamed and left == task.variants:
-                    # An earlier case may have left the process damaged or swollen, so a fresh one tries first.
-                    blamed = [] if second_chance and death.status != "timeout" else list(left)
-                    second_chance = False
-                yield from replace(task, variants=blamed).unmeasured(self._machine.name, death.status, death.reason)
-                left = [name for name in left if name not in blamed]
-            task = replace(task, variants=left)
+                elif not blamed and remaining == task.variants:
+                    # An earlier case may have left the process damaged or swollen, so a fresh one tries once more.
+                    blamed = [] if may_retry and failure.status != "timeout" else list(remaining)
+                    may_retry = False
+                    if not child.has_answered:  # Importing some other file may have killed it.
+                        self._setup = replace(self._setup, benchmarks={})
+                failed = replace(task, variants=blamed)
+                yield from failed.unmeasured(self._setup.machine.name, failure.status, failure.reason)
+                remaining = [name for name in remaining if name not in blamed]
+            task = replace(task, variants=remaining)
 
     @property
     def is_ready(self) -> bool:
-        """Whether a task that is measured in step is waiting to be told if it may take a round."""
+        """Whether a task that is measured in step is waiting for its turn."""
         return bool(self._child and self._child.is_ready)
 
     def answer(self, go_on: bool) -> None:
+        """Tell a child that is ready to take its turn, or else to finish the task."""
         assert self._child
         self._child.answer(go_on)
 

@@ -1,6 +1,7 @@
 """What the child is doing and until when, in memory that its parent can read even after the child has died.
 
-A message for every sample would wake the parent, and so disturb the measurement.
+A message for every sample would wake the parent, and so disturb the measurement. Other versions of kernelfleet
+share this memory in ``ab``, so its layout must stay as it is.
 """
 
 import mmap
@@ -11,15 +12,19 @@ from contextlib import contextmanager
 
 _SLOT = struct.Struct("qd")
 SIZE = _SLOT.size
-READY = "ready"
 #: Building a case, importing a peer and compiling are not the variant's time, but they cannot take for ever either.
 SETUP_SECONDS = 60.0
 
 
 def read(memory: mmap.mmap, variants: Sequence[str]) -> tuple[str | None, float]:
-    """The variant at work, if any, and the `time.monotonic` at which it or the step in hand is overdue."""
+    """Return the running variant, if any, and the `time.monotonic` at which the current step is overdue."""
     index, deadline = _SLOT.unpack(memory[:SIZE])
     return (variants[index] if index >= 0 else None), deadline
+
+
+def extend(memory: mmap.mmap, timeout: float) -> None:
+    """Give a child that has been waiting between steps a new deadline."""
+    memory[:SIZE] = _SLOT.pack(-1, time.monotonic() + max(timeout, SETUP_SECONDS))
 
 
 class Watch:
@@ -36,7 +41,7 @@ class Watch:
 
     @contextmanager
     def variant(self, name: str) -> Iterator[None]:
-        """Time in here counts against the variant's timeout."""
+        """Count the time in this block against the variant's timeout."""
         start = time.monotonic()
         with self._doing(name, self._left[name]):
             yield
@@ -44,6 +49,7 @@ class Watch:
 
     @contextmanager
     def setting_up(self, name: str) -> Iterator[None]:
+        """Blame the variant for a crash in this block, but do not count its time."""
         with self._doing(name, self._setup):
             yield
 

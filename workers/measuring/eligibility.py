@@ -1,7 +1,6 @@
 """Why a variant cannot run on a machine, if it cannot."""
 
 import importlib
-import os
 import platform
 
 from kernelfleet.kernels import Variant, amx_permission
@@ -10,11 +9,12 @@ from kernelfleet.kernels.errors import one_line
 from kernelfleet.kernels.needs import MODULE
 from kernelfleet.workers.detection.capabilities import capabilities
 from kernelfleet.workers.detection.caps import CAPS
+from kernelfleet.workers.devices.registry import DEVICES
 from kernelfleet.workers.model.records import NATIVE, Hardware
 
 
 def skip_reason(variant: Variant, params: Params, hardware: Hardware, cpus: int, timed: bool = True) -> str | None:
-    """This imports the modules that the variant needs."""
+    """Say why a variant cannot run a case here, or return None. This imports the modules that it needs."""
     words = capabilities(hardware, platform.system(), cpus)
     causes: dict[str, str] = {}
 
@@ -32,19 +32,13 @@ def skip_reason(variant: Variant, params: Params, hardware: Hardware, cpus: int,
     if unmet := variant.needs.unmet(has):
         details = "; ".join(dict.fromkeys(filter(None, (causes[word] for word in unmet))))
         return f"needs {' or '.join(word.removeprefix(MODULE) for word in unmet)}" + (f": {details}" if details else "")
-    if variant.device == "cuda" and os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles"):
-        return "CUDA_VISIBLE_DEVICES hides every GPU"
-    if variant.device == "cuda" and timed and _is_simulated():
-        return "the CUDA simulator is never timed; --check verifies on it"
+    if reason := DEVICES[variant.device].skip_reason(timed):
+        return reason
     if variant.role == "peer" and hardware.isa != NATIVE and not variant.needs.modules and not _is_jitted(variant):
         return f"a peer that cannot be capped to {hardware.isa}"
     if variant.threads != "all" and variant.threads > cpus:
         return f"needs {variant.threads} cores, and there are {cpus} to measure on"
     return (variant.skip(**params) or None) if variant.skip else None
-
-
-def _is_simulated() -> bool:
-    return bool(importlib.import_module("numba.cuda").config.ENABLE_CUDASIM)
 
 
 def _is_jitted(variant: Variant) -> bool:
@@ -63,7 +57,6 @@ def _module_problem(name: str, isa: str) -> str | None:
 
 
 def _why_absent(word: str, hardware: Hardware) -> str:
-    if word in ("cuda", "tensor_cores"):
-        absent = "" if hardware.gpus else "this host has no NVIDIA GPU"
-        return next((gpu["problem"] for gpu in hardware.gpus if gpu["problem"]), absent)
-    return ""
+    """Return a device's explanation of a word that the machine lacks, or an empty string."""
+    explanations = (device.why_absent(word, hardware) for device in DEVICES.values())
+    return next(filter(None, explanations), "")

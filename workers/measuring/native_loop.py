@@ -20,9 +20,9 @@ from kernelfleet.kernels.indirect import call_at
 from kernelfleet.kernels.jit import helper, kernel
 from kernelfleet.kernels.vector import opaque, pointer
 from kernelfleet.kernels.vector.values import I32, I64, Typed, call
+from kernelfleet.workers.measuring.timers import Arguments
 
 _CLOCK = int(time.CLOCK_MONOTONIC_RAW)
-Arguments = tuple[Any, ...]
 #: ``loop(address, arguments, table, first, calls)`` returns nanoseconds. See `address_table`.
 Loop = Callable[[int, Arguments, np.ndarray, int, int], int]
 
@@ -54,7 +54,7 @@ def _park(_: Any, values: Any) -> Typed:
 
 @intrinsic
 def _reload(_: Any, slot: Any, like: Any, addresses: Any) -> Typed:
-    """The parked arguments, with each array moved to its entry in ``addresses``."""
+    """Load the parked arguments, with each array moved to its entry in ``addresses``."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         values = builder.load(builder.bitcast(arguments[0], arguments[1].type.as_pointer()))
@@ -87,7 +87,7 @@ def _next(row: int, table: np.ndarray) -> int:
 
 @kernel
 def by_address(address: int, arguments: Arguments, table: np.ndarray, first: int, calls: int) -> int:
-    """For any function of these argument types that returns nothing. One cached loop serves them all."""
+    """Time any function of these argument types that returns nothing. One cached loop serves them all."""
     slot, row, start = _park(arguments), first * table.shape[1], _now()
     for _ in range(calls):
         call_at(address, _reload(slot, arguments, pointer(table) + row))
@@ -97,7 +97,7 @@ def by_address(address: int, arguments: Arguments, table: np.ndarray, first: int
 
 @functools.cache
 def inlining(function: Any, rotates: bool) -> Loop:
-    """A loop compiled for one function, which saves the few nanoseconds of an indirect call."""
+    """Compile a loop around one function, which saves the few nanoseconds of an indirect call."""
 
     @numba.njit
     def loop(address: int, arguments: Arguments, table: np.ndarray, first: int, calls: int) -> int:
@@ -111,15 +111,25 @@ def inlining(function: Any, rotates: bool) -> Loop:
     return loop
 
 
+@kernel
+def empty_loop(arguments: Arguments, table: np.ndarray, calls: int) -> int:
+    """Time the loop of `inlining` around nothing. Unlike that one, it can be cached."""
+    slot, start = _park(arguments), _now()
+    for _ in range(calls):
+        _reload(slot, arguments, pointer(table))
+        _sink(None)
+    return _now() - start
+
+
 def address_table(sets: Sequence[Arguments]) -> np.ndarray:
-    """Where each array of each set of arguments starts: a row for each copy that the loop rotates through."""
+    """Return the address of each array argument, with a row for each copy that the loop rotates through."""
     rows = [[value.ctypes.data if isinstance(value, np.ndarray) else 0 for value in (*values, None)] for values in sets]
     return np.array(rows, np.int64)
 
 
 @kernel
 def core_ghz(rounds: int) -> float:
-    """This core's real clock, from a chain of one-cycle additions. The cycle counter ticks at a fixed rate."""
+    """Measure this core's real clock with a chain of one-cycle additions. The cycle counter ticks at a fixed rate."""
     value, step, start = 0, opaque(3), _now()
     for _ in range(rounds):
         for _ in range(16):

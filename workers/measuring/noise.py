@@ -13,7 +13,7 @@ _THIS_THREAD = getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)
 
 
 def switches() -> int:
-    """How often this thread has been taken off its CPU against its will."""
+    """Count this thread's involuntary context switches."""
     return resource.getrusage(_THIS_THREAD).ru_nivcsw
 
 
@@ -24,13 +24,13 @@ def _stolen_seconds(cpus: Sequence[int]) -> float:
 
 
 def _queued_seconds() -> float:
-    """Time that this thread has spent ready to run, while something else had its CPU."""
+    """Return the time that this thread has spent ready to run, while something else had its CPU."""
     fields = read(ROOT / "proc/thread-self/schedstat").split()
     return int(fields[1]) / 1e9 if fields else 0.0
 
 
-class HostWatch:
-    """Steal time, time spent waiting for the CPU, and a fixed probe that also gives the core's clock."""
+class HostMonitor:
+    """Tracks steal time, time spent waiting for the CPU, and a fixed probe that also gives the core's clock."""
 
     def __init__(self, cpus: Sequence[int]) -> None:
         self._cpus = cpus
@@ -39,6 +39,7 @@ class HostWatch:
         self._clocks: list[float] = []
 
     def probe(self) -> None:
+        """Measure the core's clock once."""
         self._clocks.append(core_ghz(4_000))
 
     @property
@@ -46,7 +47,7 @@ class HostWatch:
         return statistics.median(self._clocks)
 
     def flags(self) -> list[str]:
-        """The disturbances that were large enough to move a median."""
+        """Name the disturbances that were large enough to move a median."""
         elapsed = time.monotonic() - self._start
         stolen = _stolen_seconds(self._cpus) - self._stolen
         slow, _, fast = statistics.quantiles(self._clocks, method="inclusive") if len(self._clocks) > 1 else (1, 1, 1)

@@ -1,12 +1,12 @@
-"""Shuffled rounds, in blocks with fresh buffers, until every interval is narrow or its budget is spent."""
+"""Takes samples in shuffled rounds, moving the buffers between blocks of rounds."""
 
 import itertools
 import random
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
-from kernelfleet.workers.measuring.contender import Contender
-from kernelfleet.workers.measuring.noise import HostWatch
+from kernelfleet.workers.measuring.variant_run import VariantRun
 from kernelfleet.workers.stats.medians import FEWEST, estimate
 
 #: An interval is narrow enough when half of it is this share of the median.
@@ -14,85 +14,102 @@ NARROW = 0.005
 #: Fewer rounds than this can look narrow by luck.
 CONVINCING = 20
 MOST_ROUNDS = 2_000
-_RESTARTS, _ROUNDS_A_PLACEMENT = 3, 4
-
-#: Applies a step to some contenders, dropping any that fail from the list of those alive.
-Each = Callable[[list[Contender], Callable[[Contender], object]], None]
+_RESTARTS = 3
+_ROUNDS_PER_PLACEMENT = 4
 
 
-def sample(
-    alive: list[Contender],
-    each: Each,
-    reallocate: Callable[[list[Contender]], None],
-    watch: HostWatch,
-    budget: float,
-    rng: random.Random,
-) -> None:
-    among_python = not all(contender.jitted for contender in alive)
+@dataclass(frozen=True)
+class Sampler:
+    """The variants of one case, and what may be done with them."""
 
-    def wanted() -> list[Contender]:
-        return [contender for contender in taking_part if contender in alive and _wants_more(contender, budget)]
+    #: The variants that have not failed. The list shrinks as they do.
+    alive: list[VariantRun]
+    #: Applies a step to some variants, and removes from ``alive`` any that fails.
+    for_each: Callable[[list[VariantRun], Callable[[VariantRun], object]], None]
+    #: Moves the buffers to new memory, and attaches these variants to them.
+    reallocate: Callable[[list[VariantRun]], None]
+    #: Reads the host's state after a round.
+    probe: Callable[[], None]
+    rng: random.Random
 
-    for restarts_left in reversed(range(_RESTARTS + 1)):
-        if restarts_left < _RESTARTS:
-            reallocate(alive)
-        each(alive, lambda contender: contender.warm_up(among_python))
-        for contender in alive:
-            contender.sampling_s = 0
-        taking_part, rounds = list(alive), 0
-        while (taking_part := wanted()) and not all(map(_is_narrow, taking_part)):
+    def sample(self, budget: float) -> None:
+        """Sample until every variant's interval is narrow or it has used ``budget`` seconds."""
+        has_python_rival = not all(run.is_native for run in self.alive)
+        for attempt in range(_RESTARTS + 1):
+            if attempt:
+                self.reallocate(self.alive)
+            self.for_each(self.alive, lambda run: run.warm_up(has_python_rival))
+            if self._sample_blocks(budget, may_restart=attempt < _RESTARTS):
+                return
+
+    def sample_in_turns(self, wait_for_turn: Callable[[], bool], from_python: bool, rehearse: bool) -> None:
+        """Warm up in the first turn, then take a round in each, until ``wait_for_turn`` returns False.
+
+        With ``rehearse``, an extra warm-up before the first turn compiles the timing loops. The other process can do
+        the same at that time, which it cannot during a turn.
+        """
+
+        def warm_up(run: VariantRun) -> None:
+            # Each variant is compared with itself on the other side, and so needs only one call path.
+            run.warm_up(has_python_rival=False, from_python=from_python)
+
+        if rehearse and not from_python:
+            self.for_each([run for run in self.alive if run.is_native], warm_up)
+        # A process that restarts at the very end is told to stop at once, and must still have one sample to show.
+        wait_for_turn()
+        self.for_each(self.alive, warm_up)
+        for rounds in itertools.count():
+            if not self.alive or (not wait_for_turn() and rounds):
+                return
+            if rounds and rounds % _ROUNDS_PER_PLACEMENT == 0:
+                self.reallocate(self.alive)
+            self._round(self.alive)
+
+    def _sample_blocks(self, budget: float, may_restart: bool) -> bool:
+        """Take blocks of rounds, each on new buffers. Return False if a variant turns out not to have been warm."""
+
+        def unfinished(runs: list[VariantRun]) -> list[VariantRun]:
+            return [run for run in runs if run in self.alive and _wants_more(run, budget)]
+
+        for run in self.alive:
+            run.sampling_s = 0
+        active, rounds = unfinished(self.alive), 0
+        while not all(map(_is_narrow, active)):
             start = time.monotonic()
-            reallocate(taking_part)
+            self.reallocate(active)
             cost = time.monotonic() - start
-            for contender in taking_part:
-                contender.charge(cost / len(taking_part))
+            for run in active:
+                run.charge(cost / len(active))
             # Even the fewest samples span three placements. Later blocks are long enough to repay theirs.
-            least, until = rounds + 2, start + (5 * cost if rounds >= FEWEST else 0)
-            while (rounds < least or time.monotonic() < until) and (taking_part := wanted()):
-                each(rng.sample(taking_part, len(taking_part)), Contender.sample)
-                watch.probe()
+            least_rounds = rounds + 2
+            until = start + 5 * cost if rounds >= FEWEST else start
+            active = unfinished(active)
+            while active and (rounds < least_rounds or time.monotonic() < until):
+                self._round(active)
                 rounds += 1
-            if restarts_left and any(map(_was_not_warm, alive)):
-                break
-        else:
-            return
+                active = unfinished(active)
+            if may_restart and any(map(_was_not_warm, self.alive)):
+                return False
+        return True
+
+    def _round(self, runs: list[VariantRun]) -> None:
+        self.for_each(self.rng.sample(runs, len(runs)), VariantRun.sample)
+        self.probe()
 
 
-def sample_in_step(
-    alive: list[Contender],
-    each: Each,
-    reallocate: Callable[[list[Contender]], None],
-    watch: HostWatch,
-    go_on: Callable[[], bool],
-    rng: random.Random,
-    from_python: bool,
-) -> None:
-    """A round whenever ``go_on`` returns, and for as long as it says so."""
-    # Each variant is compared with itself on the other side, and so needs only one call path.
-    each(alive, lambda contender: contender.warm_up(among_python=False, natively=not from_python))
-    for rounds in itertools.count(1):
-        # A process that restarts at the very end is told to stop, and must still have a sample to show.
-        if not alive or (not go_on() and rounds > 1):
-            return
-        each(rng.sample(alive, len(alive)), Contender.sample)
-        watch.probe()
-        if rounds % _ROUNDS_A_PLACEMENT == 0:
-            reallocate(alive)
-
-
-def _wants_more(contender: Contender, budget: float) -> bool:
-    count = len(contender.tracks[0].samples)
-    # Rather fewer samples than a timeout: leave room for this one and the last verification.
-    if count and contender.seconds_left < 3 * max(contender.call_ns / 1e9, contender.sampling_s / count):
+def _wants_more(run: VariantRun, budget: float) -> bool:
+    count = len(run.timings[0].samples)
+    # Fewer samples are better than a timeout: leave room for this one and for the last verification.
+    if count and run.seconds_left < 3 * max(run.call_ns / 1e9, run.sampling_s / count):
         return False
-    return count < FEWEST or (contender.sampling_s < budget and count < MOST_ROUNDS)
+    return count < FEWEST or (run.sampling_s < budget and count < MOST_ROUNDS)
 
 
-def _is_narrow(contender: Contender) -> bool:
-    return all(len(t.samples) >= CONVINCING and estimate(t.samples).spread <= NARROW for t in contender.tracks)
+def _is_narrow(run: VariantRun) -> bool:
+    return all(len(one.samples) >= CONVINCING and estimate(one.samples).spread <= NARROW for one in run.timings)
 
 
-def _was_not_warm(contender: Contender) -> bool:
-    """A slow start can be steady for a while, and so pass for warm."""
-    samples = contender.tracks[0].samples
-    return len(samples) >= 2 and max(samples[-2:]) < contender.call_ns / 3 and contender.seconds_left > 1
+def _was_not_warm(run: VariantRun) -> bool:
+    """Say whether a variant has become much faster since its warm-up. A slow start can be steady for a while."""
+    samples = run.timings[0].samples
+    return len(samples) >= 2 and max(samples[-2:]) < run.call_ns / 3 and run.seconds_left > 1

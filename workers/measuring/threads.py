@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import numba
 import threadpoolctl
 
 from kernelfleet.workers.detection.system_files import ROOT, read
@@ -23,7 +22,7 @@ def _pin(thread: int, cpus: Sequence[int]) -> None:
 
 
 def helper_clocks() -> dict[int, int]:
-    """The CPU time of each other thread of this process, in nanoseconds."""
+    """Return the CPU time of each other thread of this process, in nanoseconds."""
     clocks = {}
     for task in Path("/proc/self/task").iterdir() if _LINUX else ():
         if (thread := int(task.name)) != threading.get_native_id():
@@ -33,7 +32,7 @@ def helper_clocks() -> dict[int, int]:
 
 
 def _is_runnable(thread: int) -> bool:
-    """On a busy host, a spinning thread's clock can stand still while it waits for a CPU."""
+    """Say whether a thread wants a CPU. On a busy host, a spinning thread's clock can stand still while it waits."""
     return read(ROOT / f"proc/self/task/{thread}/stat").rpartition(") ")[2].startswith("R")
 
 
@@ -46,13 +45,20 @@ class Pools:
         self._count = 0
 
     def release(self) -> None:
-        """Between measurements. Libraries size their pools by the CPUs that they see when they are loaded."""
+        """Allow every thread and CPU, between measurements. A library sizes its pool by the CPUs that it sees."""
         self.limit(len(self.cpus))
+        self.unpin()
+
+    def unpin(self) -> None:
+        """Let this thread use any of the CPUs, so that two processes can do untimed work at once."""
         _pin(0, self.cpus)
 
     def limit(self, count: int) -> None:
+        """Hold every pool to ``count`` threads."""
         if len(sys.modules) != self._modules:  # An import may have brought another pool.
-            numba.get_num_threads()  # Loads numba's own.
+            self._numba = sys.modules.get("numba")
+            if self._numba:
+                self._numba.get_num_threads()  # Loads numba's own.
             self._libraries = threadpoolctl.ThreadpoolController().lib_controllers
             self._modules, self._count = len(sys.modules), 0
         if count != self._count:
@@ -60,14 +66,22 @@ class Pools:
                 library.set_num_threads(count)
             if torch := sys.modules.get("torch"):
                 torch.set_num_threads(count)
-            numba.set_num_threads(count)
+            if self._numba:
+                self._numba.set_num_threads(count)
             self._count = count
 
     def read_back(self) -> int:
-        return max([numba.get_num_threads(), *(library.get_num_threads() or 1 for library in self._libraries)])
+        """Return the most threads that any pool says it will use."""
+        counts = [library.get_num_threads() or 1 for library in self._libraries]
+        if self._numba:
+            counts.append(self._numba.get_num_threads())
+        return max(counts, default=self._count)
 
     def enter(self, count: int, pinned: bool) -> None:
-        """``pinned`` keeps this thread on the first CPU, which is right once its helpers have the others."""
+        """Set the pools and this thread's CPUs for a variant with ``count`` threads.
+
+        ``pinned`` keeps this thread on the first CPU, which is right once its helpers have the others.
+        """
         self.limit(count)
         _pin(0, self.cpus[: 1 if pinned else count])
 

@@ -1,33 +1,50 @@
-"""The two call paths: a native loop for jitted variants, and a Python loop for any callable."""
+"""What a timer is, and the one that times any callable from Python."""
 
 import functools
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
-
-from kernelfleet.kernels import indirect
-from kernelfleet.kernels.jit import kernel
-from kernelfleet.workers.measuring import native_loop
-from kernelfleet.workers.measuring.native_loop import Arguments
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 NATIVE, PYTHON, DEVICE = "native", "python", "device"
+Arguments = tuple[Any, ...]
 #: ``batch(first, calls)`` makes calls on successive copies of the arguments, and returns the nanoseconds they took.
 Batch = Callable[[int, int], int]
 
 
 @dataclass(frozen=True)
 class Timer:
+    """One way to time one function."""
+
     clock: str
-    #: Attach the timer to the copies of the arguments.
+    #: Attaches the timer to the copies of the arguments.
     bind: Callable[[Sequence[Arguments]], Batch]
-    #: The nanoseconds that an empty function reads.
+    #: Returns the nanoseconds that an empty function reads.
     floor: Callable[[], float]
 
 
+@dataclass
+class Timing:
+    """A timer in use, with the samples that it has taken."""
+
+    timer: Timer
+    batch: Batch
+    calls_per_sample: int = 1
+    #: The time of one call, as the warm-up found it.
+    call_ns: float = 0.0
+    samples: list[float] = field(default_factory=list)
+
+
+class NativeCode(Protocol):
+    """A variant's machine code, which a compiled loop can call without going through Python."""
+
+    def timer(self, inline: bool) -> Timer:
+        """Return a timer on the native clock. ``inline`` asks it to avoid even an indirect call, if it can."""
+
+
 def python_timer(function: Callable[..., Any]) -> Timer:
+    """Return a timer that calls ``function`` from a Python loop."""
+
     def bind(sets: Sequence[Arguments]) -> Batch:
         def batch(first: int, calls: int) -> int:
             turns = [sets[(first + i) % len(sets)] for i in range(calls)] if len(sets) > 1 else [sets[0]] * calls
@@ -41,34 +58,12 @@ def python_timer(function: Callable[..., Any]) -> Timer:
     return Timer(PYTHON, bind, _python_floor)
 
 
-def native_timer(function: Any, address: int | None, rotates: bool) -> Timer:
-    """Call through ``address`` if there is one, or else compile a loop around the function."""
-    loop = native_loop.by_address if address else native_loop.inlining(function, rotates)
-
-    def bind(sets: Sequence[Arguments]) -> Batch:
-        table = native_loop.address_table(sets)
-        return lambda first, calls: loop(address or 0, sets[0], table, first % len(sets), calls)
-
-    return Timer(NATIVE, bind, functools.partial(_native_floor, by_address=bool(address)))
-
-
-@kernel
-def _nothing(x: np.ndarray) -> None:
-    pass
-
-
-def _best(timer: Timer, calls: int) -> float:
-    batch = timer.bind([(np.empty(1),)])
+def best_call_ns(timer: Timer, arguments: Arguments, calls: int) -> float:
+    """Return the time of one call in the fastest of a few batches."""
+    batch = timer.bind([arguments])
     return min(batch(0, calls) for _ in range(5)) / calls
 
 
 @functools.cache
 def _python_floor() -> float:
-    return _best(python_timer(lambda x: None), 2_000)
-
-
-@functools.cache
-def _native_floor(by_address: bool) -> float:
-    arguments = (np.empty(1),)
-    address = indirect.address_of(indirect.compile_for(_nothing, arguments), arguments)
-    return _best(native_timer(_nothing, address if by_address else None, rotates=False), 100_000)
+    return best_call_ns(python_timer(lambda x: None), (None,), 2_000)

@@ -1,25 +1,25 @@
-"""One case from start to end: build, verify, time, and verify again."""
+"""Measures one case from start to end: build, verify, time, and verify again."""
 
 import gc
 import random
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernelfleet.kernels import Benchmark, Case, Unavailable
 from kernelfleet.kernels.errors import one_line
-from kernelfleet.kernels.fingerprint import fingerprint
 from kernelfleet.workers.host.watch import Watch
-from kernelfleet.workers.measuring import sampling, verification
+from kernelfleet.workers.measuring import verification
 from kernelfleet.workers.measuring.buffers import GUARD, Buffers, cold_copies
-from kernelfleet.workers.measuring.contender import Contender, Rotation
 from kernelfleet.workers.measuring.eligibility import skip_reason
-from kernelfleet.workers.measuring.noise import HostWatch
+from kernelfleet.workers.measuring.loading import LoadedBenchmark
+from kernelfleet.workers.measuring.sampling import Sampler
 from kernelfleet.workers.measuring.threads import Pools
+from kernelfleet.workers.measuring.variant_run import Rotation, VariantRun
 from kernelfleet.workers.model.plan import Settings, Task
-from kernelfleet.workers.model.records import Machine, Result, Status
+from kernelfleet.workers.model.records import CPU, Machine, Result, Status
 from kernelfleet.workers.stats.medians import FEWEST, estimate
 
 # Two sets of values, two placements while one replaces the other, and a float64 reference.
@@ -27,39 +27,51 @@ _COPIES_HELD = 6
 _ASSUMED_CACHE = 64 << 20
 
 
+class ProcessPoisoned(Exception):
+    """A variant has damaged this process. Its result has been reported, and the rest need a new process."""
+
+
 @dataclass(frozen=True)
-class Bench:
-    """Where and how cases are measured."""
+class Context:
+    """What all the cases of one measuring process share."""
 
     machine: Machine
     settings: Settings
     core_class: str | None
     pools: Pools
-    watch: Watch
-    #: Waits for this process's turn, in a task that is measured in step, and says whether to take another round.
-    go_on: Callable[[], bool] = lambda: True
+    #: Sends a result as soon as it is known, so that a later crash cannot lose it.
+    report: Callable[[Result], None]
+    #: In a task that is measured in step, waits for this process's turn, and says whether to take another round.
+    wait_for_turn: Callable[[], bool]
+    #: The benchmarks whose timing loops this process has compiled.
+    rehearsed: set[Benchmark] = field(default_factory=set)
+
+
+class _HostState(NamedTuple):
+    """What was seen of the host while a case was timed."""
+
+    ghz: float | None
+    disturbances: list[str]
 
 
 class Trial:
-    """Results go to ``report`` as soon as they are known, so that a crash later on cannot take them."""
-
-    def __init__(self, bench: Bench, benchmark: Benchmark, task: Task, report: Callable[[Result], None]) -> None:
-        self._bench, self._benchmark, self._task, self._report = bench, benchmark, task, report
+    def __init__(self, context: Context, loaded: LoadedBenchmark, task: Task, watch: Watch) -> None:
+        self._context, self._loaded, self._task, self._watch = context, loaded, task, watch
+        self._benchmark = loaded.benchmark
         self._cold = False
         self._rng = random.Random()
         rotation = Rotation()
-        self._alive = [
-            Contender(benchmark.variants[name], bench.pools, bench.watch, rotation) for name in task.variants
-        ]
+        variants = [self._benchmark.variants[name] for name in task.variants]
+        self._alive = [VariantRun(variant, context.pools, watch, rotation) for variant in variants]
 
     def run(self, memory: int) -> None:
-        """Raises `verification.Overrun` after reporting one: the rest must be measured in a new process."""
-        self._bench.pools.release()
-        self._each(self._alive, self._skip_if_unable)
+        """Report a result for each variant, using at most ``memory`` bytes. May raise `ProcessPoisoned`."""
+        self._context.pools.release()
+        self._for_each(self._alive, self._skip_if_unable)
         try:
             if self._alive:
                 self._measure(memory)
-        except verification.Overrun:
+        except ProcessPoisoned:
             raise
         except Unavailable as error:
             self._end_all("skipped", str(error))
@@ -69,8 +81,8 @@ class Trial:
             self._end_all("crashed", f"building the case raised {one_line(error)}")
 
     def _measure(self, memory: int) -> None:
-        benchmark, params, settings = self._benchmark, self._task.params, self._bench.settings
-        self._cold = benchmark.is_cold(params)
+        benchmark, params = self._benchmark, self._task.params
+        self._cold = bool(benchmark.is_cold(params))
         if benchmark.footprint:
             self._copies_within(memory, int(benchmark.footprint(**params)))
         case = verification.build(benchmark, self._task)
@@ -78,147 +90,173 @@ class Trial:
         self._buffers = Buffers(case, self._copies, self._rng)
         self._verify("")
         host = None
-        if self._alive and not settings.check:
+        if self._alive and not self._context.settings.check:
             host = self._time()
-        if self._alive and any(contender.variant.reference for contender in self._alive):
-            self._bench.pools.release()
+        if any(run.variant.reference for run in self._alive):
+            self._context.pools.release()
             self._buffers.load(verification.with_new_values(benchmark, self._task, case), guard=0x7F)
             self._verify("on new inputs, ")
-        for contender in list(self._alive):
-            self._finish(contender, case, host)
+        for run in list(self._alive):
+            result = _with_work(self._result(run, "ok"), run, case)
+            self._end(run, _with_times(result, run, host) if host else result)
 
     def _copies_within(self, memory: int, footprint: int, written: int = 0) -> int:
-        hardware = self._bench.machine.hardware
-        threaded = any(contender.variant.threads != 1 for contender in self._alive)
+        """Return how many copies of the buffers the case needs, or raise MemoryError if they do not fit."""
+        hardware = self._context.machine.hardware
+        threaded = any(run.variant.threads != 1 for run in self._alive)
         cache = sum((hardware.all_caches if threaded else hardware.caches).values()) or _ASSUMED_CACHE
-        copies = cold_copies(footprint, written, cache) if self._cold and not self._bench.settings.check else 1
+        copies = cold_copies(footprint, written, cache) if self._cold and not self._context.settings.check else 1
         needed = _COPIES_HELD * footprint + 2 * (copies - 1) * (footprint + 2 * GUARD)
         if needed > memory:
             raise MemoryError(f"it needs about {needed / 2**30:.2f} GiB, and {memory / 2**30:.2f} GiB can be used")
         return copies
 
-    def _time(self) -> tuple[float, list[str]]:
-        """Returns the core's clock, and what disturbed the host."""
-        watch = HostWatch(self._bench.pools.cpus)
-        budget = self._bench.settings.budget * self._benchmark.effort
+    def _time(self) -> _HostState:
+        context, task = self._context, self._task
+        sampler = Sampler(self._alive, self._for_each, self._reallocate, lambda: None, self._rng)
+        # The probe is a numba kernel. Processes in step are many and are compared only with each other, so they do
+        # not start numba for the probe alone.
+        monitor = None
+        if not task.in_step or any(run.is_native for run in self._alive):
+            from kernelfleet.workers.measuring.noise import HostMonitor
+
+            monitor = HostMonitor(context.pools.cpus)
+            sampler = replace(sampler, probe=monitor.probe)
         gc.disable()
         try:
-            shared = (self._alive, self._each, self._reallocate, watch)
-            if self._task.in_step:
-                sampling.sample_in_step(*shared, self._bench.go_on, self._rng, self._task.from_python)
+            if task.in_step:
+                rehearse = self._benchmark not in context.rehearsed
+                context.rehearsed.add(self._benchmark)
+                sampler.sample_in_turns(context.wait_for_turn, task.from_python, rehearse)
             else:
-                sampling.sample(*shared, budget, self._rng)
+                sampler.sample(context.settings.budget * self._benchmark.effort)
         finally:
             gc.enable()
-        watch.probe()
-        return watch.ghz, watch.flags()
+        if monitor is None:
+            return _HostState(None, [])
+        monitor.probe()
+        return _HostState(monitor.ghz, monitor.flags())
 
-    def _reallocate(self, taking_part: list[Contender]) -> None:
+    def _reallocate(self, runs: list[VariantRun]) -> None:
         # The old buffers are still held, so the allocator cannot hand the same pages back.
         self._buffers = Buffers(self._buffers.case, self._copies, self._rng)
-        for contender in self._alive:
-            contender.detach()
-        self._each(taking_part, lambda contender: contender.attach(self._buffers))
+        for run in self._alive:
+            run.detach()
+        self._for_each(runs, lambda run: run.attach(self._buffers))
 
     def _verify(self, when: str) -> None:
-        buffers, pools = self._buffers, self._bench.pools
-        truths: dict[Any, list[np.ndarray] | None] = {None: None}
+        """Check every variant on the values now in the buffers. ``when`` starts the reason of one that fails."""
+        buffers, pools = self._buffers, self._context.pools
+        expected: dict[Any, list[np.ndarray] | None] = {None: None}
         pools.release()
-        for reference in dict.fromkeys(filter(None, (contender.variant.reference for contender in self._alive))):
+        for reference in dict.fromkeys(run.variant.reference for run in self._alive if run.variant.reference):
             try:
-                truths[reference] = verification.true_outputs(reference, buffers.case)
+                expected[reference] = verification.true_outputs(reference, buffers.case)
             except MemoryError:
                 raise
             except Exception as error:
-                for contender in [one for one in self._alive if one.variant.reference == reference]:
-                    self._end(contender, "crashed", reason=f"{when}its reference raised {one_line(error)}")
+                for run in [one for one in self._alive if one.variant.reference == reference]:
+                    self._fail(run, "crashed", f"{when}its reference raised {one_line(error)}")
         pools.settle()
 
-        def check(contender: Contender) -> None:
-            variant = contender.variant
+        def check(run: VariantRun) -> None:
             try:
                 buffers.restore_in_place()
-                contender.attach(buffers)
-                error = verification.verify(contender.call, buffers, truths[variant.reference], variant.tolerance)
+                run.attach(buffers)
+                error = verification.verify(run.call, buffers, expected[run.variant.reference], run.variant.tolerance)
             except Exception:
                 buffers.load(buffers.case)  # The next variant gets clean inputs.
                 raise
-            contender.errors += [] if error is None else [error]
+            if error is not None:
+                run.errors.append(error)
 
-        self._each(self._alive, check, when)
+        self._for_each(self._alive, check, when)
 
-    def _skip_if_unable(self, contender: Contender) -> None:
-        bench = self._bench
-        with bench.watch.setting_up(contender.variant.name):
-            hardware, cpus = bench.machine.hardware, len(bench.pools.cpus)
-            reason = skip_reason(contender.variant, self._task.params, hardware, cpus, not bench.settings.check)
+    def _skip_if_unable(self, run: VariantRun) -> None:
+        context = self._context
+        hardware, timed = context.machine.hardware, not context.settings.check
+        with self._watch.setting_up(run.variant.name):
+            reason = skip_reason(run.variant, self._task.params, hardware, len(context.pools.cpus), timed)
         if reason:
-            self._end(contender, "skipped", reason=str(reason))
+            self._fail(run, "skipped", str(reason))
 
-    def _each(self, contenders: list[Contender], step: Callable[[Contender], object], when: str = "") -> None:
-        for contender in list(contenders):
+    def _for_each(self, runs: list[VariantRun], step: Callable[[VariantRun], object], when: str = "") -> None:
+        """Apply a step to each variant, and report any that fails in it."""
+        for run in list(runs):
             try:
-                step(contender)
+                step(run)
             except verification.Wrong as wrong:
-                self._end(contender, "wrong", reason=f"{when}{wrong}")
+                self._fail(run, "wrong", f"{when}{wrong}")
                 if isinstance(wrong, verification.Overrun):
-                    raise
+                    raise ProcessPoisoned from wrong
             except (Exception, SystemExit) as error:
-                self._end(contender, "crashed", reason=f"{when}raised {one_line(error)}")
-                if contender.variant.device == "cuda":  # After most CUDA errors, every later call fails too.
-                    raise verification.Overrun from error
-
-    def _finish(self, contender: Contender, case: Case, host: tuple[float, list[str]] | None) -> None:
-        facts: dict[str, Any] = {
-            "flops": case.flops,
-            "bytes": case.bytes,
-            "items": case.items,
-            "written_bytes": sum(out.nbytes for out in case.outputs),
-            "footprint_bytes": case.footprint,
-            "error": max(contender.errors, default=None),
-            "threads": contender.threads,
-        }
-        if host:
-            main, *others = contender.tracks
-            summary, (ghz, disturbances) = estimate(main.samples), host
-            facts |= {
-                "clock": main.timer.clock,
-                "floor_ns": main.timer.floor(),
-                "samples_ns": main.samples,
-                "python_samples_ns": others[0].samples if others else [],
-                "calls_per_sample": main.calls,
-                "median_ns": summary.median,
-                "low_ns": summary.low,
-                "high_ns": summary.high,
-                "best_ns": min(main.samples),
-                "cpu_ghz": ghz if contender.variant.device == "cpu" else None,
-                "noise": disturbances + sorted(contender.noise) + ["few samples"] * (len(main.samples) < FEWEST),
-                "measuring_s": contender.measuring_s,
-            }
-        self._end(contender, "ok", **facts)
+                self._fail(run, "crashed", f"{when}raised {one_line(error)}")
+                if run.device.errors_poison_process:
+                    raise ProcessPoisoned from error
 
     def _end_all(self, status: Status, reason: str) -> None:
-        for contender in list(self._alive):
-            self._end(contender, status, reason=reason)
+        for run in list(self._alive):
+            self._fail(run, status, reason)
 
-    def _end(self, contender: Contender, status: Status, **facts: Any) -> None:
-        variant, benchmark = contender.variant, self._benchmark
-        self._alive.remove(contender)
-        self._report(
-            Result(
-                self._bench.machine.name,
-                benchmark.name,
-                self._task.params,
-                variant.name,
-                status,
-                device=self._task.device_of(variant.name),
-                role=variant.role,
-                backend=variant.backend.name,
-                arithmetic=benchmark.arithmetic,
-                cold=self._cold and variant.device == "cpu",
-                core_class=self._bench.core_class,
-                definition_hash=fingerprint(benchmark.build, variant.reference, benchmark.cold),
-                code_hash=fingerprint(variant.function, variant.prepare),
-                **facts,
-            )
+    def _fail(self, run: VariantRun, status: Status, reason: str) -> None:
+        self._end(run, replace(self._result(run, status), reason=reason))
+
+    def _end(self, run: VariantRun, result: Result) -> None:
+        self._alive.remove(run)
+        self._context.report(result)
+
+    def _result(self, run: VariantRun, status: Status) -> Result:
+        variant, benchmark = run.variant, self._benchmark
+        hashes = self._loaded.hashes[variant.name]
+        return Result(
+            self._context.machine.name,
+            benchmark.name,
+            self._task.params,
+            variant.name,
+            status,
+            device=self._task.device_of(variant.name),
+            role=variant.role,
+            backend=variant.backend.name,
+            arithmetic=benchmark.arithmetic,
+            cold=self._cold and variant.device == CPU,
+            core_class=self._context.core_class,
+            definition_hash=hashes.definition,
+            code_hash=hashes.code,
+            former_hashes=self._loaded.former_hashes(variant.name, has_run=status == "ok"),
         )
+
+
+def _with_work(result: Result, run: VariantRun, case: Case) -> Result:
+    return replace(
+        result,
+        flops=case.flops,
+        bytes=case.bytes,
+        items=case.items,
+        written_bytes=sum(out.nbytes for out in case.outputs),
+        footprint_bytes=case.footprint,
+        error=max(run.errors, default=None),
+        threads=run.threads,
+    )
+
+
+def _with_times(result: Result, run: VariantRun, host: _HostState) -> Result:
+    main, *from_python = run.timings
+    summary = estimate(main.samples)
+    noise = host.disturbances + sorted(run.noise)
+    if len(main.samples) < FEWEST:
+        noise.append("few samples")
+    return replace(
+        result,
+        clock=main.timer.clock,
+        floor_ns=main.timer.floor(),
+        samples_ns=main.samples,
+        python_samples_ns=from_python[0].samples if from_python else [],
+        calls_per_sample=main.calls_per_sample,
+        median_ns=summary.median,
+        low_ns=summary.low,
+        high_ns=summary.high,
+        best_ns=min(main.samples),
+        cpu_ghz=host.ghz if run.variant.device == CPU else None,
+        noise=noise,
+        measuring_s=run.measuring_s,
+    )

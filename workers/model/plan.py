@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from kernelfleet.kernels.errors import InputError
-from kernelfleet.workers.model.records import CPU, Key, Result, Status, case_key
+from kernelfleet.workers.model.records import CPU, FIRST_GPU, Key, Result, Status, case_key
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,21 @@ class Task:
     from_python: bool = False
     #: Ask before each round, so that another process can take its rounds in between.
     in_step: bool = False
+    #: The kind of GPU of each variant in ``on_gpu``. The first release's plans lack this, as it knew only one kind.
+    gpu_kinds: dict[str, str] = field(default_factory=dict)
+
+    def kind_of(self, variant: str) -> str:
+        """Return the kind of device that a variant runs on."""
+        if variant not in self.on_gpu:
+            return CPU
+        return self.gpu_kinds.get(variant) or FIRST_GPU.partition(":")[0]
 
     def device_of(self, variant: str) -> str:
-        return f"cuda:{self.gpu}" if variant in self.on_gpu else CPU
+        """Return the device that a variant's result is stored under."""
+        return f"{self.kind_of(variant)}:{self.gpu}" if variant in self.on_gpu else CPU
 
     def unmeasured(self, machine: str, status: Status, reason: str) -> list[Result]:
+        """Return a result with no time for each variant."""
         return [
             Result(machine, self.benchmark, self.params, v, status, reason, self.device_of(v)) for v in self.variants
         ]
@@ -66,22 +76,23 @@ class Plan:
     files: dict[str, dict[str, str]] = field(default_factory=dict)
     #: For each benchmark, the variants that must be faster than another: ``{"linear": {"simd": "scalar"}}``.
     must_beat: dict[str, dict[str, str]] = field(default_factory=dict)
-    #: For ``ab``: both sides' code and plans. See the `duel` package.
+    #: For ``ab``: the threshold, and both sides' code. See `sides`.
     duel: dict[str, Any] | None = None
 
     @property
     def size(self) -> int:
-        """Results per machine."""
+        """The number of results that are planned for each machine."""
         return sum(len(task.variants) for task in self.tasks)
 
     def still_to_measure(self, machine: str, done: Collection[Key]) -> Iterator[Task]:
+        """Yield the tasks, without the variants that a machine has done."""
         for task in self.tasks:
             case = case_key(task.benchmark, task.params)
             if variants := [variant for variant in task.variants if (machine, case, variant) not in done]:
                 yield replace(task, variants=variants)
 
     def lost(self, machines: Iterable[str], done: Collection[Key], reason: str) -> list[Result]:
-        """A lost result for everything that is planned for these machines and not done."""
+        """Return a lost result for everything that is planned for these machines and not done."""
         tasks = ((name, task) for name in machines for task in self.still_to_measure(name, done))
         return [result for name, task in tasks for result in task.unmeasured(name, "lost", reason)]
 

@@ -8,11 +8,14 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal, get_args
 
+from kernelfleet.kernels.api import GPU_NEEDS
+
 NATIVE = "native"
 FILE_FORMAT = "kernelfleet-results"
 Status = Literal["ok", "skipped", "wrong", "crashed", "timeout", "lost"]
 #: A plan has one result for each variant, on one of these. A host with more GPUs adds a result for each.
-PLANNED_DEVICES = CPU, FIRST_GPU = ("cpu", "cuda:0")
+PLANNED_DEVICES = ("cpu", *(f"{kind}:0" for kind in GPU_NEEDS))
+CPU, FIRST_GPU = PLANNED_DEVICES[:2]
 #: What tells the results of a run apart: machine, `case_key` and `slot`.
 Key = tuple[str, str, str]
 STATUSES = get_args(Status)
@@ -20,16 +23,20 @@ FAILED = ("wrong", "crashed", "timeout")
 
 
 def digest(value: Any) -> str:
-    """A key for JSON data, whatever the order of its objects' members."""
+    """Return a short hash of JSON data, whatever the order of its objects' members."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def now() -> str:
+    """Return the time in ISO 8601, in UTC."""
     return datetime.now(UTC).isoformat()
 
 
 def nominal_gib(size: int) -> float:
-    """Memory as it was sold: 1, 1.25, 1.5 or 1.75 times a power of two. The OS sees less, by an amount that varies."""
+    """Round bytes of memory up to the GiB that were sold: 1, 1.25, 1.5 or 1.75 times a power of two.
+
+    The OS sees less, by an amount that varies.
+    """
     gib = size / 2**30 / 1.01
     step = 2.0 ** math.floor(math.log2(gib)) / 4
     return math.ceil(gib / step) * step
@@ -37,7 +44,7 @@ def nominal_gib(size: int) -> float:
 
 @dataclass(frozen=True)
 class Hardware:
-    """A fact that cannot be read is None, never zero."""
+    """A machine's hardware. A fact that cannot be read is None, never zero."""
 
     architecture: str
     cpu: str | None
@@ -57,7 +64,7 @@ class Hardware:
 
     @property
     def stable_facts(self) -> dict[str, Any]:
-        """What makes a hardware class."""
+        """The facts that make a hardware class."""
         shared = ("architecture", "cpu", "cpu_signature", "features", "usable_cores", "isa")
         gpus = sorted(gpu["name"] or "unknown" for gpu in self.gpus)
         return {name: getattr(self, name) for name in shared} | {
@@ -149,11 +156,15 @@ class Result:
 
 
 def slot(variant: str, device: str) -> str:
+    """Return what tells a result apart within its case: the variant, with the device if that is a further GPU."""
     return variant if device in PLANNED_DEVICES else f"{variant}/{device}"
 
 
 def case_key(benchmark: str, params: dict[str, Any]) -> str:
-    """Remembered, since a fleet asks for the same few at every result. The types keep 1, 1.0 and True apart."""
+    """Return the hash that identifies a case.
+
+    It is cached, since a fleet asks for the same few at every result. The cache keeps 1, 1.0 and True apart.
+    """
     return _case_key(benchmark, *params, *params.values())
 
 

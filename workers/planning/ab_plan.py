@@ -11,29 +11,33 @@ from pathlib import Path
 from typing import Any
 
 from kernelfleet.kernels.errors import InputError
+from kernelfleet.workers.host import first_release
+from kernelfleet.workers.model.plain import from_plain
 from kernelfleet.workers.model.plan import Plan, Settings, Task
 from kernelfleet.workers.model.records import case_key
-from kernelfleet.workers.model.sides import SIDES, named
+from kernelfleet.workers.model.sides import SIDES, SideCode, named
 from kernelfleet.workers.planning import user_files
-from kernelfleet.workers.planning.ab_sides import Side
+from kernelfleet.workers.planning.ab_sides import Side, import_path
 from kernelfleet.workers.planning.selection import is_file
-from kernelfleet.workers.runners.pairs import import_path
 from kernelfleet.workers.stats.significance import THRESHOLD
 
-#: Only released names, because a side may be a checkout of kernelfleet, which then runs this with its own code.
+#: A side may be a checkout of kernelfleet, which then runs this with its own code. So it uses only released names.
 _LIST_TASKS = """
-import json, os, sys
+import gc, importlib, json, os, sys
+gc.disable()
 answer = os.fdopen(os.dup(1), "w")
 os.dup2(2, 1)
 from kernelfleet.kernels import InputError
-from kernelfleet.workers.model.plan import Settings
-from kernelfleet.workers.planning.selection import select
+modules, targets, filters = json.loads(sys.argv[1])
+plan, selection = map(importlib.import_module, modules)
 try:
-    json.dump(select(*json.loads(sys.argv[1]), Settings())[0].to_json()["tasks"], answer)
+    json.dump(selection.select(targets, filters, plan.Settings())[0].to_json()["tasks"], answer)
 except InputError as error:
     sys.exit(str(error))
 answer.close()
+gc.freeze()
 """
+_PLANNING_MODULES = ("kernelfleet.workers.model.plan", "kernelfleet.workers.planning.selection")
 _USUAL_FILES = ("bench*.py", "bench*/*.py")
 
 
@@ -45,38 +49,46 @@ def ab_plan(
     fleet: bool,
     threshold: float = THRESHOLD,
 ) -> Plan:
+    """Plan a comparison of two sides. With ``fleet``, the plan carries their code, for hosts that do not have it."""
     if any(Path(target).is_absolute() for target in targets):
         raise InputError("name benchmark files relative to each side; an absolute path would be the same file on both")
     with ThreadPoolExecutor() as pool:
         listed = list(pool.map(lambda side: _tasks_of(side, targets, filters), sides))
     tasks: dict[str, Task] = {}
-    duel: dict[str, Any] = {"threshold": threshold}
+    stored: dict[str, Any] = {"threshold": threshold}
     for name, side, own in zip(SIDES, sides, listed, strict=True):
-        origins = {task.benchmark: task.origin for task in own}
-        if outside := [o for o in origins.values() if is_file(o) and not Path(o).is_relative_to(side.root)]:
-            raise InputError(f"{outside[0]} is not inside {side.title}, so it would be the same file on both sides")
-        duel[name] = {
-            "title": side.title,
-            "root": str(side.root),
-            "folder": side.folder.relative_to(side.root).as_posix(),
-            "texts": user_files.gather_tree(side.root) if fleet else {},
-            "files": {b: Path(o).relative_to(side.root).as_posix() for b, o in origins.items() if is_file(o)},
-            "modules": {b: origin for b, origin in origins.items() if not is_file(origin)},
-        }
+        stored[name] = _code_of(side, own, fleet)
         for task in own:
-            both = tasks.setdefault(
-                case_key(task.benchmark, task.params), replace(task, origin="", variants=[], on_gpu=[])
-            )
-            both.variants.extend(named(name, variant) for variant in task.variants)
-            both.on_gpu.extend(named(name, variant) for variant in task.on_gpu)
-    return Plan(list(tasks.values()), settings, duel=duel)
+            empty = replace(task, origin="", variants=[], on_gpu=[], gpu_kinds={})
+            merged = tasks.setdefault(case_key(task.benchmark, task.params), empty)
+            merged.variants.extend(named(name, variant) for variant in task.variants)
+            merged.on_gpu.extend(named(name, variant) for variant in task.on_gpu)
+            merged.gpu_kinds.update({named(name, variant): task.kind_of(variant) for variant in task.on_gpu})
+    return Plan(list(tasks.values()), settings, duel=stored)
+
+
+def _code_of(side: Side, tasks: Sequence[Task], fleet: bool) -> SideCode:
+    files = {task.benchmark: Path(task.origin) for task in tasks if is_file(task.origin)}
+    for path in files.values():
+        if not path.is_relative_to(side.root):
+            raise InputError(f"{path} is not inside {side.title}, so it would be the same file on both sides")
+    return SideCode(
+        title=side.title,
+        root=str(side.root),
+        folder=side.folder.relative_to(side.root).as_posix(),
+        texts=user_files.gather_tree(side.root) if fleet else {},
+        files={benchmark: path.relative_to(side.root).as_posix() for benchmark, path in files.items()},
+        modules={task.benchmark: task.origin for task in tasks if not is_file(task.origin)},
+    )
 
 
 def is_kernelfleet(side: Side) -> bool:
+    """Say whether a side is a checkout of this project, whose built-in suites can then be compared."""
     return (side.root / ".typing/kernelfleet").is_dir()
 
 
 def _tasks_of(side: Side, targets: Sequence[str], filters: Sequence[str]) -> list[Task]:
+    """List a side's tasks, in a process that imports the side's code."""
     if not targets and not is_kernelfleet(side):
         found = sorted(path for pattern in _USUAL_FILES for path in side.folder.glob(pattern))
         targets = [
@@ -84,10 +96,12 @@ def _tasks_of(side: Side, targets: Sequence[str], filters: Sequence[str]) -> lis
         ]
         if not targets:
             raise InputError(f"{side.title} has no benchmark in {' or '.join(_USUAL_FILES)}; name the files to compare")
+    path = import_path(side.root, side.folder)
+    modules = first_release.PLANNING_MODULES if first_release.is_on(path) else _PLANNING_MODULES
     done = subprocess.run(
-        [sys.executable, "-P", "-c", _LIST_TASKS, json.dumps([targets, filters])],
+        [sys.executable, "-P", "-c", _LIST_TASKS, json.dumps([modules, targets, filters])],
         cwd=side.folder,
-        env=user_files.importing_from(import_path(side.root, side.folder), os.environ),
+        env=user_files.importing_from(path, os.environ),
         capture_output=True,
         text=True,
         errors="replace",
@@ -96,4 +110,4 @@ def _tasks_of(side: Side, targets: Sequence[str], filters: Sequence[str]) -> lis
         raise InputError(
             f"{side.title}: " + (done.stderr.strip().rpartition("\n")[2] or f"exit code {done.returncode}")
         )
-    return [Task(**task) for task in json.loads(done.stdout)]
+    return [from_plain(Task, task) for task in json.loads(done.stdout)]

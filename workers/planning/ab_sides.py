@@ -19,6 +19,12 @@ class Side:
     work_tree: Path | None = None
 
 
+def import_path(root: Path, folder: Path) -> list[str]:
+    """Return a side's folders, which must come before any installed copy or both sides would measure the same code."""
+    paths = (one / inner for one in dict.fromkeys((folder, root)) for inner in (".typing", "src", ""))
+    return [str(path) for path in paths if path.is_dir()]
+
+
 def _git(*arguments: str, **variables: str) -> str:
     done = subprocess.run(["git", *arguments], env=os.environ | variables, capture_output=True, text=True)
     if done.returncode:
@@ -27,7 +33,7 @@ def _git(*arguments: str, **variables: str) -> str:
 
 
 def commit_of(ref: str) -> str | None:
-    """In the repository here, if there is one, and git."""
+    """Return the commit that a ref names in the current repository, or None if there is no such ref or no git."""
     try:
         return _git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
     except (ValueError, FileNotFoundError):
@@ -35,7 +41,10 @@ def commit_of(ref: str) -> str | None:
 
 
 def sides_of(names: Sequence[str], scratch: Path) -> list[Side]:
-    """Beside a git ref, a folder of the work tree has the repository's root too, so that the two import alike."""
+    """Turn folders and git refs into sides.
+
+    Beside a git ref, the current folder gets the repository's root too, so that the two sides import alike.
+    """
     sides = [side_of(name, scratch / str(index)) for index, name in enumerate(names)]
     top = next((side.work_tree for side in sides if side.work_tree), None)
     return [
@@ -44,7 +53,7 @@ def sides_of(names: Sequence[str], scratch: Path) -> list[Side]:
 
 
 def side_of(name: str, scratch: Path) -> Side:
-    """``scratch`` is a new folder, in one that outlasts the side. The repository itself is only read."""
+    """Return a folder as a side, or check a git ref out into ``scratch``. The repository is only read."""
     if name and Path(name).is_dir():
         return Side(name, Path(name).resolve(), Path(name).resolve())
     if not (commit := commit_of(name)):

@@ -8,7 +8,7 @@ from kernelfleet.kernels import Benchmark, catalog
 from kernelfleet.kernels.api import Params, case_id
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.workers.model.plan import Plan, Settings, Task
-from kernelfleet.workers.model.records import case_key
+from kernelfleet.workers.model.records import CPU, case_key
 from kernelfleet.workers.planning import user_files
 from kernelfleet.workers.planning.id_filter import matching
 
@@ -18,31 +18,47 @@ QUICK, FULL = "quick", "full"
 def select(
     targets: Sequence[str], filters: Sequence[str], settings: Settings, gguf: Path | None = None
 ) -> tuple[Plan, dict[str, Benchmark]]:
-    """The plan, and the benchmarks in it.
+    """Return the plan, and the benchmarks in it. This imports users' files into the calling process.
 
     With no target the suite is ``quick``; but a filter that matches nothing there is tried on ``full``, so that
-    any result's id can be pasted back. With ``gguf``, that model's tensors replace the cases of ``q4k``.
+    any result's id can be pasted back. With ``gguf``, that model's tensors replace the cases of each family that can
+    read a model.
     """
-    for attempt in [targets] if targets else [["q4k"]] if gguf else [[QUICK], [FULL]]:
+    if targets:
+        attempts = [targets]
+    elif gguf:
+        attempts = [_families_that_read_models()]
+    else:
+        attempts = [[QUICK], [FULL]]
+    for attempt in attempts:
         tasks, declared = _collect(attempt, settings.check)
-        tasks = _with_model(tasks, gguf) if gguf else tasks
-        if tasks := _filtered(tasks, filters):
+        if gguf:
+            tasks = _with_model(tasks, declared, gguf)
+        tasks = _filtered(tasks, filters)
+        if tasks:
             chosen = {task.benchmark: declared[task.benchmark] for task in tasks}
-            files = {origin: user_files.gather(Path(origin)) for origin in {t.origin for t in tasks} if is_file(origin)}
-            must_beat = {
-                name: {variant.name: variant.must_beat for variant in benchmark.variants.values() if variant.must_beat}
-                for name, benchmark in chosen.items()
-            }
-            return Plan(tasks, settings, files, must_beat), chosen
+            return _plan(tasks, chosen, settings), chosen
     wanted = " or ".join(map(repr, filters))
     raise InputError(f"no case or variant in {', '.join(attempt)} matches {wanted}; `kernelfleet list` shows their ids")
 
 
+def _plan(tasks: list[Task], benchmarks: dict[str, Benchmark], settings: Settings) -> Plan:
+    origins = dict.fromkeys(task.origin for task in tasks)
+    files = {origin: user_files.gather(Path(origin)) for origin in origins if is_file(origin)}
+    must_beat = {
+        name: {variant.name: variant.must_beat for variant in benchmark.variants.values() if variant.must_beat}
+        for name, benchmark in benchmarks.items()
+    }
+    return Plan(tasks, settings, files, must_beat)
+
+
 def is_file(target: str) -> bool:
+    """Say whether a target or an origin names a user's file, and not a suite or a module."""
     return target.endswith(".py") or "/" in target
 
 
 def _collect(targets: Sequence[str], check: bool) -> tuple[list[Task], dict[str, Benchmark]]:
+    """Return a task for every case of the targets, and their benchmarks by name."""
     # Files load first: one may import a built-in benchmark to add a variant, and then stands for it.
     loaded = {str(Path(t).resolve()): catalog.load_file(Path(t)) for t in dict.fromkeys(targets) if is_file(t)}
     members = [(origin, b, b.timed) for origin, benchmarks in loaded.items() for b in benchmarks.values()]
@@ -55,26 +71,31 @@ def _collect(targets: Sequence[str], check: bool) -> tuple[list[Task], dict[str,
         if declared.setdefault(name, benchmark) is not benchmark:
             raise InputError(f"{origins[name]} and {origin} both declare a benchmark named {name!r}; rename one")
         origins.setdefault(name, origin)
-        on_gpu = [variant.name for variant in benchmark.variants.values() if variant.device == "cuda"]
+        gpu_kinds = {
+            variant.name: str(variant.device) for variant in benchmark.variants.values() if variant.device != CPU
+        }
         for params in cases + (benchmark.checked if check else []):
-            task = Task(origins[name], name, params, list(benchmark.variants), on_gpu=on_gpu)
+            task = Task(
+                origins[name], name, params, list(benchmark.variants), on_gpu=list(gpu_kinds), gpu_kinds=gpu_kinds
+            )
             tasks.setdefault(case_key(name, params), task)
     return _spread_ceilings(list(tasks.values())), declared
 
 
 def _spread_ceilings(tasks: list[Task]) -> list[Task]:
-    """The takes of the ceilings go first, last, and evenly between, so that one busy spell cannot spoil them all."""
+    """Put the takes of the ceilings first, last, and evenly between, so that one busy spell cannot spoil them all."""
     module = catalog.families()["ceilings"]
+    ceilings = [task for task in tasks if task.origin == module]
     others = [task for task in tasks if task.origin != module]
-    takes = max((task.params["take"] for task in tasks if task.origin == module), default=1)
+    takes = max((task.params["take"] for task in ceilings), default=1)
+    spacing = (len(others) or 0.1) / max(1, takes - 1)
     places = [(index + 0.5, task) for index, task in enumerate(others)]
-    places += [
-        ((t.params["take"] - 1) / max(1, takes - 1) * (len(others) or 0.1), t) for t in tasks if t.origin == module
-    ]
+    places += [((task.params["take"] - 1) * spacing, task) for task in ceilings]
     return [task for _, task in sorted(places, key=lambda place: place[0])]
 
 
 def _suite(name: str) -> Iterator[tuple[str, Benchmark, list[Params]]]:
+    """Yield the module, the benchmark and the cases of each member of a suite."""
     families = catalog.families()
     modules = [families[name]] if name in families else list(families.values())
     known = {QUICK, FULL, *families}
@@ -89,27 +110,39 @@ def _suite(name: str) -> Iterator[tuple[str, Benchmark, list[Params]]]:
         raise unknown("suite", name, known)
 
 
-def _with_model(tasks: list[Task], path: Path) -> list[Task]:
-    from kernelfleet.kernels.q4k.model_file import tensors_of
+def _families_that_read_models() -> list[str]:
+    return [
+        family
+        for family, module in catalog.families().items()
+        if any(map(catalog.model_reader, catalog.load_module(module).values()))
+    ]
 
-    models = {task.benchmark: task for task in tasks if task.benchmark in ("q4k_whole", "q4k_matvec")}
-    if not models:
-        raise InputError("--gguf goes with the q4k suite: kernelfleet run q4k --gguf FILE")
-    tasks = [task for task in tasks if not task.benchmark.startswith("q4k_")]
-    for tensor in tensors_of(path):
-        data = {"data": "".join(c if c.isprintable() else "?" for c in f"{path.name}:{tensor.name}")}
-        sizes = {"q4k_whole": {"blocks": tensor.blocks}, "q4k_matvec": {"rows": tensor.rows, "k": tensor.k}}
-        tasks += [
-            replace(task, params={**sizes[name], **data}, extras={"source": tensor.source})
-            for name, task in models.items()
-        ]
-    return tasks
+
+def _with_model(tasks: list[Task], benchmarks: dict[str, Benchmark], path: Path) -> list[Task]:
+    """Replace the cases of each family that can read a model with those that it makes from this one."""
+    readers = {name: catalog.model_reader(benchmark) for name, benchmark in benchmarks.items()}
+    templates = {task.benchmark: task for task in tasks}
+    from_model = [
+        replace(templates[case.benchmark], params=case.params, extras=case.extras)
+        for read in dict.fromkeys(readers.values())
+        if read
+        for case in read(path)
+        if case.benchmark in templates
+    ]
+    if not from_model:
+        suites = _families_that_read_models()
+        raise InputError(f"--gguf goes with the {' or '.join(suites)} suite: kernelfleet run {suites[0]} --gguf FILE")
+    return [task for task in tasks if not readers[task.benchmark]] + from_model
 
 
 def _filtered(tasks: list[Task], filters: Sequence[str]) -> list[Task]:
+    """Keep the variants whose ids match a filter, and the tasks that have any."""
     if not filters:
         return tasks
-    ids = [{variant: f"{case_id(t.benchmark, t.params)}/{variant}" for variant in t.variants} for t in tasks]
-    kept = matching({one for variants in ids for one in variants.values()}, filters)
-    narrowed = [replace(t, variants=[v for v in t.variants if of[v] in kept]) for t, of in zip(tasks, ids, strict=True)]
+
+    def id_of(task: Task, variant: str) -> str:
+        return f"{case_id(task.benchmark, task.params)}/{variant}"
+
+    kept = matching({id_of(task, variant) for task in tasks for variant in task.variants}, filters)
+    narrowed = [replace(task, variants=[one for one in task.variants if id_of(task, one) in kept]) for task in tasks]
     return [task for task in narrowed if task.variants]

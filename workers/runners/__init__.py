@@ -1,1 +1,1 @@
-"""One file for each way to get samples."""
+"""One file for each way to get samples. `interface` says what such a file provides, and `choice` picks among them."""

@@ -1,144 +1,180 @@
-"""Pairs of fresh processes, taking a round each in turn at every case that is still undecided."""
+"""The runner of ``ab``: pairs of fresh processes, one for each side, take turns at every case that is undecided."""
 
 import itertools
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+from kernelfleet.workers.host.messages import ChildSetup
 from kernelfleet.workers.host.supervisor import Supervisor
-from kernelfleet.workers.measuring.paired_samples import Bout
+from kernelfleet.workers.model.comparison import Comparison
 from kernelfleet.workers.model.events import Began, Event
-from kernelfleet.workers.model.plan import Plan, Task
+from kernelfleet.workers.model.plan import Task
 from kernelfleet.workers.model.records import Result
-from kernelfleet.workers.model.sides import BASE, HEAD, SIDES, named, unnamed
+from kernelfleet.workers.model.sides import BASE, HEAD, SIDES, SideCode, named, unnamed
 from kernelfleet.workers.planning import user_files
+from kernelfleet.workers.planning.ab_sides import import_path
+from kernelfleet.workers.runners.interface import Assignment
 from kernelfleet.workers.stats.paired import SCREENING_PAIRS, PairedTest
 
 _SCREENING_ROUNDS, _CONFIRMING_ROUNDS, _FEWEST_ROUNDS = 15, 61, 3
+#: Both sides build and verify a case at the same time if its arrays are smaller than this.
+_SMALL_CASE_BYTES = 64 << 20
+
+#: A case, with some of its comparisons.
+_Case = tuple[Task, list[Comparison]]
 
 
-def import_path(root: Path, folder: Path) -> list[str]:
-    """A side's own modules come before any installed copy, or both sides would measure the same code."""
-    paths = (one / inner for one in dict.fromkeys((folder, root)) for inner in (".typing", "src", ""))
-    return [str(path) for path in paths if path.is_dir()]
+def run(assignment: Assignment, tasks: Sequence[Task]) -> Generator[Event, None, None]:
+    """Measure pairs of processes until `PairedTest` has decided every comparison, then yield all the results."""
+    settings = assignment.plan.duel
+    assert settings
+    test = PairedTest(settings["threshold"], assignment.machine_count)
+    sides = [_Side(name, settings[name], assignment) for name in SIDES]
+    cases: list[_Case] = []
+    for task in tasks:
+        shared = _on_both_sides(task)
+        unmatched = replace(task, variants=[name for name in task.variants if unnamed(name)[1] not in shared])
+        yield from unmatched.unmeasured(assignment.machine.name, "skipped", "the other side lacks it")
+        cases.append((task, [Comparison(variant) for variant in shared]))
+    for number in itertools.count():
+        undecided = _undecided(cases, test)
+        if not undecided:
+            break
+        with ExitStack() as processes:
+            supervisors = [processes.enter_context(closing(Supervisor(side.setup(undecided)))) for side in sides]
+            pair = _Pair(assignment, sides, supervisors, number)
+            for task, comparisons in undecided:
+                yield from assignment.with_host_lock(pair.measure(task, comparisons))
+    for _, comparisons in cases:
+        for comparison in comparisons:
+            yield from comparison.results()
 
 
-class Duel:
-    def __init__(
-        self,
-        machine: str,
-        plan: Plan,
-        machine_count: int,
-        start: Callable[[Plan, Sequence[str]], Supervisor],
-        in_turn: Callable[[Iterator[Event]], Iterator[Event]],
-    ) -> None:
-        """``start(plan, import_path)`` makes a process. ``in_turn(work)`` does some work under the host's lock."""
-        assert plan.duel
-        self._machine, self._start, self._in_turn = machine, start, in_turn
-        self._test, self._budget = PairedTest(plan.duel["threshold"], machine_count), plan.settings.budget
-        self._origins: dict[str, dict[str, str]] = {}
-        self._recipes: dict[str, tuple[Plan, list[str]]] = {}
-        for side in SIDES:
-            self._set_up(side, plan.duel[side], plan)
+def _on_both_sides(task: Task) -> list[str]:
+    in_base = [variant for side, variant in map(unnamed, task.variants) if side == BASE]
+    return [variant for variant in in_base if named(HEAD, variant) in task.variants]
 
-    def _set_up(self, side: str, code: dict[str, Any], plan: Plan) -> None:
+
+def _undecided(cases: Sequence[_Case], test: PairedTest) -> list[_Case]:
+    """Return the comparisons that need another pair of processes, by case."""
+    every = [comparison for _, comparisons in cases for comparison in comparisons]
+    needs_more = test.undecided([comparison.log_ratios for comparison in every])
+    wanted = {one for one, more in zip(every, needs_more, strict=True) if more and not one.has_failed}
+    narrowed = [(task, [one for one in comparisons if one in wanted]) for task, comparisons in cases]
+    return [(task, comparisons) for task, comparisons in narrowed if comparisons]
+
+
+class _Side:
+    """One side's code, as it lies on this host."""
+
+    def __init__(self, name: str, code: SideCode, assignment: Assignment) -> None:
+        self._name, self._assignment = name, assignment
         root = user_files.locate(str(Path(code["root"], "__root__")), code["texts"]).parent
-        files = {name: str(root / path) for name, path in code["files"].items()}
-        self._origins[side] = code["modules"] | files
-        own = Plan([], plan.settings, {file: {} for file in files.values()})
-        self._recipes[side] = own, import_path(root, root / code["folder"])
+        self._files = {benchmark: str(root / path) for benchmark, path in code["files"].items()}
+        self._origins = code["modules"] | self._files
+        self._import_path = import_path(root, root / code["folder"])
 
-    def run(self, tasks: Sequence[Task]) -> Iterator[Event]:
-        cases = []
-        for task in tasks:
-            shared = [
-                name
-                for side, name in map(unnamed, task.variants)
-                if side == BASE and named(HEAD, name) in task.variants
-            ]
-            alone = [name for name in task.variants if unnamed(name)[1] not in shared]
-            yield from replace(task, variants=alone).unmeasured(self._machine, "skipped", "the other side lacks it")
-            cases.append((task, list(map(Bout, shared))))
-        every = [bout for _, bouts in cases for bout in bouts]
-        for pair in itertools.count():
-            wanted = dict(zip(every, self._test.undecided([bout.log_ratios for bout in every]), strict=True))
-            undecided = [
-                (task, live)
-                for task, bouts in cases
-                if (live := [bout for bout in bouts if not bout.has_failed and wanted[bout]])
-            ]
-            if not undecided:
-                break
-            with ExitStack() as held:
-                processes = {side: held.enter_context(closing(self._start(*self._recipes[side]))) for side in SIDES}
-                for position, (task, bouts) in enumerate(undecided):
-                    yield from self._in_turn(self._visit(processes, task, bouts, pair, is_first=not position))
-        for bout in every:
-            yield from bout.results()
+    def setup(self, cases: Sequence[_Case]) -> ChildSetup:
+        setup = self._assignment.child_setup([self.own_task(*case) for case in cases])
+        return replace(setup, files={file: {} for file in self._files.values()}, import_path=self._import_path)
 
-    def _visit(
-        self, processes: dict[str, Supervisor], task: Task, bouts: list[Bout], pair: int, is_first: bool
-    ) -> Iterator[Event]:
-        if pair in (0, SCREENING_PAIRS):
-            yield Began(self._machine, task)
-        rounds, seconds = (
-            _SCREENING_ROUNDS if pair < SCREENING_PAIRS else _CONFIRMING_ROUNDS,
-            2 * self._budget * len(bouts),
-        )
-        waiting = list(bouts)
-        while bouts := [bout for bout in waiting if bout.from_python == waiting[0].from_python]:
-            corners = [_Corner(processes[side], self._own(side, task, bouts)) for side in SIDES]
-            # Two processes may start at once, but nothing else that they do overlaps.
-            for _ in (itertools.zip_longest if is_first else itertools.chain)(*(c.get_ready() for c in corners)):
-                yield None
-            deadline = time.monotonic() + seconds
-            for done in range(rounds):
-                if done >= _FEWEST_ROUNDS and time.monotonic() > deadline:
-                    break
-                for corner in corners[:: 1 if (pair + done) % 2 else -1]:
-                    yield from corner.take_round()
-            for corner in corners:
-                yield from corner.finish()
-            again = [bout for bout in bouts if not bout.add(*(corner.results[bout.variant] for corner in corners))]
-            waiting = [bout for bout in waiting if bout not in bouts] + again
-
-    def _own(self, side: str, task: Task, bouts: list[Bout]) -> Task:
+    def own_task(self, task: Task, comparisons: Sequence[Comparison]) -> Task:
+        """Return a task as this side's process must see it, with the side's own origin and names of variants."""
+        variants = [comparison.variant for comparison in comparisons]
+        on_gpu = [variant for variant in variants if named(self._name, variant) in task.on_gpu]
         return replace(
             task,
-            origin=self._origins[side][task.benchmark],
-            variants=[bout.variant for bout in bouts],
-            on_gpu=[name for its_side, name in map(unnamed, task.on_gpu) if its_side == side],
-            from_python=bouts[0].from_python,
+            origin=self._origins[task.benchmark],
+            variants=variants,
+            on_gpu=on_gpu,
+            gpu_kinds={variant: task.kind_of(named(self._name, variant)) for variant in on_gpu},
+            from_python=comparisons[0].from_python,
             in_step=True,
         )
 
 
-class _Corner:
+class _Process:
     """One side's process during one case. Each step yields None now and then, to show that it is alive."""
 
-    def __init__(self, process: Supervisor, task: Task) -> None:
-        self._process, self._events = process, process.measure(task)
+    def __init__(self, supervisor: Supervisor, task: Task) -> None:
+        self._supervisor, self._events = supervisor, supervisor.measure(task)
         self.results: dict[str, Result] = {}
 
-    def get_ready(self) -> Iterator[None]:
-        """Until it asks for a round, or has nothing left to measure."""
+    def wait_until_ready(self) -> Iterator[None]:
+        """Wait until the process asks for a turn, or has nothing left to measure."""
         for result in self._events:
             if result:
                 self.results[result.variant] = result
-            elif self._process.is_ready:
+            elif self._supervisor.is_ready:
                 return
             else:
                 yield None
 
-    def take_round(self) -> Iterator[None]:
-        if self._process.is_ready:
-            self._process.answer(True)
-            yield from self.get_ready()
+    def take_turn(self) -> Iterator[None]:
+        if self._supervisor.is_ready:
+            self._supervisor.answer(True)
+            yield from self.wait_until_ready()
 
     def finish(self) -> Iterator[None]:
-        while self._process.is_ready:
-            self._process.answer(False)
-            yield from self.get_ready()
+        """Have the process verify its variants again and report them."""
+        while self._supervisor.is_ready:
+            self._supervisor.answer(False)
+            yield None
+            yield from self.wait_until_ready()
+
+
+class _Pair:
+    """One process of each side. While either takes a turn, the other does nothing."""
+
+    def __init__(
+        self, assignment: Assignment, sides: Sequence[_Side], supervisors: Sequence[Supervisor], number: int
+    ) -> None:
+        self._assignment, self._sides, self._supervisors, self._number = assignment, sides, supervisors, number
+        self._has_started = False
+
+    def measure(self, task: Task, comparisons: list[Comparison]) -> Iterator[Event]:
+        """Add this pair's times to some comparisons of one case."""
+        if self._number in (0, SCREENING_PAIRS):
+            yield Began(self._assignment.machine.name, task)
+        waiting = list(comparisons)
+        while waiting:
+            # One task uses one call path for all its variants.
+            group = [one for one in waiting if one.from_python == waiting[0].from_python]
+            waiting = [one for one in waiting if one not in group]
+            base, head = (
+                _Process(supervisor, side.own_task(task, group))
+                for side, supervisor in zip(self._sides, self._supervisors, strict=True)
+            )
+            yield from self._interleave([base, head], group)
+            for comparison in group:
+                if not comparison.add(base.results[comparison.variant], head.results[comparison.variant]):
+                    waiting.append(comparison)
+
+    def _interleave(self, processes: list[_Process], comparisons: list[Comparison]) -> Iterator[None]:
+        is_small = all(comparison.is_smaller_than(_SMALL_CASE_BYTES) for comparison in comparisons)
+        is_first, self._has_started = not self._has_started, True
+        for supervisor in self._supervisors:
+            supervisor.start()
+        yield from _run_all([process.wait_until_ready() for process in processes], at_once=is_small or is_first)
+        for process in self._in_order(processes, turn=-1):
+            yield from process.take_turn()  # The warm-up.
+        rounds = _SCREENING_ROUNDS if self._number < SCREENING_PAIRS else _CONFIRMING_ROUNDS
+        deadline = time.monotonic() + 2 * self._assignment.plan.settings.budget * len(comparisons)
+        for turn in range(rounds):
+            if turn >= _FEWEST_ROUNDS and time.monotonic() > deadline:
+                break
+            for process in self._in_order(processes, turn):
+                yield from process.take_turn()
+        yield from _run_all([process.finish() for process in processes], at_once=is_small)
+
+    def _in_order(self, processes: list[_Process], turn: int) -> Iterable[_Process]:
+        """Return the processes so that the side that goes first alternates, between turns and between pairs."""
+        return processes if (self._number + turn) % 2 else reversed(processes)
+
+
+def _run_all(steps: Sequence[Iterator[None]], at_once: bool) -> Iterator[None]:
+    for _ in itertools.zip_longest(*steps) if at_once else itertools.chain(*steps):
+        yield None

@@ -74,7 +74,7 @@ def test_each_gpu_is_measured_on_its_own_and_a_bad_kernel_costs_only_its_result(
 
 
 def test_without_a_gpu_the_results_are_skipped_with_the_reason():
-    from kernelfleet.workers.detection.accelerators import nvidia_gpus
+    from kernelfleet.workers.devices.cuda import nvidia_gpus
 
     if nvidia_gpus():
         pytest.skip("this host has a GPU")

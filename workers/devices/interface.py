@@ -1,0 +1,106 @@
+"""What the worker asks of a kind of device.
+
+To add one, name it in `kernelfleet.kernels.api.GPU_NEEDS`, and write a file of that name in this folder that sets
+``DEVICE`` to an instance of a `Device` subclass. Every process of the worker imports that file, so it must import its
+vendor's libraries, numpy and numba only inside the methods that use them.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from kernelfleet.workers.measuring.timers import Arguments, NativeCode, Timer, Timing
+from kernelfleet.workers.model.records import Hardware
+
+if TYPE_CHECKING:
+    from kernelfleet.workers.measuring.buffers import Buffers
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """A GPU as its driver describes it. A field is None where the driver will not say."""
+
+    name: str | None
+    memory_bytes: int | None = None
+    compute_capability: str | None = None
+    tensor_cores: bool | None = None
+    driver: str | None = None
+    #: Why the GPU cannot be used.
+    problem: str | None = None
+
+
+class Placement(Protocol):
+    """A case's buffers in the memory that a device works on."""
+
+    #: The arguments of each copy of the buffers.
+    sets: list[Arguments]
+
+    def restore(self) -> None:
+        """Undo what calls did to the inputs that are also outputs."""
+
+    def call(self, function: Callable[..., Any], arguments: Arguments) -> Any:
+        """Make one call that starts from the host's arrays and ends in them, as verification expects."""
+
+
+@dataclass(frozen=True)
+class TimerRequest:
+    """A variant for which a device is to choose timers."""
+
+    function: Callable[..., Any]
+    #: Its machine code, if a compiled loop may call it.
+    native: NativeCode | None
+    #: Whether it will be compared with a variant that can only be timed from Python.
+    has_python_rival: bool
+    #: Runs the variant under a timer until its time is steady.
+    warm_up: Callable[[Timer], Timing]
+
+
+class Device(ABC):
+    """A kind of device. The defaults suit one that needs no detection."""
+
+    #: Whether an exception from a variant leaves the process unable to measure any other.
+    errors_poison_process = False
+
+    def detect(self, root: Path) -> list[Gpu]:
+        """Return the host's GPUs of this kind. ``root`` holds /sys and /dev."""
+        return []
+
+    def environment_facts(self, root: Path) -> dict[str, str | None]:
+        """Return the driver's version and the like, for the machine's environment."""
+        return {}
+
+    def packages(self) -> Sequence[str]:
+        """Return the Python packages whose versions matter on a host that has this device."""
+        return ()
+
+    def capabilities(self, hardware: Hardware) -> set[str]:
+        """Return the words of ``needs`` that this kind of device satisfies on a machine."""
+        return set()
+
+    def why_absent(self, word: str, hardware: Hardware) -> str | None:
+        """Explain why a machine lacks a word of ``needs``, if the word belongs to this kind of device."""
+        return None
+
+    def visible(self, hardware: Hardware) -> list[str]:
+        """Return the driver's ids of the GPUs to measure on. Each gets a process of its own."""
+        return []
+
+    def child_environment(self, hardware: Hardware, cpus: Sequence[int], gpu_id: str | None) -> dict[str, str]:
+        """Return the variables of a measuring process that uses these CPUs and, if it is given, this GPU alone."""
+        return {}
+
+    def skip_reason(self, timed: bool) -> str | None:
+        """Say why this process cannot use the device, although the machine has one."""
+        return None
+
+    @abstractmethod
+    def place(self, buffers: Buffers) -> Placement:
+        """Put a case's buffers where the device can work on them."""
+
+    @abstractmethod
+    def timings(self, request: TimerRequest) -> list[Timing]:
+        """Choose and warm up a variant's timers. The first gives its result; a second must time it from Python."""

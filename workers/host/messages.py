@@ -1,0 +1,49 @@
+"""The messages between a supervisor and its child.
+
+In ``ab``, the child may be another version of kernelfleet. So a message is a dictionary of built-in types with a
+``type``, and both ends ignore fields that they do not know. Add fields with defaults, and never rename one.
+
+    supervisor                       child
+    setup, once
+    task, memory           ->
+                           <-        ready     only for a task in step, before each turn
+    turn, go_on            ->
+                           <-        result    one for each variant
+                           <-        done
+"""
+
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from kernelfleet.workers.model.plain import from_plain
+from kernelfleet.workers.model.plan import Settings
+from kernelfleet.workers.model.records import Hardware, Machine
+
+Message = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ChildSetup:
+    """Everything that decides how a measuring process is started, and what it can measure."""
+
+    machine: Machine
+    settings: Settings
+    core_class: str | None
+    cpus: list[int]
+    #: The names of the benchmarks to load at the start, by origin. Any other origin is loaded when a task needs it.
+    benchmarks: dict[str, list[str]] = field(default_factory=dict)
+    #: As in `Plan.files`.
+    files: dict[str, dict[str, str]] = field(default_factory=dict)
+    #: For each kind of GPU, the driver's id of the only one that the process sees.
+    gpu_ids: dict[str, str] = field(default_factory=dict)
+    #: Folders to import from before any installed package.
+    import_path: list[str] = field(default_factory=list)
+
+    def to_message(self) -> Message:
+        return {"type": "setup"} | asdict(self)
+
+    @classmethod
+    def from_message(cls, message: Message) -> "ChildSetup":
+        machine = from_plain(Machine, message["machine"])
+        machine = replace(machine, hardware=from_plain(Hardware, message["machine"]["hardware"]))
+        return replace(from_plain(cls, message), machine=machine, settings=from_plain(Settings, message["settings"]))

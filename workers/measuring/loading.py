@@ -1,0 +1,59 @@
+"""Imports a plan's benchmarks into the measuring process, and hashes them before any of their code runs."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from kernelfleet.kernels import Benchmark, InputError, catalog
+from kernelfleet.kernels.fingerprint import hashes_of
+from kernelfleet.kernels.fingerprint_v1 import former_hashes
+from kernelfleet.workers.model.plan import Task
+from kernelfleet.workers.planning import user_files
+
+
+class LoadedBenchmark:
+    def __init__(self, benchmark: Benchmark) -> None:
+        self.benchmark = benchmark
+        self.hashes = {name: hashes_of(benchmark, variant) for name, variant in benchmark.variants.items()}
+        self._former: dict[tuple[str, bool], dict[str, str]] = {}
+
+    def former_hashes(self, name: str, has_run: bool) -> dict[str, str]:
+        """Map the hashes that the first release gave a variant to its present ones.
+
+        That release hashed a variant after running it, when a global that is set on first use had its final value.
+        """
+        if (name, has_run) not in self._former:
+            variant = self.benchmark.variants[name]
+            self._former[name, has_run] = former_hashes(self.benchmark, variant, self.hashes[name])
+        return self._former[name, has_run]
+
+
+class Library:
+    """The benchmarks that a process has loaded."""
+
+    def __init__(self, benchmarks: Mapping[str, Sequence[str]], files: Mapping[str, dict[str, str]]) -> None:
+        """Load the named benchmarks of each origin now, before a case can change a module that two origins share.
+
+        ``files`` is `Plan.files`.
+        """
+        self._names, self._files = benchmarks, files
+        self._loaded: dict[str, dict[str, LoadedBenchmark]] = {}
+        for origin in benchmarks:
+            with suppress(InputError):  # Its own tasks will try again, and report it.
+                self._load(origin)
+
+    def benchmark_of(self, task: Task) -> LoadedBenchmark:
+        """Return a task's benchmark, or raise InputError if this host does not have it as it was planned."""
+        if task.origin not in self._loaded:
+            self._load(task.origin)
+        loaded = self._loaded[task.origin].get(task.benchmark)
+        if loaded is None or not set(task.variants) <= set(loaded.hashes):
+            raise InputError(f"{task.origin} declares other benchmarks or variants here; use needs instead")
+        return loaded
+
+    def _load(self, origin: str) -> None:
+        if origin in self._files:
+            declared = catalog.load_file(user_files.locate(origin, self._files[origin]))
+        else:
+            declared = catalog.load_module(origin)
+        wanted = self._names.get(origin, declared)
+        self._loaded[origin] = {name: LoadedBenchmark(declared[name]) for name in wanted if name in declared}

@@ -1,0 +1,194 @@
+"""One variant while its case is measured: its arguments, its timers and its samples."""
+
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from kernelfleet.kernels import Variant
+from kernelfleet.workers.devices.interface import Placement, TimerRequest
+from kernelfleet.workers.devices.registry import DEVICES
+from kernelfleet.workers.host.watch import Watch
+from kernelfleet.workers.measuring.buffers import Buffers
+from kernelfleet.workers.measuring.threads import Pools
+from kernelfleet.workers.measuring.timers import Arguments, Batch, NativeCode, Timer, Timing
+
+#: Samples are short so that rounds are short. What disturbs one variant then disturbs its rivals too.
+SAMPLE_NS = 400_000
+#: Above this, a call spends too little of its time refilling caches and waking threads to need a lead-in.
+LEAD_IN_BELOW_NS = 10_000_000
+COLD_LEAD_IN_NS = 4_000_000
+WARM_UP_SECONDS = 0.03
+#: A call far slower than its work explains may still be loading or tuning something, so it gets longer to settle.
+LONG_WARM_UP_SECONDS, LONG_WARM_UP_BATCHES = 1.0, 50
+
+
+class Rotation:
+    """Tracks which copy of the buffers is next. Variants share it, so none gets a copy that another has just warmed."""
+
+    def __init__(self) -> None:
+        self._next = 0
+
+    def run(self, batch: Batch, calls: int) -> float:
+        """Run a batch on the next copies, and return the nanoseconds per call."""
+        self._next += calls
+        return max(1, batch(self._next - calls, calls)) / calls
+
+
+class VariantRun:
+    def __init__(self, variant: Variant, pools: Pools, watch: Watch, rotation: Rotation) -> None:
+        self.variant = variant
+        self.device = DEVICES[variant.device]
+        self._pools, self._watch, self._rotation = pools, watch, rotation
+        self._wanted_threads = len(pools.cpus) if variant.threads == "all" else variant.threads
+        self._pinned = self._wanted_threads == 1
+        self._placement: Placement | None = None
+        self._sets: list[Arguments] = []
+        self._native: NativeCode | None = None
+        #: The longest that one call should take, judging by the case's work.
+        self._plausible_ns = 0.0
+        self.timings: list[Timing] = []
+        self.errors: list[float] = []
+        self.noise: set[str] = set()
+        self.threads = self._wanted_threads
+        #: Seconds spent on warming up and sampling, and on sampling alone.
+        self.measuring_s = self.sampling_s = 0.0
+
+    @property
+    def is_native(self) -> bool:
+        return self._native is not None
+
+    @property
+    def call_ns(self) -> float:
+        return self.timings[0].call_ns
+
+    @property
+    def seconds_left(self) -> float:
+        return self._watch.seconds_left(self.variant.name)
+
+    def attach(self, buffers: Buffers) -> None:
+        """Prepare the variant's arguments from these buffers, and compile for them."""
+        with self._watch.setting_up(self.variant.name):
+            self._pools.limit(1)
+            case, prepare = buffers.case, self.variant.prepare
+            self._plausible_ns = 1e6 + 10 * max(case.flops, case.bytes, case.footprint)
+            self._placement = self.device.place(buffers)
+            self._sets = self._placement.sets
+            if prepare:
+                self._sets = [_as_tuple(prepare(*arguments)) for arguments in self._sets]
+            if not self.timings:
+                self._native = _native_code(self.variant.function, self._sets)
+            for timing in self.timings:
+                timing.batch = timing.timer.bind(self._sets)
+
+    def detach(self) -> None:
+        """Let go of the buffers, and of what was prepared from them."""
+        self._sets, self._placement = [], None
+        for timing in self.timings:
+            timing.batch = _detached
+
+    def call(self) -> Any:
+        """Call the variant once, for verification."""
+        assert self._placement
+        with self._running():
+            returned = self._placement.call(self.variant.function, self._sets[0])
+        self._pools.unpin()
+        return returned
+
+    def warm_up(self, has_python_rival: bool, from_python: bool = False) -> None:
+        """Choose the timers and batch sizes, and run until the time is steady. Earlier samples are dropped."""
+        native = None if from_python else self._native
+        self.timings = self.device.timings(TimerRequest(self.variant.function, native, has_python_rival, self._warm_up))
+
+    def sample(self) -> None:
+        """Take one sample with each timer."""
+        assert self._placement
+        start = time.monotonic()
+        # A cold lead-in turns the cache over, or this variant would pay to write back the last one's lines.
+        lead_in = max(1, min(len(self._sets) // 2, int(COLD_LEAD_IN_NS / self.call_ns)))
+        with self._running():
+            for timing in self.timings:
+                self._placement.restore()
+                if self.call_ns < LEAD_IN_BELOW_NS:
+                    self._rotation.run(timing.batch, lead_in)
+                timing.samples.append(self._rotation.run(timing.batch, timing.calls_per_sample))
+        self.charge(time.monotonic() - start)
+
+    def charge(self, seconds: float) -> None:
+        """Count time against the variant's sampling budget."""
+        self.sampling_s += seconds
+        self.measuring_s += seconds
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        """Run the variant on its CPUs and against its timeout. A crash in this block is blamed on it."""
+        with self._watch.variant(self.variant.name):
+            self._pools.enter(self._wanted_threads, self._pinned)
+            yield
+        if self._wanted_threads > 1 and "spinning" not in self.noise and not self._pools.settle():
+            self.noise.add("spinning")
+
+    def _warm_up(self, timer: Timer) -> Timing:
+        with self._watch.setting_up(self.variant.name):
+            self._pools.unpin()
+            timing = Timing(timer, timer.bind(self._sets))
+            timing.batch(0, 0)  # Compiles the loop.
+            self._pools.enter(self._wanted_threads, self._pinned)
+            timer.floor()
+        start = time.monotonic()
+        with self._running():
+            self.threads = self._pools.read_back()
+            if not self._pinned:
+                self._pinned = self._pools.pin_helpers(
+                    self._wanted_threads, lambda: self._rotation.run(timing.batch, 1)
+                )
+        with self._running():
+            timing.call_ns = self._run_until_steady(timing)
+        timing.calls_per_sample = math.ceil(SAMPLE_NS / timing.call_ns)
+        self.measuring_s += time.monotonic() - start
+        return timing
+
+    def _run_until_steady(self, timing: Timing) -> float:
+        """Return the best time of a call, once three full-length batches in a row agree within 5% or time is up."""
+        assert self._placement
+        times: list[float] = []
+        calls, start = 1, time.monotonic()
+        while True:
+            self._placement.restore()
+            call_ns = self._rotation.run(timing.batch, calls)
+            wanted = math.ceil(SAMPLE_NS / call_ns)
+            if wanted > 2 * calls:
+                calls, times = min(wanted, 100 * calls), []
+                continue
+            times.append(call_ns)
+            elapsed = time.monotonic() - start
+            is_steady = len(times) >= 3 and max(times[-3:]) < 1.05 * min(times[-3:])
+            may_still_settle = (
+                call_ns > self._plausible_ns
+                and len(times) < LONG_WARM_UP_BATCHES
+                and elapsed < min(LONG_WARM_UP_SECONDS, self.seconds_left / 4)
+            )
+            if (is_steady or elapsed > WARM_UP_SECONDS) and not may_still_settle:
+                return min(times)
+
+
+def _native_code(function: Callable[..., Any], sets: list[Arguments]) -> NativeCode | None:
+    """Return a variant's machine code, or None if only Python can call it. Each kind of native code is found here."""
+    # Starting numba costs more than measuring twenty small cases, so only its own functions pay for it.
+    if "numba" in sys.modules and hasattr(function, "py_func"):
+        from kernelfleet.workers.measuring.jitted import compile_jitted
+
+        return compile_jitted(function, sets)
+    return None
+
+
+def _as_tuple(prepared: Any) -> Arguments:
+    if not isinstance(prepared, tuple | list):
+        raise TypeError(f"prepare must return the variant's arguments as a tuple, not {type(prepared).__name__}")
+    return tuple(prepared)
+
+
+def _detached(first: int, calls: int) -> int:
+    raise RuntimeError("the variant has no buffers")

@@ -1,0 +1,69 @@
+"""What ``ab`` has measured of one variant of one case, on both sides."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+from kernelfleet.workers.model.records import Result, now
+from kernelfleet.workers.model.sides import BASE, HEAD, named
+from kernelfleet.workers.stats.medians import estimate
+
+
+@dataclass(eq=False)
+class Comparison:
+    variant: str
+    #: Base's and head's time, for each pair of processes.
+    pairs: list[tuple[float, float]] = field(default_factory=list)
+    #: Each side's result from the latest pair.
+    latest: dict[str, Result] = field(default_factory=dict)
+    #: The sides differ in how they can be called, so both are timed from Python.
+    from_python: bool = False
+
+    @property
+    def has_failed(self) -> bool:
+        return any(result.status != "ok" for result in self.latest.values())
+
+    @property
+    def log_ratios(self) -> list[float]:
+        return [] if self.has_failed else [math.log(head / base) for base, head in self.pairs]
+
+    def is_smaller_than(self, size: int) -> bool:
+        """Say whether an earlier pair has shown that the case needs less than ``size`` bytes, in one copy."""
+        results = self.latest.values()
+        return bool(results) and all(not one.cold and (one.footprint_bytes or 0) < size for one in results)
+
+    def add(self, base: Result, head: Result) -> bool:
+        """Record one pair of processes. Return False if their call paths differ, so that they must measure again.
+
+        The round with the median ratio stands for the pair: a change in the host's speed spoils only the round it hits.
+        """
+        self.latest = {BASE: base, HEAD: head}
+        if self.has_failed:
+            return True
+        if base.clock != head.clock and not self.from_python:
+            self.from_python, self.pairs = True, []
+            return False
+        # Rounds are matched from the end, because a side whose other variant crashed has started again.
+        both = zip(reversed(base.samples_ns), reversed(head.samples_ns), strict=False)
+        rounds = sorted(both, key=lambda times: times[1] / times[0])
+        self.pairs.append(rounds[len(rounds) // 2])
+        return True
+
+    def results(self) -> list[Result]:
+        """Return a result for each side, with one sample for each pair of processes."""
+        return [
+            self._result(BASE, HEAD, [base for base, _ in self.pairs]),
+            self._result(HEAD, BASE, [head for _, head in self.pairs]),
+        ]
+
+    def _result(self, side: str, other: str, times: list[float]) -> Result:
+        result = replace(self.latest[side], variant=named(side, self.variant), measured_at=now())
+        if result.status != "ok":
+            return result
+        if self.has_failed:
+            reason = f"there is nothing to compare it with: {other} is {self.latest[other].status}"
+            return Result(
+                result.machine, result.benchmark, result.params, result.variant, "skipped", reason, result.device
+            )
+        median, low, high = estimate(times)
+        result = replace(result, samples_ns=times, python_samples_ns=[], noise=[])
+        return replace(result, median_ns=median, low_ns=low, high_ns=high, best_ns=min(times))
