@@ -1,3 +1,3 @@
-"""Streamlit pages that draw what the orchestrator's queries return. `kernelfleet dashboard` serves them."""
+"""Streamlit pages that draw what the orchestrator's services return. `kernelfleet dashboard` serves them."""
 
 __all__: list[str] = []

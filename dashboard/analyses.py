@@ -1,4 +1,4 @@
-"""Queries over the whole history, run in a process of their own so that no page waits for them.
+"""Ask the services that read the whole history in a process of their own, so that no page waits for them.
 
 An answer is kept until the database changes, and is still shown while the next is worked out. Run as a module, this
 writes one answer to standard output.
@@ -9,49 +9,50 @@ import pickle
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-from kernelfleet.kernels.dispatch import FittedPolicy
 from kernelfleet.kernels.errors import InfrastructureError, InputError
-from kernelfleet.orchestrator.services import policies
-from kernelfleet.orchestrator.services import regressions as questions
-from kernelfleet.orchestrator.services.ceilings import ceiling_rows
-from kernelfleet.orchestrator.services.results import load_ceilings, load_gpu_ceilings
-from kernelfleet.orchestrator.store import Database, browsing, open_database
-from kernelfleet.orchestrator.store.scope import Scope
+from kernelfleet.orchestrator.model.scope import Scope
+from kernelfleet.orchestrator.services import ceilings, outliers, policies, regressions
+from kernelfleet.orchestrator.services.database import Database, connect
 
-
-def _policies(database: Database) -> list[FittedPolicy]:
-    found = []
-    for name in policies.measured_machines(database):
-        with suppress(policies.TooFewResults):
-            found += [study.fitted for study in policies.studies(database, name)]
-    return found
-
-
-QUERIES = {
-    "regressions": lambda database: questions.regressions(database, Scope()),
-    "outliers": lambda database: questions.outliers(database, Scope()),
-    "ceilings": lambda database: ceiling_rows(load_ceilings(database), load_gpu_ceilings(database)),
-    "policies": _policies,
-}
-
-
-@dataclass
-class _Slot:
-    stamp: str = ""
-    work: Future[Any] | None = None
-    answer: Any = None
-
-
-_slots = {name: _Slot() for name in QUERIES}
+T = TypeVar("T")
 _lock, _pool = threading.Lock(), ThreadPoolExecutor(2)
 
 
-def _compute(name: str) -> Any:
+@dataclass
+class Analysis(Generic[T]):
+    name: str
+    ask: Callable[[Database], T]
+    #: The newest answer, or None before the first.
+    answer: T | None = None
+    #: The state of the database that the answer, or the work in progress, is for.
+    _stamp: str = ""
+    _work: Future[T] | None = None
+
+    def refresh(self, stamp: str) -> Future[T] | None:
+        """Take in finished work, start more if the database has changed, and return any that is in progress."""
+        with _lock:
+            if self._work and self._work.done():
+                finished, self._work = self._work, None
+                if finished.exception():
+                    self._stamp = ""
+                self.answer = finished.result()
+            if self._stamp != stamp and self._work is None:
+                self._stamp, self._work = stamp, _pool.submit(_ask_in_a_process, self.name)
+            return self._work
+
+
+REGRESSIONS = Analysis("regressions", lambda database: regressions.regressions(database, Scope()))
+OUTLIERS = Analysis("outliers", lambda database: outliers.outliers(database, Scope()))
+CEILINGS = Analysis("ceilings", ceilings.list_ceilings)
+POLICIES = Analysis("policies", policies.every_policy)
+
+
+def _ask_in_a_process(name: str) -> Any:
     done = subprocess.run([sys.executable, "-P", "-m", __name__, name], capture_output=True)
     if done.returncode:
         cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
@@ -59,30 +60,16 @@ def _compute(name: str) -> Any:
     return pickle.loads(done.stdout)
 
 
-def ask(database: Database, *names: str) -> tuple[list[Any], list[Future[Any]]]:
-    """The newest answer to each, or None before the first; and the work that will replace them."""
-    stamp, slots = browsing.stamp(database), [_slots[name] for name in names]
-    with _lock:
-        for name, slot in zip(names, slots, strict=True):
-            _collect(slot)
-            if slot.stamp != stamp and slot.work is None:
-                slot.stamp, slot.work = stamp, _pool.submit(_compute, name)
-        pending = [slot.work for slot in slots if slot.work]
-        return [slot.answer for slot in slots], pending
-
-
-def _collect(slot: _Slot) -> None:
-    if (work := slot.work) and work.done():
-        slot.work = None
-        if work.exception():
-            slot.stamp = ""
-        slot.answer = work.result()
+def _main(name: str) -> None:
+    os.nice(10)
+    every: list[Analysis[Any]] = [REGRESSIONS, OUTLIERS, CEILINGS, POLICIES]
+    [analysis] = [one for one in every if one.name == name]
+    try:
+        with connect(read_only=True) as database:
+            sys.stdout.buffer.write(pickle.dumps(analysis.ask(database)))
+    except (InputError, InfrastructureError) as error:
+        sys.exit(str(error))
 
 
 if __name__ == "__main__":
-    os.nice(10)
-    try:
-        with open_database(read_only=True) as _database:
-            sys.stdout.buffer.write(pickle.dumps(QUERIES[sys.argv[1]](_database)))
-    except (InputError, InfrastructureError) as _error:
-        sys.exit(str(_error))
+    _main(sys.argv[1])

@@ -8,7 +8,7 @@ import streamlit as st
 
 from kernelfleet.dashboard.views import PAGES
 from kernelfleet.kernels.errors import InfrastructureError, InputError
-from kernelfleet.orchestrator.store import Database, open_database
+from kernelfleet.orchestrator.services.database import Database, connect
 
 
 def _draw(title: str, question: str, view: Callable[[Database], None]) -> None:
@@ -18,7 +18,7 @@ def _draw(title: str, question: str, view: Callable[[Database], None]) -> None:
     st.header(title, anchor=False)
     st.caption(question)
     try:
-        with open_database(read_only=True) as database:
+        with connect(read_only=True) as database:
             view(database)
     except (InputError, InfrastructureError) as error:
         st.warning("There is nothing to show.")

@@ -1,15 +1,15 @@
 """Vega-Lite pieces. The colours are Okabe and Ito's, then Paul Tol's, less those that vanish on white or on black."""
 
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 import streamlit as st
 
-from kernelfleet.orchestrator.formats.text import Row
-
 Spec = dict[str, Any]
+#: One mark of a chart, or one line of a table. Its fields are whatever the drawing names.
+Datum = dict[str, Any]
 BLUE, ORANGE, GREEN, RED, SKY, PINK, GREY, OLIVE, PURPLE, TEAL, SAND = _PALETTE = (
     *("#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#999999"),
     *("#999933", "#AA4499", "#44AA99", "#DDCC77"),
@@ -45,7 +45,7 @@ def colour_of(variant: str) -> str:
 
 
 def coloured(field: str, names: Iterable[str], colours: Iterable[str] | None = None, shaped: bool = True) -> Spec:
-    """By name, or with the given colours in order. Shapes tell apart any two that share a colour."""
+    """Colour a field by name, or with the given colours in order. Shapes tell apart any two that share a colour."""
     domain = list(dict.fromkeys(names))
     palette = list(map(colour_of, domain) if colours is None else colours)
     encoding = {
@@ -77,8 +77,8 @@ def tips(*fields: str) -> Spec:
     return {"tooltip": [{"field": field} for field in fields]}
 
 
-def draw(rows: Sequence[Row], spec: Spec, height: int, where: Any = st) -> None:
-    """``height`` is of the plot alone, so that no legend or label can squeeze it."""
+def draw(rows: Sequence[Mapping[str, object]], spec: Spec, height: int, where: Any = st) -> None:
+    """Draw a chart. ``height`` is of the plot alone, so that no legend or label can squeeze it."""
     frame = pd.DataFrame([{name: v for name, v in row.items() if not isinstance(v, dict | list)} for row in rows])
     sized = {"height": height, "autosize": {"type": "fit-x", "contains": "padding"}} | spec
     where.vega_lite_chart(frame, sized, width="stretch")

@@ -8,11 +8,13 @@ from urllib.parse import urlencode
 import pandas as pd
 import streamlit as st
 
-from kernelfleet.dashboard import analyses
-from kernelfleet.orchestrator.formats.text import Row, as_text, plain
-from kernelfleet.orchestrator.store import Database
+from kernelfleet.dashboard.analyses import Analysis
+from kernelfleet.dashboard.charts import Datum
+from kernelfleet.orchestrator.formats.text import as_text, plain
+from kernelfleet.orchestrator.services.database import Database, change_stamp
 
 T = TypeVar("T")
+R = TypeVar("R", bound=Mapping[str, object])
 _MOST_SHOWN, _ROW_PIXELS, _ROWS_IN_VIEW = 2_000, 35, 10
 
 
@@ -21,17 +23,23 @@ def answer(sentence: str) -> None:
     st.html(f'<p class="answer" style="{style}">{escape(plain(sentence))}</p>')
 
 
+def notes(lines: Sequence[str]) -> None:
+    """Show the caveats that come with a service's answer."""
+    if lines:
+        st.text("\n".join(map(plain, lines)))
+
+
 def section(title: str) -> None:
     st.subheader(title, anchor=False)
 
 
 def missing(what: str, command: str) -> None:
-    """Both are our own words."""
+    """Say what is lacking, and which command measures it. Both are Markdown, so neither may hold users' text."""
     st.info(f"{what} `kernelfleet {command}` fills this in.")
 
 
 def one(label: str, key: str, options: Sequence[T], default: T | None = None, where: Any = st) -> T:
-    """A choice that is kept in the URL."""
+    """Offer a choice that is kept in the URL."""
     index = options.index(default) if default is not None and default in options else 0
     chosen: T = where.selectbox(label, options, index, key=key, bind="query-params")
     return chosen
@@ -57,15 +65,18 @@ def percent(label: str, step: float = 0.01) -> Any:
 
 def table(
     name: str,
-    rows: Sequence[Row],
+    rows: Sequence[R],
     columns: Mapping[str, Any],
-    extra: Callable[[Row], Row] = lambda row: {},
-    downloaded: Sequence[Row] | None = None,
+    extra: Callable[[R], Datum] = lambda row: {},
+    downloaded: Sequence[Mapping[str, object]] | None = None,
 ) -> None:
-    """``columns`` has the title or form of each column to show. The download has every field of every row."""
+    """Show some columns of the rows, each with its title or form, and offer every field of every row as a download.
+
+    ``extra`` adds or replaces cells for display alone.
+    """
     if not rows:
         return
-    shown = (row | extra(row) for row in rows[:_MOST_SHOWN])
+    shown = ({**row, **extra(row)} for row in rows[:_MOST_SHOWN])
     frame = pd.DataFrame(
         [{c: plain(row[c]) if isinstance(row[c], dict | list) else row[c] for c in columns} for row in shown]
     )
@@ -81,9 +92,10 @@ def download(label: str, name: str, text: Callable[[], str], where: Any = st) ->
     where.download_button(label, text, name, key=f"download {name}", on_click="ignore")
 
 
-def analysed(database: Database, *names: str) -> list[Any]:
-    """Each answer, or None while its first is being worked out. The page draws again whenever one arrives."""
-    answers, pending = analyses.ask(database, *names)
+def keep_fresh(database: Database, *analyses: Analysis[Any]) -> None:
+    """Bring some analyses up to date in the background, and draw the page again whenever an answer arrives."""
+    stamp = change_stamp(database)
+    pending = [work for analysis in analyses if (work := analysis.refresh(stamp))]
 
     @st.fragment(run_every=0.5)
     def watch() -> None:
@@ -94,8 +106,3 @@ def analysed(database: Database, *names: str) -> list[Any]:
     with st.container():
         if pending:
             watch()
-    return answers
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"

@@ -3,20 +3,27 @@
 ``db`` is a path or a URL, with the commands' default. Every function takes these filters, each a value or a list:
 ``machine``, ``hardware_class``, ``benchmark``, ``variant`` and ``k``; and ``params``, ``labels``, ``branch``, ``since``
 and ``until``.
+
+A gate also takes ``threshold``, as a share such as 0.05, and ``strict``. Its frame's ``attrs`` hold the command's
+``exit_code`` and ``summary``, and ``incomplete``, the reasons why it could not vouch for the newest results.
 """
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import pandas as pd
 
+from kernelfleet.kernels.api import Params
 from kernelfleet.orchestrator.formats.timestamps import moment_or_age
-from kernelfleet.orchestrator.services import compare as comparisons
-from kernelfleet.orchestrator.services import regressions as questions
-from kernelfleet.orchestrator.store import Database, open_database
-from kernelfleet.orchestrator.store.history import read_latest
-from kernelfleet.orchestrator.store.scope import Scope
+from kernelfleet.orchestrator.model.outcome import GateOptions, Outcome
+from kernelfleet.orchestrator.model.scope import Scope
+from kernelfleet.orchestrator.services import compare as compare_service
+from kernelfleet.orchestrator.services import history as history_service
+from kernelfleet.orchestrator.services import outliers as outliers_service
+from kernelfleet.orchestrator.services import regressions as regressions_service
+from kernelfleet.orchestrator.services.database import Database, connect
 
 __all__ = ["compare", "history", "latest", "outliers", "regressions"]
 Where = str | os.PathLike[str] | None
@@ -25,36 +32,61 @@ _SERIES = ("machine", "benchmark", "params", "variant")
 
 
 def history(db: Where = None, **filters: Any) -> pd.DataFrame:
-    """Every result, series by series, the oldest first."""
-    return _frame(db, filters, questions.history_rows, *_SERIES, "run", "status", "median_ns", "measured_at")
+    """Return every result, series by series, the oldest first."""
+    with _connect(db) as database:
+        rows = history_service.history_rows(database, _scope(**filters))
+        return _frame(rows, *_SERIES, "run", "status", "median_ns", "measured_at")
 
 
 def latest(db: Where = None, **filters: Any) -> pd.DataFrame:
-    """The newest timed result of each series."""
-    return _frame(db, filters, read_latest, *_SERIES, "run", "median_ns", "measured_at")
+    """Return the newest timed result of each series."""
+    with _connect(db) as database:
+        return _frame(history_service.latest(database, _scope(**filters)), *_SERIES, "run", "median_ns", "measured_at")
 
 
-def regressions(db: Where = None, *, by_class: bool = False, **filters: Any) -> pd.DataFrame:
-    """Every change. Those that fail the gate have the ``status`` ``open``."""
+def regressions(
+    db: Where = None,
+    *,
+    by_class: bool = False,
+    threshold: float = GateOptions.threshold,
+    strict: bool = False,
+    **filters: Any,
+) -> pd.DataFrame:
+    """Return every change, and every series that is failing. Those that fail the gate have the ``status`` ``open``."""
+    with _connect(db) as database:
+        outcome = regressions_service.regressions(database, _scope(**filters), by_class, GateOptions(threshold, strict))
+    return _gate_frame(outcome, *_SERIES, "status", "at", "ratio")
 
-    def ask(database: Database, scope: Scope) -> list[dict[str, Any]]:
-        return questions.regressions(database, scope, by_class)[0]
 
-    return _frame(db, filters, ask, *_SERIES, "status", "at", "ratio")
-
-
-def outliers(db: Where = None, **filters: Any) -> pd.DataFrame:
-    return _frame(db, filters, lambda *given: questions.outliers(*given)[0], "machine", "trouble", "ratio")
+def outliers(
+    db: Where = None, *, threshold: float = outliers_service.DEFAULTS.threshold, strict: bool = False, **filters: Any
+) -> pd.DataFrame:
+    """Return the hosts that are slower than their twins, or on which a variant is failing."""
+    with _connect(db) as database:
+        outcome = outliers_service.outliers(database, _scope(**filters), GateOptions(threshold, strict))
+    return _gate_frame(outcome, "machine", "trouble", "ratio")
 
 
 def compare(
-    base: str | int, head: str | int, db: Where = None, *, by_class: bool = False, **filters: Any
+    base: str | int,
+    head: str | int,
+    db: Where = None,
+    *,
+    by_class: bool = False,
+    threshold: float = GateOptions.threshold,
+    strict: bool = False,
+    allow_missing: bool = False,
+    **filters: Any,
 ) -> pd.DataFrame:
-    def ask(database: Database, scope: Scope) -> list[dict[str, Any]]:
-        first, second = (comparisons.side_of(database, str(side)) for side in (base, head))
-        return comparisons.compare(database, first, second, scope, by_class)
+    """Return a verdict for each variant of each case on each machine, the most urgent first."""
+    scope, options = _scope(**filters), GateOptions(threshold, strict)
+    with _connect(db) as database:
+        outcome = compare_service.compare(database, str(base), str(head), scope, by_class, options, allow_missing)
+    return _gate_frame(outcome, *_SERIES, "verdict", "ratio")
 
-    return _frame(db, filters, ask, *_SERIES, "verdict", "ratio")
+
+def _connect(db: Where) -> AbstractContextManager[Database]:
+    return connect(None if db is None else os.fspath(db))
 
 
 def _scope(
@@ -63,25 +95,38 @@ def _scope(
     benchmark: Names = (),
     variant: Names = (),
     k: Names = (),
-    params: Mapping[str, Any] | None = None,
+    params: Params | None = None,
     labels: Mapping[str, str] | None = None,
     branch: str | None = None,
-    since: Any = None,
-    until: Any = None,
+    since: object = None,
+    until: object = None,
 ) -> Scope:
-    m, c, b, v, f = (
-        [names] if isinstance(names, str) else list(names) for names in (machine, hardware_class, benchmark, variant, k)
+    def as_list(names: Names) -> list[str]:
+        return [names] if isinstance(names, str) else list(names)
+
+    return Scope(
+        machines=as_list(machine),
+        hardware_classes=as_list(hardware_class),
+        benchmarks=as_list(benchmark),
+        variants=as_list(variant),
+        filters=as_list(k),
+        params=params or {},
+        labels=labels or {},
+        branch=branch,
+        since=None if since is None else moment_or_age(str(since)),
+        until=None if until is None else moment_or_age(str(until)),
     )
-    start, end = (moment_or_age(None if time is None else str(time)) for time in (since, until))
-    return Scope(m, c, b, v, f, params or {}, labels or {}, branch, start, end)
 
 
-def _frame(
-    db: Where, filters: dict[str, Any], ask: Callable[..., Iterable[dict[str, Any]]], *least: str
-) -> pd.DataFrame:
-    with open_database(None if db is None else os.fspath(db)) as database:
-        rows = list(ask(database, _scope(**filters)))
-    frame = pd.DataFrame(rows, columns=None if rows else least)
-    for name in {"measured_at", "at", "recovered_at"} & set(frame):
+def _frame(rows: Iterable[Mapping[str, object]], *columns_if_empty: str) -> pd.DataFrame:
+    listed = list(rows)
+    frame = pd.DataFrame(listed, columns=None if listed else columns_if_empty)
+    for name in {"measured_at", "history_time", "at", "recovered_at"} & set(frame):
         frame[name] = pd.to_datetime(frame[name], utc=True, format="ISO8601")
+    return frame
+
+
+def _gate_frame(outcome: Outcome[Any], *columns_if_empty: str) -> pd.DataFrame:
+    frame = _frame(outcome.rows, *columns_if_empty)
+    frame.attrs = {"exit_code": outcome.exit_code, "summary": outcome.summary, "incomplete": outcome.incomplete_because}
     return frame

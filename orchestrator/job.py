@@ -1,43 +1,38 @@
-"""What a submitted job runs on the cluster's head."""
+"""What a submitted job runs on the cluster's head. Deployed manifests name this module, so it must not move."""
 
 import io
 import json
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Any
 
-ORDER = "kernelfleet-order.json"
-#: Ray merges a job's two streams. The run's exit code, rows and table come last, as JSON after this mark.
-OUTPUT = "kernelfleet output: "
-
-
-def _carry_out(output: dict[str, Any]) -> None:
-    from kernelfleet.orchestrator.cli.measure import carry_out
+try:
+    from kernelfleet.orchestrator.cli import case_tables, guarded, measure
     from kernelfleet.orchestrator.cli.options import Format
     from kernelfleet.orchestrator.cli.output import show
+    from kernelfleet.orchestrator.fleet.jobs import ORDER_FILE, OUTPUT_MARK, JobOutput
     from kernelfleet.orchestrator.services.measuring import Request
+except ModuleNotFoundError as error:
+    sys.exit(f"error: the head lacks the Python module {error.name}; install kernelfleet there, or give --python")
 
-    def present(rows: list[Any], draw: Any) -> None:
-        with redirect_stdout(io.StringIO()) as printed:
-            show(rows, Format.table, draw)
-        output.update(rows=rows, table=printed.getvalue())
 
-    order = json.loads(Path(ORDER).read_text())
-    carry_out(Request.from_json(order["request"]), "auto", order["db"], present)
+def _carry_out(output: JobOutput) -> None:
+    order = json.loads(Path(ORDER_FILE).read_text())
+    report = measure.carry_out(Request.from_json(order["request"]), "auto", order["db"])
+    rows = report.rows()
+    with redirect_stdout(io.StringIO()) as printed:
+        show(rows, Format.table, lambda: case_tables.draw(report, rows))
+    output["rows"], output["table"] = rows, printed.getvalue()
+    measure.finish(report)
 
 
 def main() -> None:
-    try:
-        from kernelfleet.orchestrator.cli import guarded
-    except ModuleNotFoundError as error:
-        sys.exit(f"error: the head lacks the Python module {error.name}; install kernelfleet there, or give --python")
-    output: dict[str, Any] = {"code": 0}
+    output = JobOutput(code=0)
     try:
         guarded(lambda: _carry_out(output))
     except SystemExit as ended:
-        output["code"] = ended.code
-    print(OUTPUT + json.dumps(output), flush=True)
+        output["code"] = int(ended.code or 0)
+    print(OUTPUT_MARK + json.dumps(output), flush=True)
     sys.exit(output["code"])
 
 

@@ -1,29 +1,32 @@
 """The best backend across ops and sizes, what the static policy's picks cost, and a what-if for every machine."""
 
-from contextlib import suppress
 from typing import Any
 
 import streamlit as st
 
-from kernelfleet.dashboard import charts, parts
-from kernelfleet.kernels.dispatch import ALL, STATIC, Op, header, table_file
+from kernelfleet.dashboard import analyses, charts, parts
+from kernelfleet.dashboard.charts import Datum
+from kernelfleet.kernels.dispatch import STATIC, Op
 from kernelfleet.kernels.dispatch.request import AXES
 from kernelfleet.kernels.errors import InputError
-from kernelfleet.orchestrator.analysis.dispatch.scoring import Study
+from kernelfleet.orchestrator.analysis.dispatch.scoring import Choice, Study
 from kernelfleet.orchestrator.formats.sizes import parse_shape, parse_size, size_text
-from kernelfleet.orchestrator.formats.text import Row, span
+from kernelfleet.orchestrator.formats.text import span
 from kernelfleet.orchestrator.services import policies, what_if
-from kernelfleet.orchestrator.store import Database
+from kernelfleet.orchestrator.services.database import Database
+from kernelfleet.orchestrator.services.what_if import MachinePick
 
 #: A smaller regret is not written on the map.
 _NOTABLE = 0.05
+_COSTS = ("total", "compute", "launch", "transfer", "promotion")
+_OF_A_PICK = ("backend", "variant", *_COSTS, "tied_with", "extrapolated")
 
 
 def view(database: Database) -> None:
     if names := policies.measured_machines(database):
         columns = st.columns([2, 1, 1, 1])
         try:
-            studies = list(policies.studies(database, parts.one("Machine", "machine", names, where=columns[0])))
+            studies = policies.studies(database, parts.one("Machine", "machine", names, where=columns[0]))
         except policies.TooFewResults:
             parts.missing("This machine has too few results to fit a policy.", "run dispatch")
         else:
@@ -81,16 +84,19 @@ def _one_machine(studies: dict[str, Study], columns: Any) -> None:
         parts.table("policies", scores, shown)
     parts.section("The table")
     beside = st.container(horizontal=True)
-    parts.download("Download JSON", "policy.json", lambda: table_file.to_json(study.fitted), beside)
-    parts.download("Download C header", "policy.h", lambda: header.to_header(study.fitted), beside)
+    as_json = policies.export_policy(study.fitted, as_header=False)
+    parts.download("Download JSON", "policy.json", lambda: as_json.text, beside)
+    parts.download("Download C header", "policy.h", lambda: policies.export_policy(study.fitted, as_header=True).text, beside)
+    parts.notes(as_json.warnings)
 
 
-def _map(rows: list[Row]) -> None:
-    """Each cell reaches halfway to its neighbours, on the log scale."""
-    lines: dict[str, list[Row]] = {}
+def _map(rows: list[Choice]) -> None:
+    """Draw the best variant for each op and size. Each cell reaches halfway to its neighbours, on the log scale."""
+    lines: dict[str, list[Choice]] = {}
     for row in sorted(rows, key=lambda row: (Op.parse(row["op"]), row["batch"], row["bytes"])):
-        lines.setdefault(row["op"] + f", batch {row['batch']}" * (Op.parse(row["op"]) in AXES), []).append(row)
-    cells = []
+        line = f"{row['op']}, batch {row['batch']}" if Op.parse(row["op"]) in AXES else row["op"]
+        lines.setdefault(line, []).append(row)
+    cells: list[Datum] = []
     for line, own in lines.items():
         sizes = [own[0]["bytes"] / 4, *(row["bytes"] for row in own), own[-1]["bytes"] * 4]
         for row, below, above in zip(own, sizes, sizes[2:], strict=False):
@@ -103,7 +109,7 @@ def _map(rows: list[Row]) -> None:
                 "size": size_text(row["bytes"]),
             }
             cell |= {"choice": f"{row['best']} ({row['backend']})", "time": span(row["best_ns"])}
-            cells.append(row | cell | {"label": f"{1 + regret:.1f}×" if regret >= _NOTABLE else ""})
+            cells.append({**row, **cell, "label": f"{1 + regret:.1f}×" if regret >= _NOTABLE else ""})
     variants = {cell["choice"]: cell["best"] for cell in sorted(cells, key=lambda cell: cell["choice"])}
     as_bytes = "datum.value >= 1048576 ? datum.value / 1048576 + ' MiB' : datum.value / 1024 + ' KiB'"
     across = charts.amount(
@@ -140,7 +146,8 @@ def _what_if(database: Database, any_fitted: bool) -> None:
     )
     text = second.text_input(label, usual, key=key, max_chars=100, bind="query-params")
     where = parts.one("The inputs are", "where", what_if.PLACES, where=third)
-    [fitted] = parts.analysed(database, "policies") if any_fitted else [[]]
+    if any_fitted:
+        parts.keep_fresh(database, analyses.POLICIES)
     try:
         request = what_if.request_from(
             op, None if axes else parse_size("the size", text), parse_shape(text) if axes else None, where
@@ -148,18 +155,12 @@ def _what_if(database: Database, any_fitted: bool) -> None:
     except InputError as error:
         st.text(str(error))
         return
-    parts.answer("The static policy says " + what_if.summary(request, what_if.explained(request, ALL, STATIC)) + ".")
-    rows = []
-    for policy in fitted or []:
-        with suppress(InputError):  # It has not measured this op.
-            lines = what_if.explained(request, ALL, policy)
-            refused = dict.fromkeys(lines[0]) | {"backend": "no viable backend"}
-            pick = next((line for line in lines if line["chosen"]), refused)
-            rows.append({name: policy.source[name] for name in ("machine", "device")} | pick)
-    costs = ("total", "compute", "launch", "transfer", "promotion")
-    shown = {
-        name: name.replace("_", " ")
-        for name in ("machine", "device", "backend", "variant", *costs, "tied_with", "extrapolated")
-    }
-    rows.sort(key=lambda row: row["total"] or float("inf"))
-    parts.table("what if", rows, shown, lambda row: {cost: span(row[cost]) if row[cost] else None for cost in costs})
+    parts.answer(f"The static policy says {what_if.explain(request, STATIC).summary}.")
+    rows = [_line(pick) for pick in what_if.picks_of_each(request, analyses.POLICIES.answer or [])]
+    shown = {name: name.replace("_", " ") for name in ("machine", "device", *_OF_A_PICK)}
+    parts.table("what if", rows, shown, lambda row: {cost: span(row[cost]) if row[cost] else None for cost in _COSTS})
+
+
+def _line(found: MachinePick) -> Datum:
+    pick: Datum = dict(found.pick or dict.fromkeys(_OF_A_PICK) | {"backend": "no viable backend"})
+    return {"machine": found.machine, "device": found.device} | {name: pick[name] for name in _OF_A_PICK}

@@ -5,10 +5,13 @@ from collections import Counter
 
 import streamlit as st
 
-from kernelfleet.dashboard import charts, parts
-from kernelfleet.dashboard.views.history import findings_table
-from kernelfleet.orchestrator.formats.text import Row
-from kernelfleet.orchestrator.store import Database, reading
+from kernelfleet.dashboard import analyses, charts, parts
+from kernelfleet.dashboard.charts import Datum
+from kernelfleet.dashboard.findings import findings_table
+from kernelfleet.orchestrator.analysis.outliers import SickHost
+from kernelfleet.orchestrator.formats.text import count
+from kernelfleet.orchestrator.services.database import Database
+from kernelfleet.orchestrator.services.machines import list_machines
 
 _MOST_CLASSES = 20
 #: Features that tell no two current machines apart, or that come with a listed one.
@@ -23,29 +26,34 @@ _STATES = {
 
 
 def view(database: Database) -> None:
-    machines = reading.list_machines(database)
+    machines = list_machines(database)
     if not machines:
         return parts.missing("No machine has been measured.", "run")
-    outliers, ceilings, regressions = parts.analysed(database, "outliers", "ceilings", "regressions")
-    sick, judged = outliers or ([], 0)
-    still_open = [row for row in regressions[0] if row["status"] == "open"] if regressions else []
-    state = {row["machine"]: "has a regression" for row in still_open} | {row["machine"]: "sick" for row in sick}
+    parts.keep_fresh(database, analyses.OUTLIERS, analyses.CEILINGS, analyses.REGRESSIONS)
+    outliers, ceilings, regressions = analyses.OUTLIERS.answer, analyses.CEILINGS.answer, analyses.REGRESSIONS.answer
+    sick = outliers.rows if outliers else []
+    still_open = [row for row in regressions.rows if row["status"] == "open"] if regressions else []
+    states = {row["machine"]: "has a regression" for row in still_open}
+    states |= {row["machine"]: "sick" for row in sick if row["ratio"]}
+    usual_state = "no finding" if outliers and regressions else "not analysed yet"
     limits = {(row["machine"], row["ceiling"]): row["value"] for row in ceilings or [] if row["threads"] == 1}
-    rows: list[Row] = [
+    rows: list[Datum] = [
         {
-            "machine": m.name,
-            "state": state.get(m.name, "no finding" if outliers and regressions else "not analysed yet"),
+            "machine": machine.name,
+            "state": states.get(machine.name, usual_state),
+            "hardware": machine.hardware.summary,
+            "hardware_class": machine.hardware.class_key,
+            "last_seen": last_seen,
+            **{name: limits.get((machine.name, name)) for name in _LIMITS},
+            "features": [name for name in machine.hardware.features if name not in _EVERYDAY]
+            + machine.hardware.accelerators,
         }
-        | {"hardware": m.hardware.summary, "hardware_class": m.hardware.class_key, "last_seen": seen}
-        | {name: limits.get((m.name, name)) for name in _LIMITS}
-        | {"features": [name for name in m.hardware.features if name not in _EVERYDAY] + m.hardware.accelerators}
-        for m, seen in machines
+        for machine, last_seen in machines
     ]
     classes = Counter(row["hardware_class"] for row in rows)
-    sentence = f"{parts.count(len(rows), 'machine')} in {parts.count(len(classes), 'hardware class')}."
-    sentence += f" {parts.count(len(sick), 'host')} sick, of {judged} with twins." * bool(judged)
-    sentence += f" {parts.count(len({row['finding'] for row in still_open}), 'open regression')}." * bool(regressions)
-    parts.answer(sentence)
+    sentences = [f"{count(len(rows), 'machine')} in {count(len(classes), 'hardware class')}"]
+    sentences += [outcome.headline for outcome in (outliers, regressions) if outcome]
+    parts.answer(". ".join(sentences) + ".")
     _classes(rows, [key for key, _ in classes.most_common(_MOST_CLASSES)])
     seen = st.column_config.DatetimeColumn("last seen (UTC)", format="YYYY-MM-DD HH:mm", timezone="UTC")
     columns = {"machine": "machine", "state": "state", "hardware": "hardware", "last_seen": seen}
@@ -56,28 +64,30 @@ def view(database: Database) -> None:
         parts.missing("No ceiling has been measured.", "run ceilings")
 
     parts.section("Sick hosts")
-    if outliers and not judged:
-        parts.missing("A host is judged against at least two twins that ran the same code.", "run --address auto")
-    elif outliers and not sick:
-        st.text("No host stands apart from its twins.")
     columns = {"machine": "machine", "trouble": "likely trouble", "ratio": parts.number("slower by", "%.2f×")}
     columns |= {"slow": "slow kernels", "judged": "of", "worst": "the worst", "differs": "differs from its twins"}
-    parts.table("sick hosts", sick, columns, _about_sick)
+    parts.table("sick hosts", sick, columns | {"failing": "failing variants"}, _about_sick)
+    if outliers:
+        parts.notes([outliers.headline, *outliers.closing_lines])
 
     parts.section("Open regressions")
-    if regressions and not still_open:
-        st.text(f"None, in {regressions[1]:,} series.")
-    if regressions and (waiting := {row["finding"] for row in regressions[0] if row["status"] == "unconfirmed"}):
-        st.text(f"{len(waiting):,} possible, but not yet certain among so many series. The History page lists them.")
     findings_table(still_open)
+    if regressions:
+        parts.notes([regressions.headline, *regressions.closing_lines])
+        if regressions.inconclusive:
+            st.text("Some changes are not yet certain among so many series. The History page lists them.")
 
 
-def _about_sick(row: Row) -> Row:
+def _about_sick(row: SickHost) -> Datum:
     differs = (f"{name} {own or 'none'}, not {theirs or 'none'}" for name, (theirs, own) in row["environment"].items())
-    return {"worst": row["kernels"][0]["id"], "differs": "; ".join(differs) or None}
+    return {
+        "worst": row["kernels"][0]["id"] if row["kernels"] else None,
+        "differs": "; ".join(differs) or None,
+        "failing": [variant["id"] for variant in row["failing"]] or None,
+    }
 
 
-def _classes(rows: list[Row], shown: list[str]) -> None:
+def _classes(rows: list[Datum], shown: list[str]) -> None:
     names = {row["hardware_class"]: f"{row['hardware']} ({row['hardware_class'][:6]})" for row in rows}
     counts = Counter((row["hardware_class"], row["state"]) for row in rows)
     bars = [
@@ -86,7 +96,7 @@ def _classes(rows: list[Row], shown: list[str]) -> None:
         if counts[key, state]
     ]
     states = [state for state in _STATES if any(bar["state"] == state for bar in bars)]
-    ticks: Row = {
+    ticks: charts.Spec = {
         "format": "d",
         "tickMinStep": 1,
         "tickCount": min(10, max(Counter(row["hardware_class"] for row in rows).values())),

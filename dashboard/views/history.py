@@ -1,137 +1,112 @@
 """Series with their change points, and two runs compared."""
 
-import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import streamlit as st
 
-from kernelfleet.dashboard import charts, parts
-from kernelfleet.orchestrator.analysis.regressions import what_changed
-from kernelfleet.orchestrator.formats.text import Row, plain, span
-from kernelfleet.orchestrator.services import compare as comparisons
-from kernelfleet.orchestrator.services import regressions as questions
-from kernelfleet.orchestrator.store import Database, browsing, history
-from kernelfleet.orchestrator.store.scope import Scope
+from kernelfleet.dashboard import analyses, charts, parts
+from kernelfleet.dashboard.charts import Datum
+from kernelfleet.dashboard.findings import findings_table
+from kernelfleet.orchestrator.analysis.findings import RegressionRow, what_changed
+from kernelfleet.orchestrator.formats.text import count, plain, span, to_the_second, with_device
+from kernelfleet.orchestrator.model.history import HistoryRow, SeriesName
+from kernelfleet.orchestrator.model.scope import Scope
+from kernelfleet.orchestrator.services import compare, history, machines, regressions, runs
+from kernelfleet.orchestrator.services.database import Database
 
-_MOST_POINTS, _MOST_FINDINGS, _MOST_RUNS = 3_000, 200, 500
-
-
-def findings_table(changes: list[Row]) -> None:
-    """A line for each finding, which links to its largest series. The download has every series."""
-    lines = []
-    for name, group in itertools.islice(itertools.groupby(changes, lambda row: row["finding"]), _MOST_FINDINGS):
-        rows = list(group)
-        worst, machines = rows[0], {row["machine"] for row in rows}
-        where = {"benchmark": worst["benchmark"], "series": worst["id"], "machine": worst["machine"]}
-        line = {
-            "link": parts.link("history", **where),
-            "finding": name,
-            "at": worst["at"][:10],
-            "status": worst["status"],
-        }
-        line |= {"change": worst["ratio"] - 1, "series": len(rows), "cause": what_changed(rows), "worst": worst["id"]}
-        lines.append(line | {"machines": worst["machine"] if len(machines) == 1 else f"{len(machines)} machines"})
-    columns: dict[str, Any] = {
-        "link": st.column_config.LinkColumn("", display_text="show"),
-        "finding": "finding",
-        "at": "since",
-    }
-    columns |= {"status": "status", "change": parts.percent("at most", 0.001), "series": "series", "machines": "on"}
-    parts.table("findings", lines, columns | {"cause": "what changed", "worst": "largest in"}, downloaded=changes)
+_MOST_POINTS, _MOST_RUNS = 3_000, 500
 
 
 def view(database: Database) -> None:
     catalogue = history.catalogue(database)
     if not catalogue:
         return parts.missing("Nothing has been timed.", "run")
-    [found] = parts.analysed(database, "regressions")
-    worst = next((row for row in found[0] if row["status"] == "open"), None) if found else None
+    parts.keep_fresh(database, analyses.REGRESSIONS)
+    outcome = analyses.REGRESSIONS.answer
+    worst = next((row for row in outcome.rows if row["status"] == "open"), None) if outcome else None
     if worst and not st.query_params and "series" not in st.session_state:  # Open on the newest finding.
         st.session_state.update(benchmark=worst["benchmark"], series=worst["id"], machine=worst["machine"])
     first, second, third = st.columns([1, 2, 1])
     benchmark = parts.one("Benchmark", "benchmark", sorted({row["benchmark"] for row in catalogue}), "linear", first)
     entries = {row["id"]: row for row in catalogue if row["benchmark"] == benchmark}
     entry = entries[parts.one("Series", "series", list(entries), where=second)]
-    machine = parts.one("Machine", "machine", browsing.machines_that_timed(database, [benchmark]), where=third)
+    machine = parts.one("Machine", "machine", machines.machines_that_timed(database, [benchmark]), where=third)
     scope = Scope([machine], benchmarks=[benchmark], variants=[entry["variant"]], params=entry["params"])
-    rows = [row for row in questions.history_rows(database, scope) if row["id"] == entry["id"] and row["median_ns"]]
+    rows = [row for row in history.history_rows(database, scope) if row["id"] == entry["id"] and row["median_ns"]]
     if rows:
-        _series(rows, [row for row in questions.regressions(database, scope)[0] if row["id"] == entry["id"]])
+        _series(rows, [row for row in regressions.regressions(database, scope).rows if row["id"] == entry["id"]])
     else:
         parts.answer(f"{machine} has never timed {entry['id']}.")
     parts.section("Every finding")
-    if found:
-        slower = [row for row in found[0] if row["ratio"] > 1]
-        if not slower:
-            st.text(f"Nothing has got slower in any of the {found[1]:,} series.")
-        findings_table(slower)
+    if outcome:
+        findings_table([row for row in outcome.rows if row["kind"] != "faster"])
+        parts.notes([outcome.headline, *outcome.closing_lines])
     parts.section("Two runs compared")
     _compare(database, machine, benchmark)
 
 
-def _series(rows: list[Row], changes: list[Row]) -> None:
-    lead = st.container()
-    for row in (*rows, *changes):
-        row["line"] = " on ".join(
-            filter(None, (row["branch"] or "no branch", row["device"] != "cpu" and row["device"]))
-        )
-    named = {
-        f"{row['at'][:19]}Z, {row['line']}: {row['ratio'] - 1:+.1%}": row
-        for row in sorted(changes, key=lambda row: row["at"])
-    }
-    spot, details = st.container(), st.columns([2, 3])
-    chosen = named[parts.one("Change", "change", list(named)[::-1], where=details[0])] if named else None
+def _line_of(row: SeriesName) -> str:
+    """Name the line of the chart that a row belongs to."""
+    return with_device(row["branch"] or "no branch", row["device"])
+
+
+def _size_of(change: RegressionRow) -> str:
+    return f"{change['ratio'] - 1:+.1%}" if change["ratio"] else "failing"
+
+
+def _series(rows: list[HistoryRow], changes: list[RegressionRow]) -> None:
+    lead, place_of_chart, details = st.container(), st.container(), st.columns([2, 3])
+    newest_first = sorted(changes, key=lambda row: row["at"], reverse=True)
+    named = {f"{to_the_second(row['at'])}, {_line_of(row)}: {_size_of(row)}": row for row in newest_first}
+    chosen = named[parts.one("Change", "change", list(named), where=details[0])] if named else None
     with lead:
         if chosen:
-            how = f"{abs(chosen['ratio'] - 1):.1%} {'longer' if chosen['ratio'] > 1 else 'less time'}"
-            parts.answer(f"It took {how} from {chosen['at'][:10]}. What changed then: {what_changed([chosen])}.")
+            parts.answer(f"{_what_happened(chosen)} from {chosen['at'][:10]}. What changed then: {what_changed([chosen])}.")
+            details[1].code("\n".join(_facts_of(chosen)), None, wrap_lines=True)
         else:
-            parts.answer(
-                f"No change in {parts.count(len(rows), 'result')}. The latest is {span(rows[-1]['median_ns']).strip()}."
-            )
+            latest = span(rows[-1]["median_ns"] or 0).strip()
+            parts.answer(f"No change in {count(len(rows), 'result')}. The latest is {latest}.")
             if len(rows) < 5:
                 parts.missing("A change takes about five runs to show.", "run")
-    if chosen:
-        facts = {
-            "time": f"{span(chosen['before_ns'])} → {span(chosen['after_ns'])}",
-            "status": chosen["status"],
-            "note": chosen["note"],
-        }
-        facts |= {"runs": f"{chosen['previous_run']} → {chosen['run']}", "recovered": chosen["recovered_at"]}
-        facts["commits"] = (
-            chosen["from_commit"] != chosen["to_commit"] and f"{chosen['from_commit']}..{chosen['to_commit']}"
-        )
-        facts |= {name: f"{old} → {new}" for name, (old, new) in chosen["environment"].items()}
-        details[1].code(
-            "\n".join(plain(f"{name}: {value}") for name, value in facts.items() if value), None, wrap_lines=True
-        )
-    _chart(rows[-_MOST_POINTS:], changes, chosen, spot)
-    columns = {
-        "measured_at": "measured (UTC)",
-        "run": "run",
-        "time": "time",
-        "commit": "commit",
-        "branch": "branch",
-        "noise": "disturbed by",
+    _chart(rows[-_MOST_POINTS:], changes, chosen, place_of_chart)
+    columns = {"measured_at": "measured (UTC)", "run": "run", "time": "time", "commit": "commit", "branch": "branch"}
+
+    def cells(row: HistoryRow) -> Datum:
+        return {"time": span(row["median_ns"] or 0), "measured_at": row["measured_at"][:19], "noise": row["noise"] or None}
+
+    parts.table("history", rows[::-1], columns | {"noise": "disturbed by"}, cells)
+
+
+def _what_happened(change: RegressionRow) -> str:
+    if not change["ratio"]:
+        return "It has been failing"
+    return f"It took {abs(change['ratio'] - 1):.1%} {'longer' if change['ratio'] > 1 else 'less time'}"
+
+
+def _facts_of(change: RegressionRow) -> list[str]:
+    before, after = change["before_ns"], change["after_ns"]
+    has_range = change["from_commit"] != change["to_commit"]
+    facts = {
+        "time": f"{span(before)} → {span(after)}" if before and after else None,
+        "status": change["status"],
+        "reason": change["reason"],
+        "note": change["note"],
+        "runs": f"{change['previous_run']} → {change['run']}" if change["previous_run"] else None,
+        "recovered": change["recovered_at"],
+        "commits": f"{change['from_commit']}..{change['to_commit']}" if has_range else None,
     }
-    parts.table(
-        "history",
-        rows[::-1],
-        columns,
-        lambda row: {
-            "time": span(row["median_ns"]),
-            "measured_at": row["measured_at"][:19],
-            "noise": row["noise"] or None,
-        },
-    )
+    facts |= {name: f"{old} → {new}" for name, (old, new) in change["environment"].items()}
+    return [plain(f"{name}: {value}") for name, value in facts.items() if value]
 
 
-def _chart(rows: list[Row], changes: list[Row], chosen: Row | None, where: Any) -> None:
-    points = [
-        row | {"at": row["measured_at"], "time": span(row["median_ns"]), "faint": bool(row["noise"])} for row in rows
+def _chart(rows: Sequence[HistoryRow], changes: Sequence[RegressionRow], chosen: RegressionRow | None, where: Any) -> None:
+    points: list[Datum] = [
+        {**row, "at": row["measured_at"], "line": _line_of(row), "time": span(row["median_ns"] or 0), "faint": bool(row["noise"])}
+        for row in rows
     ]
-    rules = [{"at": row["at"], "change": f"{row['ratio'] - 1:+.1%}", "chosen": row is chosen} for row in changes]
-    lines = list(dict.fromkeys(row["line"] for row in rows))
+    rules: list[Datum] = [{"at": row["at"], "change": _size_of(row), "chosen": row is chosen} for row in changes]
+    lines = list(dict.fromkeys(map(_line_of, rows)))
     colour = (
         charts.coloured("line", lines, [charts.colour_of(rows[0]["variant"])])
         if len(lines) == 1
@@ -172,25 +147,25 @@ def _chart(rows: list[Row], changes: list[Row], chosen: Row | None, where: Any) 
 
 
 def _compare(database: Database, machine: str, benchmark: str) -> None:
-    runs = browsing.runs_of(database, machine)[:_MOST_RUNS]
-    if len(runs) < 2:
+    choices = runs.runs_of(database, machine)[:_MOST_RUNS]
+    if len(choices) < 2:
         return parts.missing("This machine is in only one run.", "run")
-    usual = timed if len(timed := browsing.runs_of(database, machine, benchmark)) > 1 else runs
+    of_benchmark = runs.runs_of(database, machine, benchmark)
+    usual = of_benchmark if len(of_benchmark) > 1 else choices
     first, second, _ = st.columns([1, 1, 2])
-    chosen = parts.one("Base run", "base", runs, usual[1], first), parts.one("Head run", "head", runs, usual[0], second)
-    if chosen[0] == chosen[1]:
+    base = parts.one("Base run", "base", choices, usual[1], first)
+    head = parts.one("Head run", "head", choices, usual[0], second)
+    if base == head:
         return parts.answer("Choose two different runs.")
-    base, head = (comparisons.Side("run", str(run), frozenset([run])) for run in chosen)
-    rows = comparisons.by_urgency(comparisons.compare(database, base, head, Scope([machine])))
-    parts.answer(f"On {machine}, {head} against {base}: {comparisons.tally(rows)}.")
+    outcome = compare.compare(database, f"run:{base}", f"run:{head}", Scope([machine]))
+    parts.answer(f"On {machine}, {outcome.headline}.")
     columns: dict[str, Any] = {"id": "case", "verdict": "verdict", "base": "base", "head": "head"}
-    columns |= {
-        name: parts.number(title, "%.3f")
-        for name, title in (("ratio", "ratio"), ("ratio_low", "from"), ("ratio_high", "to"))
-    }
+    for name, title in (("ratio", "ratio"), ("ratio_low", "from"), ("ratio_high", "to")):
+        columns[name] = parts.number(title, "%.3f")
     parts.table(
         "comparison",
-        rows,
+        outcome.rows,
         columns | {"reason": "note"},
-        lambda row: {s: row[f"{s}_ns"] and span(row[f"{s}_ns"]) for s in ("base", "head")},
+        lambda row: {"base": row["base_ns"] and span(row["base_ns"]), "head": row["head_ns"] and span(row["head_ns"])},
     )
+    parts.notes(outcome.closing_lines)

@@ -6,14 +6,15 @@ from typing import Any
 import streamlit as st
 
 from kernelfleet.dashboard import charts, parts
-from kernelfleet.orchestrator.analysis.break_even import block_costs
-from kernelfleet.orchestrator.formats.text import Row, duration, plain
-from kernelfleet.orchestrator.services.results import Report
-from kernelfleet.orchestrator.store import Database, browsing, history
-from kernelfleet.orchestrator.store.runs import find_run
+from kernelfleet.dashboard.charts import Datum
+from kernelfleet.orchestrator.analysis.break_even import BlockCosts
+from kernelfleet.orchestrator.formats.text import count, duration, plain, with_device
+from kernelfleet.orchestrator.model.results import ResultRow, spread_ns
+from kernelfleet.orchestrator.services import history, machines, runs
+from kernelfleet.orchestrator.services.database import Database
+from kernelfleet.orchestrator.services.results import run_report
 
 _MOST_CASES, _FEW_CASES, _MOST_FILTERS, _ALL = 30, 8, 5, "all"
-_Q4K = ("q4k_whole", "q4k_iter")
 
 
 def view(database: Database) -> None:
@@ -22,23 +23,17 @@ def view(database: Database) -> None:
         return parts.missing("Nothing has been timed.", "run")
     first, second, third = st.columns([2, 2, 1])
     benchmark = parts.one("Benchmark", "benchmark", benchmarks, "linear", first)
-    machine = parts.one("Machine", "machine", browsing.machines_that_timed(database, [benchmark]), where=second)
-    run = find_run(database, parts.one("Run", "run", browsing.runs_of(database, machine, benchmark), where=third))
-    assert run is not None
-    report = Report.load(database, run, machine, _Q4K if benchmark in _Q4K else [benchmark])
-    every = [
-        row | {"case": plain(row["params"]) or benchmark}
-        for row in report.rows(samples=True)
-        if row["benchmark"] == benchmark
-    ]
-    rows = _filtered(every)
-    timed = [row | _spelt_out(row) for row in rows if row["median_ns"]]
+    machine = parts.one("Machine", "machine", machines.machines_that_timed(database, [benchmark]), where=second)
+    run = parts.one("Run", "run", runs.runs_of(database, machine, benchmark), where=third)
+    report = run_report(database, run, machine, benchmark)
+    rows = _filtered([_shown(row) for row in report.rows(samples=True) if row["benchmark"] == benchmark])
+    timed = [row for row in rows if row["median_ns"]]
     if not timed:
         return parts.answer("No case with those parameters has a time.")
     cases = list(dict.fromkeys(row["case"] for row in timed))
     wins = Counter(row["variant"] for row in timed if row["rank"]).most_common(1)
     lead = f"{wins[0][0]} is the fastest, alone or tied, on {wins[0][1]} of" if wins else "No two variants compete on"
-    parts.answer(f"{lead} {parts.count(len(cases), 'case')}.")
+    parts.answer(f"{lead} {count(len(cases), 'case')}.")
     _across_sizes(timed, cases[:_MOST_CASES])
     if len(cases) > _MOST_CASES:
         st.caption(f"The first {_MOST_CASES} of {len(cases):,} cases. Narrow the parameters above to see the others.")
@@ -49,9 +44,9 @@ def view(database: Database) -> None:
         "ceiling": "ceiling",
         "reason": "why there is no time",
     }
-    parts.table("results", rows, columns, lambda row: _spelt_out(row) if row["median_ns"] else {"time": row["status"]})
-    if benchmark in _Q4K:
-        _break_even(report, machine)
+    parts.table("results", rows, columns)
+    if costs := report.block_costs.get(machine):
+        _break_even(costs)
     elif benchmark.startswith("matmul_"):
         _tile_sweep(timed)
     elif benchmark == "packw":
@@ -59,12 +54,13 @@ def view(database: Database) -> None:
     _samples(timed, cases)
 
 
-def _spelt_out(row: Row) -> Row:
-    spread = max(row["high_ns"] - row["median_ns"], row["median_ns"] - row["low_ns"])
-    return {"time": duration(row["median_ns"], spread) + f" on {row['device']}" * (row["device"] != "cpu")}
+def _shown(row: ResultRow) -> Datum:
+    """Add a result's case and its time as text."""
+    time = with_device(duration(row["median_ns"], spread_ns(row)), row["device"]) if row["median_ns"] else row["status"]
+    return {**row, "case": plain(row["params"]) or row["benchmark"], "time": time}
 
 
-def _filtered(rows: list[Row]) -> list[Row]:
+def _filtered(rows: list[Datum]) -> list[Datum]:
     names = dict.fromkeys(name for row in rows for name in row["params"])
     choices = {name: list(dict.fromkeys(str(row["params"].get(name)) for row in rows)) for name in names}
     varying = [name for name in names if len(choices[name]) > 1 and name.isidentifier()][:_MOST_FILTERS]
@@ -74,7 +70,7 @@ def _filtered(rows: list[Row]) -> list[Row]:
     return rows
 
 
-def _across_sizes(rows: list[Row], cases: list[str]) -> None:
+def _across_sizes(rows: list[Datum], cases: list[str]) -> None:
     rows = [row for row in rows if row["case"] in cases]
     units = {
         "flops": "GOP/s" if rows[0]["arithmetic"] == "int8" else "GFLOP/s",
@@ -115,15 +111,12 @@ def _across_sizes(rows: list[Row], cases: list[str]) -> None:
         parts.missing("These results have no share of a ceiling.", "run ceilings")
 
 
-def _break_even(report: Report, machine: str) -> None:
+def _break_even(costs: BlockCosts) -> None:
     parts.section("Break-even K")
-    costs = block_costs(report.results).get(machine)
-    if not (costs and costs.whole and costs.iterated):
+    evens = costs.break_evens()
+    if not evens:
         return parts.missing("This run did not time both the iterator and whole blocks.", "run q4k")
-    evens = {variant: k for variant in ("simd", "scalar") if (k := costs.break_even(variant)) is not None}
-    parts.answer(
-        " ".join(f"Up to {k:.1f} values, iterating is cheaper than a whole block by {v}." for v, k in evens.items())
-    )
+    parts.answer(" ".join(costs.sentences()))
     points = [{"variant": "iter", "k": k, "ns": ns} for k, ns in costs.matched().items()]
     points += [{"variant": v, "k": k, "ns": costs.whole[v]} for v in evens for k in (1, 256)]
     encoding = {
@@ -134,7 +127,7 @@ def _break_even(report: Report, machine: str) -> None:
     charts.draw(points, {"mark": {"type": "line", "point": True}, "encoding": encoding}, 240)
 
 
-def _tile_sweep(rows: list[Row]) -> None:
+def _tile_sweep(rows: list[Datum]) -> None:
     cubes = [row | {"size": row["params"].get("m")} for row in rows if len(set(row["params"].values())) == 1]
     if cubes := [row for row in cubes if row["cycles_per_multiply_add"] and row["size"]]:
         parts.section("Across the tile sweep")
@@ -146,7 +139,7 @@ def _tile_sweep(rows: list[Row]) -> None:
         )
 
 
-def _packing(rows: list[Row]) -> None:
+def _packing(rows: list[Datum]) -> None:
     if rows := [
         row | {"model": row["params"]["model"]} for row in rows if "model" in row["params"] and row["gbytes_per_s"]
     ]:
@@ -163,7 +156,7 @@ def _packing(rows: list[Row]) -> None:
         )
 
 
-def _samples(rows: list[Row], cases: list[str]) -> None:
+def _samples(rows: list[Datum], cases: list[str]) -> None:
     parts.section("Raw samples")
     case = parts.one("Case", "case", cases, where=st.columns([2, 3])[0])
     points = [

@@ -2,22 +2,25 @@
 
 import math
 from collections import Counter, defaultdict
+from typing import Any
 
 import streamlit as st
 
 from kernelfleet.dashboard import charts, parts
-from kernelfleet.orchestrator.formats.text import Row, figure, plain, span
-from kernelfleet.orchestrator.services import fastest as ranking
-from kernelfleet.orchestrator.services.results import load_ceilings
-from kernelfleet.orchestrator.store import Database, history, reading
-from kernelfleet.orchestrator.store.scope import Scope
+from kernelfleet.dashboard.charts import Datum
+from kernelfleet.orchestrator.formats.text import count, figure, span
+from kernelfleet.orchestrator.model.scope import Scope
+from kernelfleet.orchestrator.services import ceilings, fastest, history
+from kernelfleet.orchestrator.services.database import Database
+from kernelfleet.orchestrator.services.fastest import FastestRow
+from kernelfleet.orchestrator.services.machines import list_machines, what_differs
 from kernelfleet.workers.model.records import Machine
 
 _MOST_MACHINES, _MOST_CASES, _ALL = 10, 24, "all"
 
 
 def view(database: Database) -> None:
-    machines = {machine.name: machine for machine, _ in reading.list_machines(database)}
+    machines = {machine.name: machine for machine, _ in list_machines(database)}
     if not machines:
         return parts.missing("No machine has been measured.", "run")
     one_of_each = list({machine.hardware.class_key: name for name, machine in reversed(machines.items())}.values())
@@ -27,38 +30,48 @@ def view(database: Database) -> None:
     if not names:
         return parts.answer("Choose a machine.")
     baseline = parts.one("Baseline", "baseline", names, where=middle)
-    benchmarks = sorted({row["benchmark"] for row in history.catalogue(database)} - set(ranking.LIMITS))
+    benchmarks = sorted({row["benchmark"] for row in history.catalogue(database)} - set(ceilings.BENCHMARKS))
     benchmark = parts.one("Benchmark", "benchmark", [_ALL, *benchmarks], where=right)
-    rows = ranking.fastest(database, Scope(names, benchmarks=[] if benchmark == _ALL else [benchmark]), baseline)
-    if not rows:
+    answer = fastest.fastest(database, Scope(names, benchmarks=[] if benchmark == _ALL else [benchmark]), baseline)
+    if not answer.rows:
+        parts.notes(answer.notes)
         return parts.missing("These machines have no time for it.", "run")
-    shared = {row["case"] for row in rows if row["rank"] == 2}
-    if wins := Counter(row["machine"] for row in rows if row["rank"] == 1 and row["case"] in shared).most_common(1):
-        score = f"{wins[0][1]:,} of {parts.count(len(shared), 'case')}"
-        parts.answer(f"{wins[0][0]} is the fastest on {score}, each machine with its best variant.")
-    else:
-        parts.answer(f"{parts.count(len(rows), 'case')}, and none that two of these machines have both timed.")
-        parts.missing("There is no second machine to compare with.", "run --isa native,sse2")
-    rows.sort(key=lambda row: row["case"] not in shared)
-    _heat_map([row for row in rows if row["case"] in shared or not shared], names)
-    columns = {"case": "case", "machine": "machine", "variant": "best variant", "time": "time"}
-    columns |= {
-        "speed": parts.number("speed", "%.2f×"),
-        "ceiling_share": parts.percent("of ceiling"),
-        "ceiling": "ceiling",
-    }
-    parts.table("fastest", rows, columns, lambda row: {"time": span(row["median_ns"])})
+    # Of a case's rankings on different clocks, the one with the most machines stands for it.
+    sizes = Counter((row["case"], row["ranking"]) for row in answer.rows)
+    widest = {case: number for (case, number), _ in reversed(sizes.most_common())}
+    shared = [row for row in answer.rows if row["ranking"] == widest[row["case"]] and sizes[row["case"], row["ranking"]] > 1]
+    _lead(shared, len(widest))
+    _heat_map(shared or [row for row in answer.rows if row["ranking"] == 1], names)
+    columns: dict[str, Any] = {"case": "case", "machine": "machine", "variant": "best variant", "time": "time"}
+    columns |= {"speed": parts.number("speed", "%.2f×"), "ceiling_share": parts.percent("of ceiling")}
+    columns |= {"ceiling": "ceiling", "clock": "clock", "branch": "branch", "remarks": "remarks"}
+    rows = sorted(answer.rows, key=lambda row: sizes[row["case"], widest[row["case"]]] == 1)
+    parts.table("fastest", rows, columns, lambda row: {"time": span(row["median_ns"]), "remarks": fastest.remarks_on(row) or None})
+    parts.notes(answer.notes)
     parts.section("Roofline")
     _roofline(database, rows, names)
     parts.section("What differs")
     _differences([machines[name] for name in names])
 
 
-def _heat_map(rows: list[Row], names: list[str]) -> None:
-    by_case: defaultdict[str, list[Row]] = defaultdict(list)
-    for row in (row for row in rows if row["speed"]):
-        label = {"label": f"{figure(row['speed'])}×", "time": span(row["median_ns"]), "shade": math.log2(row["speed"])}
-        by_case[row["case"]].append(row | label)
+def _lead(shared: list[FastestRow], cases: int) -> None:
+    """Name the machines that win the most of the cases that several have timed."""
+    if not shared:
+        parts.answer(f"{count(cases, 'case')}, and none that two of these machines have both timed.")
+        return parts.missing("There is no second machine to compare with.", "run --isa native,sse2")
+    wins = Counter(row["machine"] for row in shared if row["rank"] == 1)
+    leaders = sorted(name for name, won in wins.items() if won == max(wins.values()))
+    who = f"{leaders[0]} is" if len(leaders) == 1 else f"Each of {', '.join(leaders)} is"
+    score = f"{wins[leaders[0]]:,} of {count(len({row['case'] for row in shared}), 'case')}"
+    parts.answer(f"{who} the fastest on {score}, alone or tied, each machine with its best variant.")
+
+
+def _heat_map(rows: list[FastestRow], names: list[str]) -> None:
+    by_case: defaultdict[str, list[Datum]] = defaultdict(list)
+    for row in rows:
+        if speed := row["speed"]:
+            label = {"label": f"{figure(speed)}×", "time": span(row["median_ns"]), "shade": math.log2(speed)}
+            by_case[row["case"]].append({**row, **label})
     if not by_case:
         return
     widest = sorted(by_case, key=lambda case: by_case[case][-1]["speed"] / by_case[case][0]["speed"])[:_MOST_CASES]
@@ -86,23 +99,17 @@ def _heat_map(rows: list[Row], names: list[str]) -> None:
         )
 
 
-def _roofline(database: Database, rows: list[Row], names: list[str]) -> None:
+def _roofline(database: Database, rows: list[FastestRow], names: list[str]) -> None:
     left, _ = st.columns([1, 4])
     threaded = parts.one("Cores", "cores", ["one", "all"], where=left) == "all"
-    dots = ranking.roofline(database, names, threaded, {row["benchmark"] for row in rows})
-    roofs = []
-    for name, by_cores in load_ceilings(database, machines=names).items():
-        if (
-            (limits := by_cores.get(threaded))
-            and "f32" in limits.ops_per_cycle
-            and ("read", "memory") in limits.bytes_per_ns
-        ):
-            peak, rate = limits.ops_per_cycle["f32"] * limits.ghz, limits.bytes_per_ns["read", "memory"]
-            across = [dot["flops_per_byte"] for dot in dots] + [peak / rate]
-            corners = (min(across) / 2, peak / rate, max(across) * 2)
-            roofs += [
-                {"machine": name, "flops_per_byte": x, "gflops": min(peak, x * rate), "id": None} for x in corners
-            ]
+    roofline = fastest.roofline(database, names, sorted({row["benchmark"] for row in rows}), threaded)
+    dots: list[Datum] = [dict(point) for point in roofline.points]
+    roofs: list[Datum] = []
+    for roof in roofline.roofs:
+        peak, rate = roof["peak_gflops"], roof["memory_gbytes_per_s"]
+        across = [point["flops_per_byte"] for point in roofline.points] + [peak / rate]
+        for x in (min(across) / 2, peak / rate, max(across) * 2):
+            roofs.append({"machine": roof["machine"], "flops_per_byte": x, "gflops": min(peak, x * rate), "id": None})
     if not roofs:
         parts.missing("These machines have no ceilings.", "run ceilings")
     if not dots:
@@ -127,22 +134,12 @@ def _roofline(database: Database, rows: list[Row], names: list[str]) -> None:
 
 
 def _differences(machines: list[Machine]) -> None:
-    facts = [
-        machine.hardware.stable_facts | {"caches": machine.hardware.caches} | machine.environment
-        for machine in machines
-    ]
-    common = set.intersection(*(set(machine.hardware.features) for machine in machines))
-    for own in facts:
-        own["features"] = [feature for feature in own["features"] if feature not in common]
-    rows = [
-        {"fact": name} | {f"m{index}": plain(own.get(name)) for index, own in enumerate(facts)}
-        for name in dict.fromkeys(name for own in facts for name in own)
-        if len({plain(own.get(name)) for own in facts}) > 1
-    ]
-    if not rows:
+    facts = what_differs(machines)
+    if not facts:
         st.text("Nothing in their hardware or environment.")
-    titles = {f"m{index}": machine.name for index, machine in enumerate(machines)}
-    named = [
-        {"fact": row["fact"], "machine": title, "value": row[key]} for row in rows for key, title in titles.items()
-    ]
-    parts.table("differences", rows, {"fact": "fact"} | titles, downloaded=named)
+    columns = {machine.name: f"m{index}" for index, machine in enumerate(machines)}
+    lines: dict[str, Datum] = {}
+    for row in facts:
+        lines.setdefault(row["fact"], {"fact": row["fact"]})[columns[row["machine"]]] = row["value"]
+    titles = {"fact": "fact"} | {column: name for name, column in columns.items()}
+    parts.table("differences", list(lines.values()), titles, downloaded=facts)

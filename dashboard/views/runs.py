@@ -3,43 +3,40 @@
 import streamlit as st
 
 from kernelfleet.dashboard import charts, parts
-from kernelfleet.orchestrator.formats.text import Row, plain
-from kernelfleet.orchestrator.services.repeating import command_for
-from kernelfleet.orchestrator.services.results import result_id
-from kernelfleet.orchestrator.store import Database, browsing, open_database, reading
-from kernelfleet.orchestrator.store.runs import RUNNING, Run, find_run
+from kernelfleet.dashboard.charts import Datum
+from kernelfleet.orchestrator.formats.text import count, plain, to_the_second
+from kernelfleet.orchestrator.model.runs import RUNNING, RunHead
+from kernelfleet.orchestrator.services import runs
+from kernelfleet.orchestrator.services.database import Database, connect
+from kernelfleet.orchestrator.services.runs import Progress
 from kernelfleet.workers.model.records import FAILED, STATUSES
 
 _MOST_RUNS, _MOST_BARS, _MOST_FAILURES, _LIVE_SECONDS = 500, 20, 2_000, 2
 
 
 def view(database: Database) -> None:
-    heads = {row["id"]: row for row in browsing.run_heads(database, _MOST_RUNS)}
+    heads = {row["id"]: row for row in runs.run_heads(database, _MOST_RUNS)}
     if not heads:
         return parts.missing("There has been no run.", "run")
     left, right = st.columns([1, 4], vertical_alignment="bottom")
-    run = find_run(database, parts.one("Run", "run", list(heads), where=left))
-    assert run is not None
-    head = heads[run.id]
-    facts = [f"{head['kind']}, started {head['started_at'][:19]}Z", (head["git_commit"] or "")[:10], head["git_branch"]]
-    right.text(
-        plain(
-            ", ".join(
-                filter(None, [*facts, plain(head["labels"]), head["excluded"] and f"excluded: {head['excluded']}"])
-            )
-        )
-    )
+    number = parts.one("Run", "run", list(heads), where=left)
+    first_seen = runs.progress(database, number, _MOST_FAILURES)
+    right.text(_described(heads[number]))
+    is_running = first_seen.run.status == RUNNING
 
-    @st.fragment(run_every=_LIVE_SECONDS if run.status == RUNNING else None)
+    @st.fragment(run_every=_LIVE_SECONDS if is_running else None)
     def live() -> None:
-        with open_database(read_only=True) as again:  # It outlives the page's own.
-            if (now := find_run(again, run.id)) and now.status != run.status:
-                st.rerun()
-            _progress(again, run)
+        progress = first_seen
+        if is_running:
+            with connect(read_only=True) as again:  # This outlives the page's own connection.
+                progress = runs.progress(again, number, _MOST_FAILURES)
+        if progress.run.status != first_seen.run.status:
+            st.rerun()
+        _progress(progress)
 
     live()
     parts.section("Repeat a result")
-    _repeat(database, run)
+    _repeat(database, number, [row["machine"] for row in first_seen.machines])
     parts.section("All runs")
     columns = {
         "id": "run",
@@ -57,16 +54,18 @@ def view(database: Database) -> None:
     )
 
 
-def _progress(database: Database, run: Run) -> None:
-    rows: list[Row] = [
-        {"machine": name}
-        | {status: counts[status] for status in STATUSES}
-        | {"to come": max(0, run.plan.size - counts.total())}
-        for name, counts in browsing.statuses_by_machine(database, run.id).items()
-    ]
+def _described(head: RunHead) -> str:
+    facts = [f"{head['kind']}, started {to_the_second(head['started_at'])}", (head["git_commit"] or "")[:10]]
+    facts += [head["git_branch"] or "", plain(head["labels"]), f"excluded: {head['excluded']}" if head["excluded"] else ""]
+    return plain(", ".join(filter(None, facts)))
+
+
+def _progress(progress: Progress) -> None:
+    run = progress.run
+    rows: list[Datum] = [{name.replace("_", " "): value for name, value in row.items()} for row in progress.machines]
     totals = {name: sum(row[name] for row in rows) for name in (*STATUSES, "to come")}
-    counted = ", ".join(f"{count:,} {name}" for name, count in totals.items() if count) or "no results"
-    parts.answer(f"Run {run.id} is {run.status} on {parts.count(len(rows), 'machine')}: {counted}.")
+    counted = ", ".join(f"{total:,} {name}" for name, total in totals.items() if total) or "no results"
+    parts.answer(f"Run {run.id} is {run.status} on {count(len(rows), 'machine')}: {counted}.")
     rows.sort(key=lambda row: -sum(row[name] for name in (*FAILED, "lost", "to come")))
     colours = {
         name: colour for name, colour in (charts.STATUS_COLOURS | {"to come": charts.SAND}).items() if totals[name]
@@ -87,22 +86,17 @@ def _progress(database: Database, run: Run) -> None:
         st.caption(f"The {_MOST_BARS} machines with the most failed or still to come. The table has them all.")
     parts.table("progress", rows, {name: name for name in ("machine", *colours)})
     parts.section("Failures")
-    failures = browsing.failures_of(database, run.id, _MOST_FAILURES)
-    if not failures:
+    if not progress.failures:
         st.text("None.")
-    lines = [{"machine": r.machine, "id": result_id(r), "status": r.status, "reason": r.reason} for r in failures]
-    parts.table("failures", lines, {"machine": "machine", "id": "result", "status": "status", "reason": "reason"})
+    parts.table("failures", progress.failures, {"machine": "machine", "id": "result", "status": "status", "reason": "reason"})
 
 
-def _repeat(database: Database, run: Run) -> None:
+def _repeat(database: Database, number: int, machines: list[str]) -> None:
     left, right = st.columns([1, 3])
-    machine = parts.one("Machine", "machine", sorted(browsing.machines_in_runs(database, [run.id])), where=left)
-    stored = sorted(reading.results_of(database, run.id, machine), key=lambda result: result.status not in FAILED)
-    if not (results := {result_id(result): result for result in stored}):
+    commands = runs.repeat_commands(database, number, parts.one("Machine", "machine", machines, where=left))
+    if not commands:
         st.text("This machine has no result yet.")
-        return
-    result = results[parts.one("Result", "result", list(results), where=right)]
-    if command := command_for(run, result, reading.machines_of(database, run.id).get(machine)):
+    elif command := commands[parts.one("Result", "result", list(commands), where=right)]:
         st.code(command, "bash", wrap_lines=True)
         st.caption("Run it on that host, or add `--address` for its cluster.")
     else:

@@ -7,18 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 from kernelfleet.kernels.api import Backend
 from kernelfleet.kernels.dispatch.decision import Breakdown, Decision, Verdict
+from kernelfleet.kernels.dispatch.links import DOWNLOAD, LENGTHS, LINKS, PROMOTION, UPLOAD, lines
+from kernelfleet.kernels.dispatch.packing import pack
 from kernelfleet.kernels.dispatch.request import Op, Request, extent, moves
 from kernelfleet.kernels.dispatch.surface import GAP, NOT_MEASURED, Surface
 
 if TYPE_CHECKING:
     import numpy as np
 
-UPLOAD, DOWNLOAD, PROMOTION = LINKS = ("upload", "download", "promotion")
-
 _NO_COSTS: dict[Backend, Any] = dict.fromkeys(Backend)
 _DISPATCHED, _new = Verdict.DISPATCHED, tuple.__new__
-#: More than the bit length of any size.
-LENGTHS = 56
 #: The weights of two columns, whether the op runs on a GPU at all, and the variants that can win.
 _Cell = tuple[float, float, float, float, bool, tuple[tuple[Any, ...], ...]]
 
@@ -122,9 +120,7 @@ class FittedPolicy:
         """The table as `native.decide` takes it."""
         import numpy as np
 
-        from kernelfleet.kernels.dispatch.packing import pack
-
-        return np.array(pack(self))
+        return np.array(pack(self.ops, self.links))
 
     def _moving(self, up: int, down: int) -> float:
         return (self._link(UPLOAD, up) if up else 0.0) + (self._link(DOWNLOAD, down) if down else 0.0)
@@ -137,16 +133,3 @@ class FittedPolicy:
 
 def _known(ns: float) -> float | None:
     return ns if ns < NOT_MEASURED else None
-
-
-def lines(link: Surface | None) -> list[tuple[float, float]]:
-    """By the bit length of a size, its time on a link as ``a + b·size``."""
-
-    def line(size: int) -> tuple[float, float]:
-        if link is None:
-            return GAP, 0.0
-        column, l0, l1, r0, r1 = link.place(size)
-        a, b, _, _ = link.corners(0, column)[0]
-        return l0 * a + r0 * b, l1 * a + r1 * b
-
-    return [(0.0, 0.0), *(line(1 << length) for length in range(LENGTHS - 1))]

@@ -34,7 +34,7 @@ def to_header(policy: FittedPolicy, prefix: str = "kf") -> str:
         outputs=", ".join(map(str, OUTPUT_PER_144)),
         widest=max(1, *map(len, variants)),
         variants=",\n".join(f"    {{{', '.join(map(_literal, names)) or 0}}}" for names in variants),
-        table=_wrapped(repr(value).removesuffix(".0") for value in packing.pack(policy)),
+        table=_wrapped(repr(value).removesuffix(".0") for value in packing.pack(policy.ops, policy.links)),
         not_measured=NOT_MEASURED,
     )
 

@@ -3,7 +3,8 @@
 import numpy as np
 
 from kernelfleet.kernels.api import Backend
-from kernelfleet.kernels.dispatch.fitted import LINKS, FittedPolicy
+from kernelfleet.kernels.dispatch.fitted import FittedPolicy
+from kernelfleet.kernels.dispatch.links import LINKS
 from kernelfleet.kernels.dispatch.request import AXES, Op, Request, input_bytes
 from kernelfleet.kernels.dispatch.surface import Surface
 

@@ -4,17 +4,20 @@ It opens with an entry for each op, and then the `lines` of each link. An entry 
 backend of each variant, the largest measured size of each row, and the times. An absent op has no variants.
 """
 
-from kernelfleet.kernels.dispatch import fitted
+from collections.abc import Mapping
+
+from kernelfleet.kernels.dispatch import links
+from kernelfleet.kernels.dispatch.surface import Surface
 from kernelfleet.kernels.dispatch.request import Op
 
 START, VARIANTS, ROWS, COLUMNS, LOW, SMALLEST, TIE, ENTRY = range(8)
-UPLOAD_AT, DOWNLOAD_AT, PROMOTION_AT = (len(Op) * ENTRY + 2 * fitted.LENGTHS * link for link in range(3))
+UPLOAD_AT, DOWNLOAD_AT, PROMOTION_AT = (len(Op) * ENTRY + 2 * links.LENGTHS * link for link in range(3))
 
 
-def pack(policy: fitted.FittedPolicy) -> list[float]:
+def pack(ops: Mapping[Op, Surface], measured_links: Mapping[str, Surface]) -> list[float]:
     entries: list[float] = []
-    bodies = [term for name in fitted.LINKS for line in fitted.lines(policy.links.get(name)) for term in line]
-    for s in map(policy.ops.get, Op):
+    bodies = [term for name in links.LINKS for line in links.lines(measured_links.get(name)) for term in line]
+    for s in map(ops.get, Op):
         if s is None:
             entries += [0] * ENTRY
             continue

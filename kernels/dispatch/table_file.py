@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from kernelfleet.kernels.api import Backend
-from kernelfleet.kernels.dispatch.fitted import LINKS, FittedPolicy
+from kernelfleet.kernels.dispatch.fitted import FittedPolicy
+from kernelfleet.kernels.dispatch.links import LINKS
 from kernelfleet.kernels.dispatch.request import MAX_BYTES, Op
 from kernelfleet.kernels.dispatch.surface import GAP, NOT_MEASURED, Surface
 from kernelfleet.kernels.errors import InputError, one_line

@@ -1,52 +1,80 @@
-"""A duel's results as a row for each variant of each case on each machine."""
+"""Turn the results of an ``ab`` run into a verdict for each variant of each case on each machine."""
 
 import math
 from collections.abc import Iterable
-from typing import Any
 
 from kernelfleet.kernels.api import case_id
+from kernelfleet.orchestrator.analysis.compare import DEFINITION_CHANGED
+from kernelfleet.orchestrator.model.history import VariantOnMachine
+from kernelfleet.orchestrator.model.verdicts import Ruling, SideFacts, VerdictRow, not_compared
 from kernelfleet.workers.model.records import Result
-from kernelfleet.workers.model.sides import BASE, HEAD, SIDES, unnamed
+from kernelfleet.workers.model.sides import BASE, HEAD, unnamed
 from kernelfleet.workers.stats.paired import Decision, PairedTest
 
-Row = dict[str, Any]
+#: One variant's result on each side that has it.
+Sides = dict[str, Result]
 
 
-def verdicts(results: Iterable[Result]) -> list[Row]:
-    """The false alarms are shared among the suspects of every machine."""
-    bouts: dict[tuple[str, ...], dict[str, Result]] = {}
+def verdicts(results: Iterable[Result], test: PairedTest) -> list[VerdictRow]:
+    """Judge each machine's results by the same test that told its worker when to stop."""
+    by_machine: dict[str, dict[tuple[str, str], Sides]] = {}
     for result in results:
         side, variant = unnamed(result.variant)
-        bouts.setdefault((*result.key[:2], variant), {})[side] = result
-    machines = dict.fromkeys(key[0] for key in bouts)
-    test, rows = PairedTest(machines=len(machines)), []
-    for machine in machines:
-        own = {key: sides for key, sides in bouts.items() if key[0] == machine}
-        logs = [
-            [math.log(h / b) for b, h in zip(sides[BASE].samples_ns, sides[HEAD].samples_ns, strict=False)]
-            if len(sides) == 2
-            else []
-            for sides in own.values()
-        ]
-        for (key, sides), pairs, decision in zip(own.items(), logs, test.decisions(logs), strict=True):
-            rows.append(_row(key[-1], sides, len(pairs), decision))
+        by_machine.setdefault(result.machine, {}).setdefault((result.key[1], variant), {})[side] = result
+    rows = []
+    for variants in by_machine.values():
+        log_ratios = [_log_ratios(sides) for sides in variants.values()]
+        for sides, logs, decision in zip(variants.values(), log_ratios, test.decisions(log_ratios), strict=True):
+            rows.append(_row(sides, len(logs), decision))
     return rows
 
 
-def _row(variant: str, sides: dict[str, Result], pairs: int, decision: Decision | None) -> Row:
-    one = next(iter(sides.values()))
-    row: Row = {"machine": one.machine, "device": one.device, "id": f"{case_id(one.benchmark, one.params)}/{variant}"}
-    row |= {"benchmark": one.benchmark, "params": one.params, "variant": variant}
-    for side in SIDES:
-        row |= {f"{side}_ns": sides[side].median_ns if side in sides else None, f"{side}_count": pairs}
-        row[f"{side}_status"] = sides[side].status if side in sides else None
+def _log_ratios(sides: Sides) -> list[float]:
+    if len(sides) < 2:
+        return []
+    return [math.log(head / base) for base, head in zip(sides[BASE].samples_ns, sides[HEAD].samples_ns, strict=False)]
+
+
+def _row(sides: Sides, pairs: int, decision: Decision | None) -> VerdictRow:
+    one, base, head = next(iter(sides.values())), sides.get(BASE), sides.get(HEAD)
+    _, variant = unnamed(one.variant)
+    name = VariantOnMachine(
+        machine=one.machine,
+        device=one.device,
+        id=f"{case_id(one.benchmark, one.params)}/{variant}",
+        benchmark=one.benchmark,
+        params=one.params,
+        variant=variant,
+    )
+    facts = SideFacts(
+        base_ns=base.median_ns if base else None,
+        base_count=pairs,
+        base_status=base.status if base else None,
+        head_ns=head.median_ns if head else None,
+        head_count=pairs,
+        head_status=head.status if head else None,
+    )
+    return {**name, **facts, **_ruling(sides, decision)}
+
+
+def _ruling(sides: Sides, decision: Decision | None) -> Ruling:
+    if len(sides) < 2:
+        return not_compared(f"only {next(iter(sides))} has it")
     if decision is None:
-        side, worst = max(sides.items(), key=lambda item: item[1].status != "skipped")
-        reason = f"{side} is {worst.status}: {worst.reason}" if len(sides) == 2 else f"only {side} has it"
-        return row | {"verdict": "inconclusive", "ratio": None, "ratio_low": None, "ratio_high": None, "reason": reason}
-    row |= dict(zip(("verdict", "ratio", "ratio_low", "ratio_high"), decision, strict=True))
-    if len({result.definition_hash for result in sides.values()}) == 1:
-        return row | {"reason": None}
-    if len({(result.flops, result.bytes, result.items, result.footprint_bytes) for result in sides.values()}) == 1:
-        return row | {"reason": "its definition changed, though not its size"}
-    return row | {"verdict": "inconclusive", "reason": "its definition changed, and so did its size"}
+        side = HEAD if sides[HEAD].status != "skipped" or sides[BASE].status == "skipped" else BASE
+        return not_compared(f"{side} is {sides[side].status}: {sides[side].reason}")
+    base, head = sides[BASE], sides[HEAD]
+    reason = None
+    if not _same_definition(base, head):
+        if len({(r.flops, r.bytes, r.items, r.footprint_bytes) for r in (base, head)}) > 1:
+            return not_compared(f"{DEFINITION_CHANGED}, and so did its size")
+        reason = f"{DEFINITION_CHANGED}, though not its size"
+    return Ruling(
+        verdict=decision.verdict, ratio=decision.ratio, ratio_low=decision.low, ratio_high=decision.high, reason=reason
+    )
+
+
+def _same_definition(base: Result, head: Result) -> bool:
+    """Compare the hashes. A side that is an older checkout of kernelfleet has only the former kind."""
+    translated = base.former_hashes | head.former_hashes
+    return len({translated.get(str(r.definition_hash), r.definition_hash) for r in (base, head)}) == 1

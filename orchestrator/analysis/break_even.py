@@ -6,6 +6,10 @@ from dataclasses import dataclass, field
 
 from kernelfleet.workers.model.records import Result
 
+_WHOLE, _ITERATOR = "q4k_whole", "q4k_iter"
+#: What a break-even can be against: these variants of dequantising whole blocks.
+_RIVALS = ("simd", "scalar")
+
 
 @dataclass
 class BlockCosts:
@@ -19,12 +23,12 @@ class BlockCosts:
     beside: dict[int, float] = field(default_factory=dict)
 
     def matched(self) -> dict[int, float]:
-        """``iterated``, as if the host had been as fast as it was for ``whole``."""
+        """Return ``iterated``, scaled as if the host had been as fast then as it was for ``whole``."""
         simd = self.whole.get("simd")
         return {k: ns * simd / self.beside[k] if simd and k in self.beside else ns for k, ns in self.iterated.items()}
 
     def break_even(self, variant: str) -> float | None:
-        """The K at which the two cost the same: 0 if the iterator never wins, and 256 if it always does."""
+        """Return the K at which the two cost the same: 0 if the iterator never wins, and 256 if it always does."""
         points = sorted(self.matched().items())
         if variant not in self.whole or not points:
             return None
@@ -36,16 +40,41 @@ class BlockCosts:
                 return k + (next_k - k) * (whole - cost) / (next_cost - cost)
         return 256 if points[-1][0] == 256 else None
 
+    def break_evens(self) -> dict[str, float]:
+        """Return the break-even K against each variant of whole blocks for which it is known."""
+        return {variant: k for variant in _RIVALS if (k := self.break_even(variant)) is not None}
+
+    def break_even_of(self, result: Result) -> float | None:
+        """Return the break-even K against a result, if that is one of whole blocks."""
+        return self.break_even(result.variant) if _is_whole(result) else None
+
+    def sentences(self) -> list[str]:
+        return [
+            f"Reading up to {k:.1f} values of a Q4_K block with the iterator is faster than dequantising the whole "
+            f"block with {variant}."
+            for variant, k in self.break_evens().items()
+        ]
+
+
+def read_together(benchmark: str) -> tuple[str, ...]:
+    """Return a benchmark with those whose results are needed to interpret its own."""
+    return (_WHOLE, _ITERATOR) if benchmark in (_WHOLE, _ITERATOR) else (benchmark,)
+
+
+def _is_whole(result: Result) -> bool:
+    return result.benchmark == _WHOLE and result.params.get("data") == "classic"
+
 
 def block_costs(results: Iterable[Result]) -> dict[str, BlockCosts]:
-    """By machine. Only natively timed results count, so that no call path is mixed in."""
+    """Return the costs by machine. Only natively timed results count, so that no call path is mixed in."""
     found: dict[str, BlockCosts] = {}
     for result in results:
         if result.median_ns and result.items and result.clock == "native":
             cost = result.median_ns / result.items
-            if result.benchmark == "q4k_whole" and result.params.get("data") == "classic":
+            if _is_whole(result):
                 found.setdefault(result.machine, BlockCosts()).whole[result.variant] = cost
-            elif result.benchmark == "q4k_iter":
+            elif result.benchmark == _ITERATOR:
                 costs = found.setdefault(result.machine, BlockCosts())
-                (costs.beside if result.variant == "whole" else costs.iterated)[result.params["k"]] = cost
+                by_k = costs.beside if result.variant == "whole" else costs.iterated
+                by_k[result.params["k"]] = cost
     return found

@@ -36,7 +36,7 @@ class Share:
 
 
 def ceilings_of(results: Iterable[Result]) -> dict[bool, Ceilings]:
-    """From one machine's results, by whether they are for all cores. Noise only slows, so the best figure stands."""
+    """Derive one machine's ceilings, by whether they are for all cores. Noise only slows, so the best figure stands."""
     found: dict[bool, Ceilings] = {}
     for result in results:
         if result.benchmark not in BENCHMARKS or not (result.median_ns and result.best_ns and result.cpu_ghz):
@@ -56,7 +56,7 @@ def ceilings_of(results: Iterable[Result]) -> dict[bool, Ceilings]:
 
 
 def share_of(result: Result, ceilings: dict[bool, Ceilings], hardware: Hardware) -> Share | None:
-    """None if the result counts no work, or if a ceiling that could bind it has not been measured."""
+    """Return the ceiling that binds a result, unless it counts no work or one that could bind it is not measured."""
     threaded = (result.threads or 1) > 1
     limits = ceilings.get(threaded)
     if not (limits and result.median_ns and result.cpu_ghz) or result.benchmark in BENCHMARKS:
@@ -72,11 +72,14 @@ def share_of(result: Result, ceilings: dict[bool, Ceilings], hardware: Hardware)
     if not least:
         return None
     name = max(least, key=least.__getitem__)
-    return Share(name + ", all cores" * threaded, least[name] / result.median_ns)
+    return Share(f"{name}, all cores" if threaded else name, least[name] / result.median_ns)
 
 
 def _moving_times(result: Result, limits: Ceilings, caches: dict[str, int]) -> dict[str, float]:
-    """At best every cache is full of the case's data, and only the rest comes from the level beyond."""
+    """Return the least time in which a result's bytes could be read, written and copied.
+
+    At best every cache is full of the case's data, and only the rest comes from the level beyond.
+    """
     total = result.bytes or 0
     written = min(result.written_bytes or 0, total)
     amounts = {"read": total - written, "write": written, "copy": 2 * min(written, total - written)}

@@ -31,7 +31,7 @@ class GpuCeilings:
 
 
 def gpu_ceilings_of(results: Iterable[Result]) -> dict[tuple[str, str], GpuCeilings]:
-    """By machine and device. The best figure stands."""
+    """Derive the ceilings by machine and device. The best figure stands."""
     found: dict[tuple[str, str], GpuCeilings] = {}
     for result in results:
         if result.benchmark in BENCHMARKS and result.best_ns:

@@ -1,101 +1,212 @@
-"""Hosts that stand apart from their identical twins."""
+"""Find the hosts that are slower than their identical twins."""
 
+import itertools
 import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypedDict
 
 import numpy as np
 
-from kernelfleet.orchestrator.analysis.regressions import differences
-from kernelfleet.workers.model.records import Machine
+from kernelfleet.orchestrator.analysis.series_changes import Differences, differences
+from kernelfleet.orchestrator.model.history import LatestRow, age_order
+from kernelfleet.workers.model.records import CPU, Machine
 
-Row = dict[str, Any]
 FEWEST_TWINS = 3
-#: A kernel is slow on a host when it is this much slower than the twins' median, and this many spreads from it.
-_SLOWER, _SPREADS, _LEAST_SPREAD = math.log(1.15), 4.0, 0.02
-#: One slow result among hundreds is chance. It takes this share of a kind of kernel, or one that is this slow.
-_SICK_SHARE, _BLATANT = 0.25, 1.75
-_IN_CACHE, _BEYOND_CACHE, _COMPUTE_INTENSITY = 1 << 20, 16 << 20, 8
+#: By default, a kernel is slow on a host when it takes this much longer than on the twins.
+SLOWER_BY = 0.15
+#: It must also lie this many of the twins' standard deviations from their median.
+_DEVIATIONS, _LEAST_DEVIATION = 4.0, 0.02
+#: One slow result among hundreds is chance. It takes this share of a kind of kernel, or one with this ratio.
+_SICK_SHARE, _BLATANT_RATIO = 0.25, 1.75
+_IN_CACHE_BYTES, _BEYOND_CACHE_BYTES, _COMPUTE_FLOPS_PER_BYTE = 1 << 20, 16 << 20, 8
 
 
-def sick_hosts(latest: Iterable[Row], machines: Mapping[str, Machine]) -> tuple[list[Row], set[str]]:
-    """A row for each sick host, the worst first; and the hosts that had enough twins to be judged."""
-    classes = {name: machine.hardware.class_key for name, machine in machines.items()}
-    groups: defaultdict[tuple[Any, ...], dict[str, Row]] = defaultdict(dict)
-    for row in sorted(latest, key=lambda row: row["measured_at"]):  # So that the newest branch stands.
-        if classes.get(row["machine"], "") == row["hardware_class"]:
-            same = ("hardware_class", "id", "device", "definition_hash", "code_hash", "threads")
-            groups[tuple(map(row.__getitem__, same))][row["machine"]] = row
-    judged: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    slow: defaultdict[str, list[Row]] = defaultdict(list)
-    for rows in (list(group.values()) for group in groups.values() if len(group) >= FEWEST_TWINS):
-        kind = _bound_by(rows[0])
-        for row in rows:
-            judged[row["machine"]][kind] += 1
-        for name, kernel in _slow_among(rows):
-            slow[name].append(kernel | {"bound_by": kind})
-    found = [_diagnose(machines[name], kernels, judged[name], machines) for name, kernels in slow.items()]
-    return sorted(filter(None, found), key=lambda row: (-row["ratio"], row["machine"])), set(judged)
+class SlowKernel(TypedDict):
+    id: str
+    device: str
+    median_ns: float
+    measured_at: str
+    twins_ns: float
+    ratio: float
+    #: The host seems to have been busy, and not slow.
+    busy: bool
+    bound_by: str
 
 
-def _slow_among(rows: Sequence[Row]) -> Iterable[tuple[str, Row]]:
-    """Each is set against the others alone, so that it cannot widen the spread that it is judged by."""
-    logs = np.log([row["median_ns"] for row in rows])
-    for index in np.flatnonzero(logs - np.sort(logs)[(len(logs) - 2) // 2] > _SLOWER).tolist():
+class FailingVariant(TypedDict):
+    id: str
+    device: str
+    branch: str | None
+    #: The status and reason of its newest result.
+    reason: str
+    since: str
+
+
+class SickHost(TypedDict):
+    """A host that is slow, or has failing variants, or both. One that is not slow has no ratio."""
+
+    machine: str
+    hardware_class: str
+    twins: int
+    twins_assumed: bool
+    trouble: str
+    ratio: float | None
+    slow: int
+    judged: int
+    kernels: list[SlowKernel]
+    #: Each fact in which it differs from most of its twins, as ``[theirs, its own]``.
+    environment: Differences
+    failing: list[FailingVariant]
+
+
+@dataclass(frozen=True)
+class TwinsReport:
+    sick: list[SickHost]
+    #: The hosts that had enough twins to be judged.
+    judged: set[str]
+    #: The names in each group of twins. There are several only if the hardware is unknown.
+    groups: list[list[str]]
+
+
+def has_unknown_hardware(machine: Machine) -> bool:
+    return not (machine.hardware.cpu or machine.hardware.cpu_signature)
+
+
+def check_twins(latest: Iterable[LatestRow], twins: Sequence[Machine], threshold: float = SLOWER_BY) -> TwinsReport:
+    """Compare the machines of one hardware class, each by its latest results."""
+    kernels = _same_code(latest, twins[0].hardware.class_key)
+    by_name = {machine.name: machine for machine in twins}
+    groups = [sorted(by_name)]
+    if has_unknown_hardware(twins[0]):
+        groups = _grouped_by_speed(kernels, threshold) or groups
+    sick, judged = [], set[str]()
+    for group in groups:
+        counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        slow: defaultdict[str, list[SlowKernel]] = defaultdict(list)
+        for kernel in kernels:
+            rows = [kernel[name] for name in group if name in kernel]
+            if len(rows) >= FEWEST_TWINS:
+                bound_by = _bound_by(rows[0])
+                for row in rows:
+                    counts[row["machine"]][bound_by] += 1
+                for name, found in _slow_among(rows, bound_by, threshold):
+                    slow[name].append(found)
+        judged |= counts.keys()
+        for name, own in slow.items():
+            if trouble := _likely_trouble(own, counts[name]):
+                others = [by_name[other] for other in group if other != name]
+                sick.append(describe_host(by_name[name], others, trouble, own, counts[name].total()))
+    return TwinsReport(sick, judged, groups)
+
+
+def _same_code(latest: Iterable[LatestRow], class_key: str) -> list[dict[str, LatestRow]]:
+    """Group results that ran the same code in the same way. Of a machine's branches, the newest result stands."""
+    groups: defaultdict[tuple[str | int | None, ...], dict[str, LatestRow]] = defaultdict(dict)
+    for row in sorted(latest, key=age_order):
+        if row["hardware_class"] == class_key:
+            code = (row["id"], row["device"], row["definition_hash"], row["code_hash"], row["threads"], row["clock"])
+            groups[code][row["machine"]] = row
+    return [group for group in groups.values() if len(group) >= FEWEST_TWINS]
+
+
+def _grouped_by_speed(kernels: Sequence[Mapping[str, LatestRow]], threshold: float) -> list[list[str]]:
+    """Split hosts of unknown hardware wherever enough of them on each side of a gap in speed agree with each other.
+
+    Several hosts that are equally slow are more likely another model than all sick in the same way.
+    """
+    slowness = defaultdict(list)
+    for kernel in kernels:
+        typical = statistics.median_low(row["median_ns"] for row in kernel.values())
+        for name, row in kernel.items():
+            slowness[name].append(math.log(row["median_ns"] / typical))
+    ordered = sorted((statistics.fmean(logs), name) for name, logs in slowness.items())
+    clusters = [[name] for _, name in ordered[:1]]
+    for (previous, _), (level, name) in itertools.pairwise(ordered):
+        if level - previous > math.log1p(threshold):
+            clusters.append([])
+        clusters[-1].append(name)
+    groups: list[list[str]] = []
+    for cluster in clusters:  # A cluster that is too small to be a group is judged with the faster one before it.
+        if groups and (len(cluster) < FEWEST_TWINS or len(groups[-1]) < FEWEST_TWINS):
+            groups[-1] += cluster
+        else:
+            groups.append(cluster)
+    return [sorted(group) for group in groups]
+
+
+def _slow_among(rows: Sequence[LatestRow], bound_by: str, threshold: float) -> Iterator[tuple[str, SlowKernel]]:
+    """Yield the hosts on which a kernel is slow. Each is set against the others alone, or it would widen the spread."""
+    logs, least = np.log([row["median_ns"] for row in rows]), math.log1p(threshold)
+    low_median = np.sort(logs)[(len(logs) - 2) // 2]
+    for index in np.flatnonzero(logs - low_median > least).tolist():
         row, others = rows[index], np.delete(logs, index)
         centre = float(np.median(others))
-        spread = max(_LEAST_SPREAD, 1.4826 * float(np.median(abs(others - centre))))
-        if (excess := float(logs[index]) - centre) > max(_SLOWER, _SPREADS * spread):
-            bests = [other["best_ns"] for other in rows if other is not row and other["best_ns"]]
-            # A busy host is as fast as its twins whenever it is left alone. A sick one never is.
-            at_best = row["best_ns"] and bests and math.log(row["best_ns"] / statistics.median(bests)) < excess / 3
-            kernel = {name: row[name] for name in ("id", "device", "median_ns", "measured_at")}
-            kernel |= {"twins_ns": math.exp(centre), "ratio": math.exp(excess), "busy": bool(row["noise"] or at_best)}
-            yield row["machine"], kernel
+        deviation = max(min(_LEAST_DEVIATION, least / _DEVIATIONS), 1.4826 * float(np.median(abs(others - centre))))
+        excess = float(logs[index]) - centre
+        if excess <= max(least, _DEVIATIONS * deviation):
+            continue
+        # A busy host is as fast as its twins whenever it is left alone. A sick one never is.
+        bests = [other["best_ns"] for other in rows if other is not row and other["best_ns"]]
+        is_fast_at_best = row["best_ns"] and bests and math.log(row["best_ns"] / statistics.median(bests)) < excess / 3
+        yield (
+            row["machine"],
+            SlowKernel(
+                id=row["id"],
+                device=row["device"],
+                median_ns=row["median_ns"],
+                measured_at=row["measured_at"],
+                twins_ns=math.exp(centre),
+                ratio=math.exp(excess),
+                busy=bool(row["noise"] or is_fast_at_best),
+                bound_by=bound_by,
+            ),
+        )
 
 
-def _bound_by(row: Row) -> str:
-    if row["device"] != "cpu":
+def _bound_by(row: LatestRow) -> str:
+    """Guess what limits a kernel: ``compute``, ``memory``, its GPU, or ``unknown``."""
+    if row["device"] != CPU:
         return row["device"]
-    if (row["flops"] or 0) > _COMPUTE_INTENSITY * (row["bytes"] or 0):
+    if (row["flops"] or 0) > _COMPUTE_FLOPS_PER_BYTE * (row["bytes"] or 0):
         return "compute"
-    size = row["footprint_bytes"] or row["bytes"]
-    return (
-        "memory"
-        if row["cold"] or (size or 0) >= _BEYOND_CACHE
-        else "compute"
-        if size and size <= _IN_CACHE
-        else "unknown"
-    )
+    size = row["footprint_bytes"] or row["bytes"] or 0
+    if row["cold"] or size >= _BEYOND_CACHE_BYTES:
+        return "memory"
+    return "compute" if 0 < size <= _IN_CACHE_BYTES else "unknown"
 
 
-def _diagnose(machine: Machine, slow: list[Row], judged: Counter[str], machines: Mapping[str, Machine]) -> Row | None:
+def _likely_trouble(slow: Sequence[SlowKernel], judged: Counter[str]) -> str | None:
+    """Name what is wrong with a host, or return None if so few of its kernels are slow that it could be chance."""
     counts = Counter(kernel["bound_by"] for kernel in slow)
-    kinds = {
-        kind
-        for kind, count in counts.items()
-        if count >= _SICK_SHARE * judged[kind] and (count > 1 or judged.total() <= 4)
-    }
-    kinds = kinds or {kernel["bound_by"] for kernel in slow if kernel["ratio"] >= _BLATANT and not kernel["busy"]}
+    fewest = 1 if judged.total() <= 4 else 2
+    kinds = {kind for kind, count in counts.items() if count >= max(fewest, _SICK_SHARE * judged[kind])}
+    if not kinds:
+        kinds = {kernel["bound_by"] for kernel in slow if kernel["ratio"] >= _BLATANT_RATIO and not kernel["busy"]}
     if not kinds:
         return None
-    busy = 2 * sum(kernel["busy"] for kernel in slow) > len(slow)
-    key = machine.hardware.class_key
-    twins = [
-        other.environment for other in machines.values() if other is not machine and other.hardware.class_key == key
-    ]
-    usual = {name: Counter(twin.get(name) for twin in twins).most_common(1)[0][0] for name in set().union(*twins)}
-    return {
-        "machine": machine.name,
-        "hardware_class": key,
-        "twins": len(twins),
-        "twins_assumed": not (machine.hardware.cpu or machine.hardware.cpu_signature),
-        "trouble": "busy" if busy else " and ".join(sorted(kinds - {"unknown"})) or "unknown",
-        "ratio": statistics.median(kernel["ratio"] for kernel in slow),
-        "slow": len(slow),
-        "judged": judged.total(),
-        "kernels": sorted(slow, key=lambda kernel: -kernel["ratio"]),
-        "environment": differences(usual, machine.environment),
-    }
+    if 2 * sum(kernel["busy"] for kernel in slow) > len(slow):
+        return "busy"
+    return " and ".join(sorted(kinds - {"unknown"})) or "unknown"
+
+
+def describe_host(
+    machine: Machine, twins: Sequence[Machine], trouble: str, slow: Sequence[SlowKernel] = (), judged: int = 0
+) -> SickHost:
+    facts = {name for twin in twins for name in twin.environment}
+    usual = {name: Counter(twin.environment.get(name) for twin in twins).most_common(1)[0][0] for name in facts}
+    return SickHost(
+        machine=machine.name,
+        hardware_class=machine.hardware.class_key,
+        twins=len(twins),
+        twins_assumed=has_unknown_hardware(machine),
+        trouble=trouble,
+        ratio=statistics.median(kernel["ratio"] for kernel in slow) if slow else None,
+        slow=len(slow),
+        judged=judged,
+        kernels=sorted(slow, key=lambda kernel: -kernel["ratio"]),
+        environment=differences(usual, machine.environment) if twins else {},
+        failing=[],
+    )

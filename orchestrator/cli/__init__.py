@@ -10,26 +10,11 @@ from collections.abc import Callable
 import typer
 
 from kernelfleet.kernels.errors import InfrastructureError, InputError
-from kernelfleet.orchestrator.cli import (
-    ceilings,
-    curating,
-    dashboard,
-    dispatch,
-    export,
-    fastest,
-    findings,
-    gates,
-    history,
-    importing,
-    inventory,
-    measure,
-    stored,
-    submit,
-)
+from kernelfleet.orchestrator.cli import benchmarks, ceilings, compare, copying, dashboard, dispatch, export, fastest, history, importing, machines, measure, outliers, regressions, results, runs, submit
 from kernelfleet.orchestrator.cli.output import say
 
 app = typer.Typer(
-    help="Measure ML kernels on every machine of a Ray cluster, and keep the results in SQL.",
+    help="Measure ML kernels on this host or on every machine of a Ray cluster, and keep the results in SQL.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -37,26 +22,23 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("run")(measure.run)
-app.command("list")(inventory.list_benchmarks)
-app.command("detect")(inventory.detect)
-app.command("results")(stored.results)
-app.add_typer(_runs := typer.Typer(callback=stored.runs, invoke_without_command=True), name="runs")
-_runs.command("exclude")(curating.exclude)
-_runs.command("include")(curating.include)
-app.add_typer(_machines := typer.Typer(callback=stored.machines, invoke_without_command=True), name="machines")
-_machines.command("rename")(curating.rename)
+app.command("list")(benchmarks.list_benchmarks)
+app.command("detect")(machines.detect)
+app.command("results")(results.results)
+app.add_typer(runs.app, name="runs")
+app.add_typer(machines.app, name="machines")
 app.command("ceilings")(ceilings.ceilings)
 app.add_typer(dispatch.app, name="dispatch")
 app.command("fastest")(fastest.fastest)
 app.command("history")(history.history)
-app.command("regressions")(findings.regressions)
-app.command("outliers")(findings.outliers)
-app.command("compare")(gates.compare)
-app.command("ab")(gates.ab)
+app.command("regressions")(regressions.regressions)
+app.command("outliers")(outliers.outliers)
+app.command("compare")(compare.compare)
+app.command("ab")(compare.ab)
 app.command("import")(importing.import_files)
 app.command("export")(export.export)
 app.command("dashboard")(dashboard.dashboard)
-app.command("copy")(stored.copy)
+app.command("copy")(copying.copy)
 app.command("submit")(submit.submit)
 app.command("jobs")(submit.jobs)
 

@@ -1,29 +1,35 @@
 """``ceilings``: each machine's measured limits."""
 
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
 from rich.table import Table
 
 from kernelfleet.orchestrator.cli.options import Db, Format, Shown
-from kernelfleet.orchestrator.cli.output import Row, figure, say, show, table
-from kernelfleet.orchestrator.services.ceilings import ceiling_rows
+from kernelfleet.orchestrator.cli.output import say, show, table
+from kernelfleet.orchestrator.formats.text import figure
 
-
-def draw(rows: list[Row]) -> Table:
-    cells: dict[tuple[str, str, str], dict[bool, str]] = {}
-    for row in rows:
-        cells.setdefault((row["machine"], row["ceiling"], row["unit"]), {})[row["threads"] != 1] = figure(row["value"])
-    lines = (
-        [name, ceiling, values.get(False), values.get(True), unit] for (name, ceiling, unit), values in cells.items()
-    )
-    return table(lines, "machine", "ceiling", "one core", "all cores", "", right=("one core", "all cores"))
+if TYPE_CHECKING:
+    from kernelfleet.orchestrator.services.ceilings import CeilingRow
 
 
 def ceilings(db: Db = None, shown: Shown = Format.table) -> None:
     """Print each machine's measured limits. `run ceilings` measures them, as do quick and full."""
-    from kernelfleet.orchestrator.services.results import load_ceilings, load_gpu_ceilings
-    from kernelfleet.orchestrator.store import open_database
+    from kernelfleet.orchestrator.services.ceilings import list_ceilings
+    from kernelfleet.orchestrator.services.database import connect
 
-    with open_database(db) as database:
-        rows = ceiling_rows(load_ceilings(database), load_gpu_ceilings(database))
+    with connect(db) as database:
+        rows = list_ceilings(database)
     if not rows:
         say("no ceilings have been measured; `kernelfleet run ceilings` does that")
     show(rows, shown, lambda: [draw(rows)])
+
+
+def draw(rows: Sequence["CeilingRow"]) -> Table:
+    cells: dict[tuple[str, str, str], dict[str, str]] = {}
+    for row in rows:
+        column = "one core" if row["threads"] == 1 else "all cores"
+        cells.setdefault((row["machine"], row["ceiling"], row["unit"]), {})[column] = figure(row["value"])
+    columns = ("one core", "all cores")
+    lines = ([name, ceiling, *map(values.get, columns), unit] for (name, ceiling, unit), values in cells.items())
+    return table(lines, "machine", "ceiling", *columns, "", right=columns)

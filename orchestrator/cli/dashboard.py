@@ -25,9 +25,9 @@ def dashboard(
     db: Db = None,
 ) -> None:
     """Serve the dashboard. It only reads the database."""
-    from kernelfleet.orchestrator.store import location
+    from kernelfleet.orchestrator.services.database import for_child_process
 
-    url = location.locate(db)
+    where = for_child_process(db)
     try:
         with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as trial:
             is_local = ipaddress.ip_address(trial.getsockname()[0]).is_loopback
@@ -39,8 +39,7 @@ def dashboard(
         say(f"warning: anyone who can reach {host}, port {port}, can read every result; give --sign-in, or use a proxy")
     # On loopback, this list stops a web page from reaching the server under a name of its own.
     names = [*(allow_host or []), *(["localhost", "127.0.0.1", "::1", host] if is_local else [])]
-    where = url.render_as_string(hide_password=False) if not location.is_file(url) else str(url.database)
-    variables = os.environ | {"KERNELFLEET_DB": where, "KERNELFLEET_SIGN_IN": "1" * sign_in}  # Not in `ps`.
+    variables = os.environ | {"KERNELFLEET_DB": where, "KERNELFLEET_SIGN_IN": "1" if sign_in else ""}
     options = [
         f"--server.address={host}",
         f"--server.port={port}",

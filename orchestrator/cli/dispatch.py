@@ -1,21 +1,27 @@
 """``dispatch choose``, ``report`` and ``export``."""
 
 import enum
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from rich.console import RenderableType
 from rich.text import Text
 from typer import Argument, Exit, Option
 
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.orchestrator.cli.options import Db, Format, Output, Shown
-from kernelfleet.orchestrator.cli.output import Row, plain, say, show, span, table, write_out
+from kernelfleet.orchestrator.cli.output import say, show, table, write_out
+from kernelfleet.orchestrator.formats.text import plain, span
+from kernelfleet.orchestrator.model.outcome import INCOMPLETE
 from kernelfleet.orchestrator.formats.sizes import parse_shape, parse_size, size_text
 
 if TYPE_CHECKING:
-    from kernelfleet.kernels.dispatch import Policy, Request
+    from kernelfleet.kernels.dispatch import Backend, FittedPolicy, Policy
+    from kernelfleet.orchestrator.services.policies import ChoiceRow, ScoreRow
+    from kernelfleet.orchestrator.services.what_if import Explanation
 
 app = typer.Typer(help="Which backend a runtime should pick, and what a wrong pick costs.", no_args_is_help=True)
 Target = Annotated[str | None, Option("--machine", metavar="NAME", help="A machine, or a hardware class.")]
@@ -44,50 +50,62 @@ def choose(
     shown: Shown = Format.table,
 ) -> None:
     """Explain one decision: the static policy's, or with --machine or --table a fitted one's."""
-    from kernelfleet.kernels.dispatch import ALL, STATIC, Backend, load_policy
-    from kernelfleet.orchestrator.services.what_if import explained, request_from
+    from kernelfleet.kernels.dispatch import ALL, STATIC, load_policy
+    from kernelfleet.orchestrator.services.what_if import explain, request_from
 
     sizes = None if shape is None else parse_shape(shape)
     parts = {name: parse_size(f"--{name}", text) for name, text in (("gpu", gpu), ("cpu", cpu), ("cold", cold))}
-    request = request_from(op, None if size is None else parse_size("the size", size), sizes, where, **parts)
-    names = [name.strip().upper() for name in (backends or "").split(",") if name.strip()]
-    for name in (name for name in names if name not in Backend.__members__):
-        raise unknown("backend", name.lower(), map(str.lower, Backend.__members__))
+    request = request_from(op, None if size is None else parse_size("the size", size), sizes, where, parts)
+    allowed = ALL if backends is None else _parse_backends(backends)
     if table_file and (machine or device):
         raise InputError("--table is one machine's policy already, so it goes with neither --machine nor --device")
-    policy: Policy = (
-        load_policy(table_file) if table_file else _fitted(db, machine, device) if machine or device else STATIC
-    )
-    rows = explained(request, ALL if backends is None else [Backend[name] for name in names], policy)
-    show(rows, shown, lambda: _draw_choice(request, rows))
-    raise Exit(0 if any(row["chosen"] for row in rows) else 3)
+    policy: Policy = STATIC
+    if table_file:
+        policy = load_policy(table_file)
+    elif machine or device:
+        policy = _fitted(db, machine, device)
+    explanation = explain(request, policy, allowed)
+    show(explanation.rows, shown, lambda: _draw_choice(explanation))
+    if explanation.pick is None:
+        raise Exit(INCOMPLETE)
 
 
-def _fitted(db: str | None, machine: str | None, device: str | None) -> Any:
+def _parse_backends(text: str) -> list["Backend"]:
+    from kernelfleet.kernels.dispatch import Backend
+
+    known = {backend.name.lower(): backend for backend in Backend}
+    names = [name.strip().lower() for name in text.split(",") if name.strip()]
+    misspelt = [name for name in names if name not in known]
+    if misspelt:
+        raise unknown("backend", misspelt[0], known)
+    return [known[name] for name in names]
+
+
+def _fitted(db: str | None, machine: str | None, device: str | None) -> "FittedPolicy":
+    from kernelfleet.orchestrator.services.database import connect
     from kernelfleet.orchestrator.services.policies import study_of
-    from kernelfleet.orchestrator.store import open_database
 
-    with open_database(db) as database:
+    with connect(db) as database:
         return study_of(database, machine, device).fitted
 
 
-def _draw_choice(request: "Request", rows: list[Row]) -> Iterator[Any]:
-    from kernelfleet.orchestrator.services.what_if import summary
+def _draw_choice(explanation: "Explanation") -> Iterator[RenderableType]:
+    yield Text(plain(explanation.summary), "bold")
+    is_measured = explanation.rows[0]["unit"] == "ns"
 
-    yield Text(plain(summary(request, rows)), "bold")
-    costs = ("compute", "launch", "transfer", "promotion", "total")
+    def cell(cost: float | None) -> str:
+        if not cost:
+            return "not measured" if cost is None else ""
+        return span(cost) if is_measured else f"{cost:,}"
 
-    def cell(row: Row, cost: str) -> str:
-        if not row[cost]:
-            return "not measured" if row[cost] is None else ""
-        return span(row[cost]) if row["unit"] == "ns" else f"{row[cost]:,}"
-
-    def note(row: Row) -> Text:
-        return Text("chosen", "bold green") if row["chosen"] else Text("" if row["allowed"] else "not allowed", "dim")
-
-    lines = ([row["backend"], row["variant"], *(cell(row, cost) for cost in costs), note(row)] for row in rows)
-    yield table(lines, "backend", "variant", *costs, "", right=costs)
-    if rows[0]["unit"] != "ns":
+    lines = []
+    for row in explanation.rows:
+        costs = map(cell, (row["compute"], row["launch"], row["transfer"], row["promotion"], row["total"]))
+        note = Text("chosen", "bold green") if row["chosen"] else Text("" if row["allowed"] else "not allowed", "dim")
+        lines.append([row["backend"], row["variant"], *costs, note])
+    numbers = ("compute", "launch", "transfer", "promotion", "total")
+    yield table(lines, "backend", "variant", *numbers, "", right=numbers)
+    if not is_measured:
         yield Text("Costs are relative, in Q10 fixed point: 1,024 is 1. --machine gives measured times.", "dim")
 
 
@@ -100,42 +118,38 @@ def report(
 ) -> None:
     """Score each machine's policies on shapes that were not fitted."""
     from kernelfleet.orchestrator.services import policies
-    from kernelfleet.orchestrator.store import open_database
+    from kernelfleet.orchestrator.services.database import connect
 
-    rows, causes = [], []
-    with open_database(db) as database:
-        for name in machines or policies.measured_machines(database):
-            try:
-                for study in policies.studies(database, name):
-                    head = {key: study.fitted.source[key] for key in ("machine", "device")}
-                    found = study.choices() if cases else study.scores()
-                    rows += [head | row for row in found]
-                    causes += [] if found else [f"too few results to score {name}: no test shape was measured"]
-            except policies.TooFewResults as error:
-                causes.append(str(error))
-    if not rows:
-        raise InputError(
-            causes[0] if causes else "too few results to fit a policy; `kernelfleet run dispatch` makes them"
-        )
-    for cause in causes:
-        say(cause)
-    show(rows, shown, lambda: _draw_cases(rows) if cases else _draw_report(rows))
+    with connect(db) as database:
+        if cases:
+            choices = policies.measured_choices(database, machines or [])
+            show(choices.rows, shown, lambda: _draw_cases(choices.rows))
+        else:
+            scores = policies.score_policies(database, machines or [])
+            show(scores.rows, shown, lambda: _draw_report(scores.rows))
+    for note in choices.notes if cases else scores.notes:
+        say(note)
 
 
-def _draw_cases(rows: list[Row]) -> Iterator[Any]:
-    def pick(row: Row, policy: str) -> str:
-        return f"{row[policy]}" + (f" +{row[f'{policy}_regret']:.0%}" if row[f"{policy}_regret"] else "")
+def _draw_cases(rows: Sequence["ChoiceRow"]) -> Iterator[RenderableType]:
+    def pick(name: str | None, regret: float) -> str:
+        return f"{name} +{regret:.0%}" if regret else str(name)
 
     lines = (
-        [r["machine"], r["case"], r["best"], span(r["best_ns"]), pick(r, "static"), pick(r, "fitted")] for r in rows
+        [
+            *(row["machine"], row["case"], row["best"], span(row["best_ns"])),
+            pick(row["static"], row["static_regret"]),
+            pick(row["fitted"], row["fitted_regret"]),
+        ]
+        for row in rows
     )
     yield table(lines, "machine", "case", "best", "time", "static", "fitted", right=["time"])
 
 
-def _draw_report(rows: list[Row]) -> Iterator[Any]:
+def _draw_report(rows: Sequence["ScoreRow"]) -> Iterator[RenderableType]:
     numbers = ("efficiency", "95% regret", "worst regret", "offloads from batch")
-    for machine, device in dict.fromkeys((row["machine"], row["device"]) for row in rows):
-        own = [row for row in rows if (row["machine"], row["device"]) == (machine, device)]
+    for (machine, device), group in itertools.groupby(rows, lambda row: (row["machine"], row["device"])):
+        own = list(group)
         yield Text(plain(f"{machine} ({device}): {own[0]['cases']} cases that were not fitted"), "bold")
         lines = (
             [
@@ -146,7 +160,7 @@ def _draw_report(rows: list[Row]) -> Iterator[Any]:
             for row in own
         )
         yield table(lines, "policy", *numbers, "worst pick", right=numbers)
-        steps: dict[tuple[str, str], list[str]] = {}
+        steps: dict[tuple[str, str], list[str | None]] = {}
         for row in own:
             for step in row["crossovers"]:
                 picks = steps.setdefault((row["policy"], step["op"]), [step["from"]])
@@ -171,10 +185,10 @@ def export(
     db: Db = None,
 ) -> None:
     """Write a machine's fitted policy as a JSON table or a C header."""
-    from kernelfleet.kernels.dispatch import Op, header, table_file
+    from kernelfleet.orchestrator.services.policies import export_policy
 
-    policy = _fitted(db, machine, device)
-    if missing := [op.name.lower() for op in Op if op not in policy.ops]:
-        say(f"warning: too few results for {', '.join(missing)}; the table has no viable backend for those")
-    as_c = language is Language.c or (language is None and output is not None and output.suffix == ".h")
-    write_out(output, [header.to_header(policy, prefix) if as_c else table_file.to_json(policy) + "\n"])
+    as_header = language is Language.c or (language is None and output is not None and output.suffix == ".h")
+    exported = export_policy(_fitted(db, machine, device), as_header, prefix)
+    for warning in exported.warnings:
+        say(f"warning: {warning}")
+    write_out(output, [exported.text])

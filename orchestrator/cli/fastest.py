@@ -1,13 +1,20 @@
 """``fastest``: the machines side by side."""
 
-from dataclasses import replace
-from typing import Annotated
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Annotated
 
+from rich.console import RenderableType
 from typer import Exit, Option
 
 from kernelfleet.orchestrator.cli.options import Db, Format, Shown
-from kernelfleet.orchestrator.cli.output import figure, say, show, span, table
+from kernelfleet.orchestrator.cli.output import say, show, table
 from kernelfleet.orchestrator.cli.scoping import Narrowing, with_narrowing
+from kernelfleet.orchestrator.formats.text import figure, span, with_device
+from kernelfleet.orchestrator.model.outcome import INCOMPLETE
+
+if TYPE_CHECKING:
+    from kernelfleet.orchestrator.services.fastest import FastestRow
 
 
 @with_narrowing
@@ -18,26 +25,36 @@ def fastest(
     shown: Shown = Format.table,
 ) -> None:
     """Rank the machines on each case, each by its best variant in its latest results."""
-    from kernelfleet.orchestrator.services import fastest as ranking
-    from kernelfleet.orchestrator.store import open_database
+    from kernelfleet.orchestrator.services import fastest as service
+    from kernelfleet.orchestrator.services.database import connect
 
-    if baseline and narrowing.machine:
-        narrowing = replace(narrowing, machine=[*narrowing.machine, baseline])
-    with open_database(db) as database:
-        rows = ranking.fastest(database, narrowing.scope(), baseline)
-    lines = (
-        [
-            *(row["case"] if row["rank"] == 1 else "", row["machine"], row["variant"], span(row["median_ns"])),
-            row["speed"] and f"{figure(row['speed'])}×",
-            row["ceiling"] and f"{row['ceiling_share']:.0%} {row['ceiling']}",
-        ]
-        for row in rows
-    )
-    show(
-        rows,
-        shown,
-        lambda: [table(lines, "case", "machine", "variant", "time", "speed", "of ceiling", right=["time", "speed"])],
-    )
-    if not rows:
+    with connect(db) as database:
+        answer = service.fastest(database, narrowing.scope(), baseline)
+    show(answer.rows, shown, lambda: _draw(answer.rows))
+    for note in answer.notes:
+        say(note)
+    if not answer.rows:
         say("no kernel has a time in that part of the history")
-        raise Exit(3)
+        raise Exit(INCOMPLETE)
+
+
+def _draw(rows: Sequence["FastestRow"]) -> Iterator[RenderableType]:
+    from kernelfleet.orchestrator.services.fastest import remarks_on
+
+    lines = [
+        [
+            "" if place else case,
+            row["machine"],
+            with_device(row["variant"], row["device"]),
+            span(row["median_ns"]),
+            f"{figure(row['speed'])}×" if row["speed"] else "",
+            f"{row['ceiling_share']:.0%} {row['ceiling']}" if row["ceiling"] else "",
+            row["clock"],
+            row["branch"],
+            remarks_on(row),
+        ]
+        for (case, _), ranking in itertools.groupby(rows, lambda row: (row["case"], row["ranking"]))
+        for place, row in enumerate(ranking)
+    ]
+    headers = ("case", "machine", "variant", "time", "speed", "of ceiling", "clock", "branch", "")
+    yield table(lines, *headers, right=["time", "speed"])

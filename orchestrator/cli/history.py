@@ -1,18 +1,18 @@
 """``history``: series through time."""
 
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
+from rich.console import RenderableType
 from typer import Argument, Option
 
 from kernelfleet.orchestrator.cli.options import Db, Format, Shown
-from kernelfleet.orchestrator.cli.output import say, show, span, table
+from kernelfleet.orchestrator.cli.output import say, show, table
 from kernelfleet.orchestrator.cli.scoping import ByClass, Narrowing, with_narrowing
-
-if TYPE_CHECKING:
-    from kernelfleet.orchestrator.store.history import Series
+from kernelfleet.orchestrator.formats.text import span, to_the_second, with_device
+from kernelfleet.orchestrator.model.history import LatestRow, Series, timed, trailing_failures
 
 _BARS, _WIDTH = "▁▂▃▄▅▆▇█", 30
 #: The bars span at least this share of the time, so that a quiet series looks flat.
@@ -29,38 +29,47 @@ def history(
     shown: Shown = Format.table,
 ) -> None:
     """Print series through time: a line for each in the table, and a row for each result in JSON and CSV."""
-    from kernelfleet.orchestrator.store import open_database
-    from kernelfleet.orchestrator.store.history import read_latest, read_series
+    from kernelfleet.orchestrator.services import history as service
+    from kernelfleet.orchestrator.services.database import connect
 
     scope = replace(narrowing, filters=[*(narrowing.filters or []), *(words or [])]).scope()
-    with open_database(db) as database:
+    with connect(db) as database:
         if latest:
-            rows = read_latest(database, scope)
-            lines = (
-                [r["machine"], r["id"], r["branch"], span(r["median_ns"]), r["measured_at"][:19] + "Z"] for r in rows
-            )
-            return show(rows, shown, lambda: [table(lines, "machine", "id", "branch", "time", "at", right=["time"])])
-        every = read_series(database, scope, timed=shown is Format.table, by_class=by_class)
-        show((row for series in every for row in series.rows()), shown, lambda: _draw(every))
+            rows = service.latest(database, scope)
+            show(rows, shown, lambda: _draw_latest(rows))
+        else:
+            every = service.read_series(database, scope, by_class)
+            show((row for series in every for row in series.rows()), shown, lambda: _draw(every))
 
 
-def _draw(every: Iterable["Series"]) -> list[Any]:
-    from kernelfleet.orchestrator.store.history import iso
+def _draw_latest(rows: Iterable[LatestRow]) -> Iterator[RenderableType]:
+    lines = (
+        [row["machine"], row["id"], row["branch"], span(row["median_ns"]), to_the_second(row["measured_at"])]
+        for row in rows
+    )
+    yield table(lines, "machine", "id", "branch", "time", "at", right=["time"])
 
+
+def _draw(every: Iterable[Series]) -> Iterator[RenderableType]:
     lines = []
     for series in every:
-        times = [point.median_ns for point in series.points]
-        head = [series.machine, series.id + f" on {series.device}" * (series.device != "cpu"), series.branch]
-        ends = [len(times), span(min(times)), span(max(times)), span(times[-1]), iso(series.points[-1].moment)[:10]]
-        lines.append([*head, sparkline(times), *ends])
+        points, failures = timed(series.points), trailing_failures(series.points)
+        if not points:
+            continue
+        times = [point.median_ns for point in points]
+        name = [series.machine, with_device(series.id, series.device), series.branch]
+        figures = [str(len(times)), span(min(times)), span(max(times)), span(times[-1])]
+        failing = f"{failures[-1].status} since {failures[0].measured_at[:10]}" if failures else ""
+        lines.append([*name, sparkline(times), *figures, points[-1].measured_at[:10], failing])
     if not lines:
         say("no timed result is in that part of the history")
+        return
     numbers = ("results", "least", "most", "latest")
-    return [table(lines, "machine", "series", "branch", "", *numbers, "on", right=numbers)] if lines else []
+    yield table(lines, "machine", "series", "branch", "", *numbers, "on", "now", right=numbers)
 
 
 def sparkline(times: Sequence[float]) -> str:
-    """Taller is slower. A long series is shown by the medians of its stretches."""
+    """Draw times as bars, where taller is slower. A long series is shown by the medians of its stretches."""
     width = min(_WIDTH, len(times))
     bars = [statistics.median(times[len(times) * i // width : len(times) * (i + 1) // width]) for i in range(width)]
     low, extent = min(bars), max(max(bars) - min(bars), _LEAST_RANGE * min(bars))

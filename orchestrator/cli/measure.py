@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 from typer import Option
@@ -16,7 +16,13 @@ from kernelfleet.orchestrator.cli.output import say, show
 from kernelfleet.workers.model.plan import Plan, Settings
 
 if TYPE_CHECKING:
-    from kernelfleet.orchestrator.services.measuring import Request
+    from kernelfleet.orchestrator.services.measuring import Order, Request
+    from kernelfleet.orchestrator.services.results import Report
+
+Address = Annotated[
+    str | None,
+    Option(metavar="RAY", help="A cluster's HOST:PORT, auto, or local for a private Ray. Default: this host, no Ray."),
+]
 
 
 @dataclass(frozen=True)
@@ -50,78 +56,79 @@ class Selection:
     resume: Annotated[str | None, Option(metavar="RUN", help="Measure what an earlier run is missing.")] = None
 
     def request(self) -> "Request":
-        from kernelfleet.orchestrator.services.measuring import Request
-        from kernelfleet.workers.planning.forecast import forecast
-        from kernelfleet.workers.planning.selection import select
+        """Read the chosen benchmarks and plan a run, or else name the run that is to be resumed."""
+        from kernelfleet.orchestrator.services.measuring import Request, plan_run
 
-        if self.resume is not None:
-            given = [f.name for f in dataclasses.fields(self) if getattr(self, f.name) not in (f.default, [])]
-            if extra := [name for name in given if name not in ("resume", "join_timeout")]:
-                name = {"targets": "a suite or file", "filters": "-k"}.get(extra[0], f"--{extra[0].replace('_', '-')}")
-                raise InputError(f"--resume follows the run's own plan, so it does not go with {name}")
-            return Request(resume=self.resume, join_timeout=self.join_timeout)
-        plan, benchmarks = select(self.targets or [], self.filters or [], self.settings(), self.gguf)
-        request = self.request_for(plan)
-        if length := forecast(plan, benchmarks):
-            say(length)
-        return request
+        if self.resume is None:
+            return plan_run(self.order(), say)
+        given = [f.name for f in dataclasses.fields(self) if getattr(self, f.name) not in (f.default, [])]
+        offending = [name for name in given if name not in ("resume", "join_timeout")]
+        if offending:
+            spelt = {"targets": "a suite or file", "filters": "-k"}
+            option = spelt.get(offending[0], f"--{offending[0].replace('_', '-')}")
+            raise InputError(f"--resume follows the run's own plan, so it does not go with {option}")
+        return Request(resume=self.resume, join_timeout=self.join_timeout)
 
-    def settings(self) -> Settings:
+    def order(self) -> "Order":
+        from kernelfleet.orchestrator.fleet.hosts import Wanted
+        from kernelfleet.orchestrator.services.measuring import Order
         from kernelfleet.workers.detection.caps import parse_isas
         from kernelfleet.workers.detection.system_files import cpu_list
+        from kernelfleet.workers.planning.provenance import parse_labels
 
-        isas = [] if self.isa is None else list(parse_isas(self.isa))
-        return Settings(isas, cpu_list(self.cpus or ""), self.check, self.timeout, self.budget, self.memory, self.wait)
-
-    def request_for(self, plan: Plan) -> "Request":
-        from kernelfleet.orchestrator.fleet.hosts import Wanted
-        from kernelfleet.orchestrator.services.measuring import Request
-        from kernelfleet.workers.planning.provenance import parse_labels, provenance
-
-        expect = [name.strip() for names in self.expect or [] for name in names.split(",") if name.strip()]
-        wanted = Wanted(self.on or [], self.one_per_class, expect)
-        return Request(plan, provenance(plan), parse_labels(self.label or []), wanted, join_timeout=self.join_timeout)
+        settings = Settings(
+            isas=[] if self.isa is None else list(parse_isas(self.isa)),
+            cpus=cpu_list(self.cpus or ""),
+            check=self.check,
+            timeout=self.timeout,
+            budget=self.budget,
+            memory=self.memory,
+            wait=self.wait,
+        )
+        expected = [name.strip() for names in self.expect or [] for name in names.split(",") if name.strip()]
+        return Order(
+            targets=self.targets or [],
+            filters=self.filters or [],
+            settings=settings,
+            gguf=self.gguf,
+            wanted=Wanted(self.on or [], self.one_per_class, expected),
+            labels=parse_labels(self.label or []),
+            join_timeout=self.join_timeout,
+        )
 
 
 with_selection = expanding(Selection)
 
 
 @with_selection
-def run(
-    selection: Selection,
-    address: Annotated[
-        str | None, Option(metavar="RAY", help="A cluster's HOST:PORT, or auto. Default: a private Ray on this host.")
-    ] = None,
-    db: Db = None,
-    shown: Shown = Format.table,
-) -> None:
+def run(selection: Selection, address: Address = None, db: Db = None, shown: Shown = Format.table) -> None:
     """Measure benchmarks, store the results and print them. The default suite is quick."""
-    carry_out(selection.request(), address, db, lambda rows, draw: show(rows, shown, draw))
-
-
-def carry_out(request: "Request", address: str | None, db: str | None, present: Callable[..., None]) -> None:
-    """Exits with the run's code. ``present(rows, draw)`` takes the results, as `show` does."""
     from kernelfleet.orchestrator.cli import case_tables
-    from kernelfleet.orchestrator.cli.progress import LiveProgress
-    from kernelfleet.orchestrator.fleet.connection import job_settings
-    from kernelfleet.orchestrator.services.measuring import conduct
-    from kernelfleet.orchestrator.services.results import Report
-    from kernelfleet.orchestrator.store import location, open_database
 
-    if job_settings():
-        location.outlasting_a_job(db)
-    with open_database(db, write=True) as database:
-        with LiveProgress() as progress:
-            ended = conduct(database, request, progress, address)
-        report = Report.load(database, ended)
+    report = carry_out(selection.request(), address, db)
     rows = report.rows()
-    present(rows, lambda: case_tables.draw(report, rows))
+    show(rows, shown, lambda: case_tables.draw(report, rows))
+    finish(report)
+
+
+def carry_out(request: "Request", address: str | None, db: str | None) -> "Report":
+    """Measure a request while showing its progress."""
+    from kernelfleet.orchestrator.cli.progress import LiveProgress
+    from kernelfleet.orchestrator.services import measuring
+    from kernelfleet.orchestrator.services.database import connect
+    from kernelfleet.orchestrator.services.results import run_report
+
+    with connect(db, write=True) as database:
+        with LiveProgress() as progress:
+            ended = measuring.carry_out(database, request, progress, address)
+        return run_report(database, ended.id)
+
+
+def finish(report: "Report") -> NoReturn:
+    """Say what is wrong with a run's results, and exit with its code."""
     for finding in report.findings:
         say(f"finding: {finding}")
-    impossible = sorted(
-        (row for row in rows if (row["ceiling_share"] or 0) > IMPOSSIBLE), key=lambda row: row["ceiling_share"]
-    )
-    for row in {(row["machine"], row["ceiling"]): row for row in impossible}.values():  # The worst of each.
+    for row in report.impossible_shares:
         reading = f"{row['machine']}: {row['id']} reads {row['ceiling_share']:.0%} of {row['ceiling']}"
         say(f"warning: {reading}; check its work counts, and `run ceilings` on a quiet host")
     if all(result.status == "skipped" for result in report.results):

@@ -34,11 +34,16 @@ Isa = Annotated[
     typer.Option("--isa", metavar="LIST", help="Caps, each a machine of its own: native, avx512, avx2, sse2, neon."),
 ]
 Output = Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE", help="Default: standard output.")]
-RunName = Annotated[str | None, typer.Option("--run", metavar="RUN", help="Default: the newest.")]
+RunName = Annotated[str | None, typer.Option("--run", metavar="RUN", help="Default: the last one started.")]
+
+
+def inherited_db(context: typer.Context, db: str | None) -> str | None:
+    """Return a subcommand's ``--db``, which may also be given before the subcommand's name."""
+    return db or (context.parent.params["db"] if context.parent else None)
 
 
 def expanding(group: type) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """A decorator that shows Typer the fields of a dataclass in place of a command's first parameter."""
+    """Return a decorator that shows Typer the fields of a dataclass in place of a command's first parameter."""
     shared = inspect.signature(group).parameters
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,40 +1,29 @@
-"""Printing. Rows go to standard output and everything else to standard error; users' text is never markup."""
+"""Print results. Rows go to standard output and everything else to standard error; users' text is never markup."""
 
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.cli.options import Format
-from kernelfleet.orchestrator.formats.text import Row, as_text, duration, figure, plain, span
+from kernelfleet.orchestrator.formats.text import as_text, plain
 
-__all__ = [
-    "Row",
-    "as_text",
-    "duration",
-    "figure",
-    "plain",
-    "reader_may_leave",
-    "say",
-    "show",
-    "span",
-    "table",
-    "write_out",
-]
+#: A table of details shows this many lines, and counts the rest.
+MOST_LINES = 10
 
 
 @contextmanager
 def reader_may_leave(stream: TextIO) -> Iterator[None]:
-    """Piped to ``head``, a command still does its work and exits with its own code."""
+    """Ignore a closed pipe, so that a command that is piped to ``head`` still does its work and exits with its code."""
     try:
         yield
         stream.flush()
@@ -47,8 +36,8 @@ def say(message: str) -> None:
         print(plain(message), file=sys.stderr)
 
 
-def table(rows: Iterable[Sequence[Any]], *headers: str, right: Sequence[str] = ()) -> Table:
-    """Columns that are empty in every row are left out."""
+def table(rows: Iterable[Sequence[object]], *headers: str, right: Sequence[str] = ()) -> Table:
+    """Make a table. Columns that are empty in every row are left out."""
     cells = [[cell if isinstance(cell, Text) else Text(plain(cell)) for cell in row] for row in rows]
     used = [index for index in range(len(headers)) if any(row[index].plain for row in cells)]
     made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, padding=(0, 1, 0, 0))
@@ -61,8 +50,13 @@ def table(rows: Iterable[Sequence[Any]], *headers: str, right: Sequence[str] = (
     return made
 
 
-def show(rows: Iterable[Row], shown: Format, draw: Callable[[], Iterable[Any]]) -> None:
-    """``draw`` yields the lines and tables of the table format."""
+def the_rest(total: int) -> str:
+    """Return the line that follows a table that was cut to `MOST_LINES`, which is blank if nothing was cut."""
+    return f"and {total - MOST_LINES} more, which --format json lists\n" if total > MOST_LINES else ""
+
+
+def show(rows: Iterable[Mapping[str, object]], shown: Format, draw: Callable[[], Iterable[RenderableType]]) -> None:
+    """Print rows as JSON or CSV, or else print the lines and tables that ``draw`` yields."""
     with reader_may_leave(sys.stdout):
         if shown is not Format.table:
             sys.stdout.writelines(as_text(rows, shown))
@@ -75,7 +69,7 @@ def show(rows: Iterable[Row], shown: Format, draw: Callable[[], Iterable[Any]]) 
 
 
 def write_out(path: Path | None, pieces: Iterable[str]) -> None:
-    """To standard output, or to a file that is replaced only once all of it is written."""
+    """Write to standard output, or to a file that is replaced only once all of it is written."""
     if path is None:
         with reader_may_leave(sys.stdout):
             sys.stdout.writelines(pieces)

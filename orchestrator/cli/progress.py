@@ -8,8 +8,9 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
 from kernelfleet.kernels.api import case_id
-from kernelfleet.orchestrator.cli.output import plain, say
-from kernelfleet.orchestrator.services.results import result_id
+from kernelfleet.orchestrator.cli.output import say
+from kernelfleet.orchestrator.formats.text import plain
+from kernelfleet.orchestrator.model.results import result_id
 from kernelfleet.workers.model.events import Began, Event, Waiting
 from kernelfleet.workers.model.records import FAILED, PLANNED_DEVICES, Machine, Result
 

@@ -1,14 +1,12 @@
 """The options that narrow the history, which several commands share."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
 from kernelfleet.orchestrator.cli.options import Filters, expanding
-
-if TYPE_CHECKING:
-    from kernelfleet.orchestrator.store.scope import Scope
+from kernelfleet.orchestrator.model.scope import Scope
 
 ByClass = Annotated[bool, Option("--by-class", help="One series for each hardware class, as for short-lived hosts.")]
 
@@ -25,24 +23,20 @@ class Narrowing:
     since: Annotated[str | None, Option(metavar="TIME", help="A date, a time, or an age such as 30d.")] = None
     until: Annotated[str | None, Option(metavar="TIME", help="Only results from before it.")] = None
 
-    def scope(self) -> "Scope":
+    def scope(self) -> Scope:
         from kernelfleet.orchestrator.formats.timestamps import moment_or_age
-        from kernelfleet.orchestrator.store.scope import Scope
         from kernelfleet.workers.planning.provenance import parse_labels
 
-        m, c, b, v, k = (
-            one or [] for one in (self.machine, self.hardware_class, self.benchmark, self.variant, self.filters)
-        )
         return Scope(
-            m,
-            c,
-            b,
-            v,
-            k,
-            {},
-            parse_labels(self.label or []),
-            self.branch,
-            *map(moment_or_age, (self.since, self.until)),
+            machines=self.machine or [],
+            hardware_classes=self.hardware_class or [],
+            benchmarks=self.benchmark or [],
+            variants=self.variant or [],
+            filters=self.filters or [],
+            labels=parse_labels(self.label or []),
+            branch=self.branch,
+            since=moment_or_age(self.since),
+            until=moment_or_age(self.until),
         )
 
 

@@ -11,9 +11,6 @@ from kernelfleet.orchestrator.cli.measure import Selection, with_selection
 from kernelfleet.orchestrator.cli.options import Db, Format, Shown
 from kernelfleet.orchestrator.cli.output import say, show, table
 
-if TYPE_CHECKING:
-    from kernelfleet.orchestrator.fleet.jobs import Jobs
-
 Address = Annotated[
     str, Option("--address", metavar="URL", envvar="RAY_API_SERVER_ADDRESS", help="Ray's dashboard: http://HEAD:8265.")
 ]
@@ -32,20 +29,13 @@ def submit(
     shown: Shown = Format.table,
 ) -> None:
     """Start a run as a Ray job and follow it. The exit code is the run's."""
-    from kernelfleet.orchestrator.fleet.jobs import Jobs
-    from kernelfleet.orchestrator.store import location
+    from kernelfleet.orchestrator.services import jobs as service
 
-    if db := db or os.environ.get("KERNELFLEET_DB"):
-        url = location.outlasting_a_job(db)
-        if location.secrets(url):
-            say("the database's password stays here: the head must have it in PGPASSWORD, ~/.pgpass or KERNELFLEET_DB")
-        db = location.public_name(url)
-    request = selection.request()
-    server = Jobs(address)
-    name = server.submit(request, db, python)
+    database = service.database_for_job(db, say)
+    name = service.submit(address, selection.request(), database, python)
     say(f"submitted {name}")
     if not detach:
-        _follow(server, name, shown)
+        _follow(address, name, shown)
     show([{"job": name}], shown, lambda: [name])
 
 
@@ -57,29 +47,27 @@ def jobs(
     shown: Shown = Format.table,
 ) -> None:
     """List submitted runs, or follow or stop one."""
-    from kernelfleet.orchestrator.fleet.jobs import Jobs
+    from kernelfleet.orchestrator.services import jobs as service
 
     if action not in ("list", "follow", "stop") or (action == "list") != (name is None):
         raise InputError("give one of: jobs list, jobs follow JOB, jobs stop JOB")
-    server = Jobs(address)
     if name is None:
-        rows = server.listing()
-        show(
-            rows,
-            shown,
-            lambda: [table((list(row.values()) for row in rows), "job", "status", "exit", "started", "ended")],
-        )
+        rows = service.list_jobs(address)
+        lines = (list(row.values()) for row in rows)
+        show(rows, shown, lambda: [table(lines, "job", "status", "exit", "started", "ended")])
     elif action == "follow":
-        _follow(server, name, shown)
+        _follow(address, name, shown)
     else:
-        stopped = server.stop(name)
+        stopped = service.stop(address, name)
         outcome = "is stopping; its run can be resumed" if stopped else "had ended already"
         show([{"job": name, "stopped": stopped}], shown, lambda: [f"{name} {outcome}"])
 
 
-def _follow(server: "Jobs", name: str, shown: Format) -> None:
+def _follow(address: str, name: str, shown: Format) -> None:
+    from kernelfleet.orchestrator.services import jobs as service
+
     try:
-        output = server.follow(name, say)
+        output = service.follow(address, name, say)
     except KeyboardInterrupt:
         say(f"{name} goes on; `kernelfleet jobs stop {name}` ends it")
         raise

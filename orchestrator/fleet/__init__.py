@@ -1,1 +1,1 @@
-"""Carrying out a run on Ray."""
+"""Schedule a run over hosts, which are Ray actors or this host itself, and submit Ray jobs."""

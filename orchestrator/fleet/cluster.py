@@ -8,18 +8,18 @@ from typing import Any
 
 import ray
 
-from kernelfleet.orchestrator.fleet.hosts import Deliver, Node
+from kernelfleet.orchestrator.fleet.hosts import POLL_SECONDS, Deliver, Node
 from kernelfleet.workers.detection.identity import code_hash
 from kernelfleet.workers.host.actor import NodeWorker
 from kernelfleet.workers.model.events import Ended
 from kernelfleet.workers.model.plan import Plan
 from kernelfleet.workers.model.records import Key
 
-_POLL_SECONDS = 3.0
 _START_SECONDS = 90.0
 
 
 def _cause(error: BaseException) -> str:
+    """Say in a few words why a call to an actor failed."""
     if isinstance(error, ray.exceptions.RayTaskError):
         return f"its worker raised {error.cause!r}"
     text = str(error)
@@ -45,7 +45,7 @@ class _ActorLink:
         self._await(self.actor.start.remote(run_uid, names, done, machine_count), deliver)
 
     def collect(self, deliver: Deliver) -> None:
-        self._await(self.actor.collect.remote(_POLL_SECONDS), deliver)
+        self._await(self.actor.collect.remote(POLL_SECONDS), deliver)
 
     @staticmethod
     def _await(reply: Any, deliver: Deliver) -> None:
@@ -96,4 +96,5 @@ class Cluster:
         safe = {node.link for node in stored}
         stops = [link.actor.stop.remote(link in safe) for link in self._links.values() if link.started]
         with suppress(ray.exceptions.RayError):
-            ray.wait(stops, num_returns=len(stops), timeout=5) if stops else None
+            if stops:
+                ray.wait(stops, num_returns=len(stops), timeout=5)

@@ -1,4 +1,4 @@
-"""Starting a private Ray, or joining a cluster, with Ray's own outside contact switched off."""
+"""Start a private Ray, or join a cluster, with Ray's own outside contact switched off."""
 
 import json
 import logging
@@ -14,9 +14,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
-from kernelfleet.kernels.errors import InfrastructureError, InputError, one_line
+from kernelfleet.kernels.errors import InfrastructureError, one_line
 from kernelfleet.orchestrator.fleet.reaper import reaping
 from kernelfleet.orchestrator.fleet.staging import stage
 
@@ -41,7 +40,7 @@ def _variables(**values: str) -> Iterator[None]:
 
 @contextmanager
 def undisturbed() -> Iterator[None]:
-    """For cleaning up, which a second Ctrl-C must not cut short."""
+    """Ignore Ctrl-C and SIGTERM within this block, so that a second one cannot cut the cleaning up short."""
     with ExitStack() as stack:
         for number in (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ():
             stack.callback(signal.signal, number, signal.signal(number, signal.SIG_IGN))
@@ -63,7 +62,7 @@ def _init(what: str, **options: Any) -> None:
 
 @contextmanager
 def private_ray() -> Iterator[dict[str, str]]:
-    """One node on loopback, which ends with this block. Yields the variables that its worker must put back."""
+    """Start one Ray node on loopback, which ends with this block. Yield the variables that its worker must put back."""
     restore = {"HOME": str(Path.home())}
     with ExitStack() as stack:
         # Not under TMPDIR: the path of a socket in it may be only 107 bytes long.
@@ -98,34 +97,21 @@ def private_ray() -> Iterator[dict[str, str]]:
 
 
 def reach(host: str, port: int) -> None:
-    """Ray would retry a wrong address for minutes."""
+    """Fail at once if nothing listens at an address. Ray would retry for minutes."""
     try:
         socket.create_connection((host, port), timeout=10).close()
     except OSError as error:
         raise InfrastructureError(f"there is no Ray cluster at {host}:{port}: {error.strerror or error}") from None
 
 
-def check_address(address: str) -> None:
-    if address == "auto":
-        return
-    if "://" in address:
-        raise InputError("--address takes the head's HOST:PORT, or auto; for a dashboard URL, use `kernelfleet submit`")
-    try:
-        parts = urlsplit(f"//{address}")
-        if not (parts.hostname and parts.port) or parts.username:
-            raise ValueError
-    except ValueError:
-        raise InputError("--address takes the head's HOST:PORT, or auto") from None
-    reach(parts.hostname, parts.port)
-
-
 def job_settings() -> dict[str, Any]:
-    """Those of the Ray job that this process is the driver of. Empty outside one."""
+    """Return the settings of the Ray job that this process is the driver of, or none outside a job."""
     return dict(json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")))
 
 
 @contextmanager
 def existing_ray(address: str) -> Iterator[dict[str, str]]:
+    """Join a cluster for this block, and send it the code that its workers need."""
     # The driver takes its address from the node that it runs on. Held to loopback, it never asks the way to 8.8.8.8.
     with _variables(**NO_REPORTS, **_LOOPBACK_ONLY), tempfile.TemporaryDirectory(prefix="kf-") as folder:
         import ray

@@ -14,6 +14,8 @@ from kernelfleet.workers.model.events import Event
 from kernelfleet.workers.model.records import NATIVE, Key, Machine
 
 Deliver = Callable[[list[Event]], None]
+#: A worker answers a request for events within this time, even if it has nothing to say.
+POLL_SECONDS = 3.0
 
 
 class Link(Protocol):
@@ -47,9 +49,21 @@ class Node:
 
     @property
     def aliases(self) -> set[str]:
-        """Every name by which it may have been expected."""
+        """Return every name by which it may have been expected."""
         hosts = (self.host, self.hostname)
         return {*self.names, *hosts, *(machine_name(host, isa) for host in hosts for isa in self.isas)}
+
+
+class Hosts(Protocol):
+    """The nodes that a run can use."""
+
+    nodes: list[Node]
+
+    def gather(self, missing: Callable[[Sequence[Node]], list[str]], patience: float, say: Callable[[str], None]) -> None:
+        """Fill ``nodes``, and wait up to ``patience`` seconds for more while ``missing`` names any."""
+
+    def dismiss(self, stored: Collection[Node]) -> None:
+        """Stop every worker. Those in ``stored`` may forget their results."""
 
 
 @dataclass(frozen=True)
@@ -95,8 +109,9 @@ NEVER_JOINED = "it is not in the cluster; a node needs the head's Ray version, a
 def assign(
     nodes: Sequence[Node], wanted: Wanted, isas: Sequence[str], enrolled: Sequence[str] = (), seen: Collection[str] = ()
 ) -> Assignment:
-    """``enrolled`` are the machines of a run that is being resumed: the choice has been made already.
+    """Choose the machines of a run, and the node that measures each.
 
+    ``enrolled`` are the machines of a run that is being resumed, for which the choice has been made already.
     Those of them that are not in ``seen`` never joined, so their names were guesses.
     """
     assignment = Assignment()
@@ -130,7 +145,7 @@ def assign(
 
 
 def _owners(nodes: Sequence[Node], assignment: Assignment) -> dict[str, Node]:
-    """One node for each machine name, a working one if there is one."""
+    """Choose one node for each machine name, a working one if there is one."""
     owners: dict[str, Node] = {}
     for node in sorted(nodes, key=lambda node: (bool(node.problem), node.host, node.boot_id)):
         for name in node.names:
@@ -143,6 +158,7 @@ def _owners(nodes: Sequence[Node], assignment: Assignment) -> dict[str, Node]:
 
 
 def _choose(owners: dict[str, Node], machines: dict[str, Machine], wanted: Wanted, strict: bool) -> list[str]:
+    """Return the names of the wanted machines. With ``strict``, an ``--on`` that matches nothing is an error."""
     matched: set[str] = set() if wanted.on else set(owners)
     for text in wanted.on:
         found = {name for name, node in owners.items() if _matches(text, name, node, machines.get(name))}
@@ -160,7 +176,7 @@ def _choose(owners: dict[str, Node], machines: dict[str, Machine], wanted: Wante
 
 
 def _matches(text: str, name: str, node: Node, machine: Machine | None) -> bool:
-    """A name or a pattern of names, a Ray label as ``KEY=VALUE``, a hardware class, or needs."""
+    """Match one ``--on``: a name or a pattern of names, a Ray label as ``KEY=VALUE``, a hardware class, or needs."""
     key, equals, value = text.partition("=")
     if any(text == one or fnmatchcase(one, text) for one in (name, node.host)):
         return True

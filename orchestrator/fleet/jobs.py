@@ -8,25 +8,43 @@ import shlex
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 from urllib.parse import urlsplit
 
 from kernelfleet.kernels.errors import InfrastructureError, InputError, one_line
-from kernelfleet.orchestrator import job
 from kernelfleet.orchestrator.fleet.connection import NO_REPORTS, reach
 from kernelfleet.orchestrator.fleet.staging import stage
-from kernelfleet.orchestrator.services.measuring import Request
+from kernelfleet.orchestrator.model.results import ResultRow
 
 PREFIX = "kernelfleet-"
 _POLL_SECONDS, _PATIENCE_SECONDS = 1.0, 60.0
+#: What a job runs on the head, and the file from which that reads its request.
+ENTRY_MODULE, ORDER_FILE = "kernelfleet.orchestrator.job", "kernelfleet-order.json"
+#: Ray merges a job's two streams, so its `JobOutput` comes last in the log, as JSON after this mark.
+OUTPUT_MARK = "kernelfleet output: "
 
 
-class Jobs:
+class JobRow(TypedDict):
+    job: str
+    status: str
+    exit_code: int | None
+    started_at: str | None
+    finished_at: str | None
+
+
+class JobOutput(TypedDict):
+    """A run's exit code and, if it got so far, its results as rows and as a printed table."""
+
+    code: int
+    rows: NotRequired[list[ResultRow]]
+    table: NotRequired[str]
+
+
+class JobServer:
     def __init__(self, address: str) -> None:
         url = address if "://" in address else f"http://{address}"
         try:
@@ -62,8 +80,8 @@ class Jobs:
         except (OSError, RuntimeError, ValueError) as error:
             raise InfrastructureError(f"Ray's job server at {self._url} failed: {one_line(error)}") from None
 
-    def submit(self, request: Request, database: str | None, python: str | None) -> str:
-        """``database`` must hold no password. None means the head's own ``KERNELFLEET_DB``."""
+    def submit(self, order: Mapping[str, Any], python: str | None) -> str:
+        """Start a job that carries out an order, which must hold no password, and return its name."""
         variables = NO_REPORTS | {"RAY_JOB_STOP_WAIT_TIME_S": "30"}  # Time to mark what is left as lost.
         if python is None and sys.prefix != sys.base_prefix:
             # A head with this same environment may not have it on its PATH; any other head has no such folder.
@@ -71,21 +89,20 @@ class Jobs:
         with tempfile.TemporaryDirectory(prefix="kf-") as folder, self._talking():
             work = Path(folder, "work")
             work.mkdir()
-            (work / job.ORDER).write_text(json.dumps({"request": asdict(request), "db": database}))
+            (work / ORDER_FILE).write_text(json.dumps(order))
             code = stage(Path(folder), "kernels", "workers", "orchestrator")
             return self._client.submit_job(
-                entrypoint=f"exec {shlex.quote(python or 'python')} -m {job.__name__}",
+                entrypoint=f"exec {shlex.quote(python or 'python')} -m {ENTRY_MODULE}",
                 submission_id=PREFIX + secrets.token_hex(4),
                 runtime_env={"working_dir": str(work), "py_modules": [str(code)], "env_vars": variables},
             )
 
-    def listing(self) -> list[dict[str, Any]]:
-        """kernelfleet's jobs, the newest first."""
+    def listing(self) -> list[JobRow]:
+        """Return kernelfleet's jobs, the newest first."""
         with self._talking():
             ours = [found for found in self._client.list_jobs() if (found.submission_id or "").startswith(PREFIX)]
         return [
-            {"job": found.submission_id, "status": found.status.value.lower(), "exit_code": found.driver_exit_code}
-            | {"started_at": _moment(found.start_time), "finished_at": _moment(found.end_time)}
+            JobRow(job=str(found.submission_id), status=found.status.value.lower(), exit_code=found.driver_exit_code, started_at=_timestamp(found.start_time), finished_at=_timestamp(found.end_time))
             for found in sorted(ours, key=lambda found: found.start_time or 0, reverse=True)
         ]
 
@@ -94,15 +111,16 @@ class Jobs:
             raise InputError(f"{self._url} has no kernelfleet job {name!r}; `kernelfleet jobs` lists them")
 
     def stop(self, name: str) -> bool:
-        """False if it had ended already."""
+        """Stop a job. Return False if it had ended already."""
         self._check_known(name)
         with self._talking():
             return self._client.stop_job(name)
 
-    def follow(self, name: str, say: Callable[[str], None]) -> dict[str, Any]:
-        """Pass on the job's log until it ends. Returns the run's ``code``, and any ``rows`` and ``table``."""
+    def follow(self, name: str, say: Callable[[str], None]) -> JobOutput:
+        """Pass on a job's log until it ends, and return its run's output."""
         self._check_known(name)
-        shown, output, heard = 0, None, time.monotonic()
+        output: JobOutput | None = None
+        shown, heard = 0, time.monotonic()
         while True:
             try:
                 with self._talking():
@@ -113,9 +131,11 @@ class Jobs:
             else:
                 ended, heard = info.status.is_terminal(), time.monotonic()
                 *lines, unfinished = log.split("\n")
-                for line in (lines + [unfinished] * bool(ended and unfinished))[shown:]:
-                    if line.startswith(job.OUTPUT):
-                        output = json.loads(line.removeprefix(job.OUTPUT))
+                if ended and unfinished:
+                    lines.append(unfinished)
+                for line in lines[shown:]:
+                    if line.startswith(OUTPUT_MARK):
+                        output = json.loads(line.removeprefix(OUTPUT_MARK))
                     else:
                         say(line)
                 shown = max(shown, len(lines))
@@ -129,5 +149,5 @@ class Jobs:
         return output
 
 
-def _moment(milliseconds: int | None) -> str | None:
+def _timestamp(milliseconds: int | None) -> str | None:
     return datetime.fromtimestamp(milliseconds / 1000, UTC).isoformat() if milliseconds else None

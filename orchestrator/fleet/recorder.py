@@ -1,62 +1,63 @@
-"""Between the scheduler and the database: results wait here while the database is away."""
+"""Hold results between the scheduler and the database, so that none is lost while the database is away."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 from kernelfleet.kernels.errors import InfrastructureError
-from kernelfleet.orchestrator.store.runs import HEARTBEAT_SECONDS
-from kernelfleet.orchestrator.store.writing import RunWriter
+from kernelfleet.orchestrator.model.runs import HEARTBEAT_SECONDS
 from kernelfleet.workers.model.records import Result
 
+T = TypeVar("T")
 _RETRY_SECONDS = 1.0
 _BATCH = 2_000
 
 
 class Recorder:
-    def __init__(self, writer: RunWriter, say: Callable[[str], None]) -> None:
-        self._writer, self._say = writer, say
+    def __init__(self, store: Callable[[Sequence[Result]], None], say: Callable[[str], None]) -> None:
+        """``store`` commits some results with the run's heartbeat, or with none the heartbeat alone."""
+        self._store, self._say = store, say
         self._backlog: list[Result] = []
         self._written_at = self._retry_at = 0.0
-        self._down = False
+        self._is_down = False
 
     def add(self, results: Iterable[Result]) -> None:
         self._backlog += results
 
     def flush(self) -> None:
         """Store what is waiting, or else a heartbeat if one is due. A failure is tried again on a later call."""
-        due = self._backlog or time.monotonic() > self._written_at + HEARTBEAT_SECONDS
-        if due and time.monotonic() >= self._retry_at:
-            self._attempt(self._drain, last=False)
+        is_due = self._backlog or time.monotonic() > self._written_at + HEARTBEAT_SECONDS
+        if is_due and time.monotonic() >= self._retry_at:
+            try:
+                self._store_backlog()
+            except InfrastructureError as error:
+                self._note_failure(error)
 
-    def insist(self, patience: float, then: Callable[[], None]) -> None:
-        """Store what is waiting and then do something more with the database, waiting for it if it is down."""
-
-        def finish() -> None:
-            self._drain()
-            then()
-
+    def finish(self, patience: float, close: Callable[[], T]) -> T:
+        """Store what is waiting and then call ``close``, waiting up to ``patience`` seconds for the database."""
         deadline = time.monotonic() + patience
-        while not self._attempt(finish, last=time.monotonic() > deadline):
+        while True:
+            is_last_try = time.monotonic() >= deadline
+            try:
+                self._store_backlog()
+                return close()
+            except InfrastructureError as error:
+                if is_last_try:
+                    raise
+                self._note_failure(error)
             time.sleep(_RETRY_SECONDS)
 
-    def _drain(self) -> None:
+    def _store_backlog(self) -> None:
         while True:
-            self._writer.add(self._backlog[:_BATCH])
+            self._store(self._backlog[:_BATCH])
             del self._backlog[:_BATCH]
             if not self._backlog:
-                return
-
-    def _attempt(self, write: Callable[[], None], last: bool) -> bool:
-        try:
-            write()
-        except InfrastructureError as error:
-            if last:
-                raise
-            if not self._down:
-                self._say(f"{error}; results are kept until it is back")
-            self._down, self._retry_at = True, time.monotonic() + _RETRY_SECONDS
-            return False
-        if self._down:
+                break
+        if self._is_down:
             self._say("the database is back")
-        self._down, self._written_at = False, time.monotonic()
-        return True
+        self._is_down, self._written_at = False, time.monotonic()
+
+    def _note_failure(self, error: InfrastructureError) -> None:
+        if not self._is_down:
+            self._say(f"{error}; results are kept until it is back")
+        self._is_down, self._retry_at = True, time.monotonic() + _RETRY_SECONDS

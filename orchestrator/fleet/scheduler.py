@@ -9,7 +9,7 @@ from typing import Protocol
 
 from kernelfleet.orchestrator.fleet.hosts import Deliver, Node
 from kernelfleet.orchestrator.fleet.recorder import Recorder
-from kernelfleet.orchestrator.store.runs import Run
+from kernelfleet.orchestrator.model.runs import Run
 from kernelfleet.workers.model.events import Ended, Event
 from kernelfleet.workers.model.records import Key, Machine, Result
 
@@ -47,6 +47,7 @@ class Scheduler:
             self._recorder.add(lost)
 
     def carry_out(self, work: Mapping[Node, Sequence[Machine]], machine_count: int) -> None:
+        """Start every node, and collect until all have ended. ``machine_count`` includes the absent machines."""
         for node, machines in work.items():
             names = self._names[node] = [machine.name for machine in machines]
             for machine in machines:

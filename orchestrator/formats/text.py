@@ -1,50 +1,68 @@
-"""Values as text, for a terminal, a page or a file. Users' text never becomes a control code or a formula."""
+"""Write values as text, for a terminal, a page or a file. Users' text never becomes a control code or a formula."""
 
 import csv
 import io
 import json
 import math
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
 
-Row = dict[str, Any]
+_TIME_UNITS = ((1e9, "s "), (1e6, "ms"), (1e3, "µs"))
+_PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"))
 
 
-def plain(value: Any) -> str:
-    """One line, with control characters spelt out so that they cannot drive the terminal."""
+def plain(value: object) -> str:
+    """Return a value as one line, with control characters spelt out so that they cannot drive the terminal."""
+    if value is None:
+        return ""
     if isinstance(value, dict):
         return " ".join(f"{plain(key)}={plain(item)}" for key, item in value.items())
     if isinstance(value, list):
         return " ".join(map(plain, value))
-    return "" if value is None else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
 
 
-def as_text(rows: Iterable[Row], shown: str) -> Iterator[str]:
-    """JSON or CSV, a row at a time. Nothing comes before the first row has, so an error leaves no half of an array."""
-    line, count = io.StringIO(), 0
-    columns: list[str] = []
-    writer = csv.writer(line, lineterminator="\n")
-    for count, row in enumerate(rows, start=1):
-        if shown == "json":
-            yield ("[" if count == 1 else ",\n ") + json.dumps(row, allow_nan=False)
-        else:
-            line.truncate(line.seek(0))
-            columns = list(row) if count == 1 else columns
-            writer.writerows([*([columns] if count == 1 else []), [_cell(row[name]) for name in columns]])
-            yield line.getvalue()
-    if shown == "json":
-        yield "]\n" if count else "[]\n"
+def as_text(rows: Iterable[Mapping[str, object]], layout: str) -> Iterator[str]:
+    """Yield rows as ``json`` or ``csv``. Nothing comes before the first row, so an early error prints no half array."""
+    return _as_json(rows) if layout == "json" else _as_csv(rows)
 
 
-def _cell(value: Any) -> Any:
+def _as_json(rows: Iterable[Mapping[str, object]]) -> Iterator[str]:
+    is_first = True
+    for row in rows:
+        yield ("[" if is_first else ",\n ") + json.dumps(row, allow_nan=False)
+        is_first = False
+    yield "[]\n" if is_first else "]\n"
+
+
+def _as_csv(rows: Iterable[Mapping[str, object]]) -> Iterator[str]:
+    buffer, columns = io.StringIO(), None
+    writer = csv.writer(buffer, lineterminator="\n")
+    for row in rows:
+        if columns is None:
+            columns = list(row)
+            writer.writerow(columns)
+        writer.writerow([_cell(row[name]) for name in columns])
+        yield buffer.getvalue()
+        buffer.seek(0)
+        buffer.truncate()
+
+
+def _cell(value: object) -> object:
     if isinstance(value, dict | list):
         return json.dumps(value, ensure_ascii=False)
-    # A spreadsheet would run it as a formula.
-    return f"'{value}" if isinstance(value, str) and value.lstrip()[:1] in tuple("=+-@") else value
+    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if is_formula else value
+
+
+def count(number: int, noun: str) -> str:
+    """Return ``1 host`` or ``1,200 hosts``."""
+    if number == 1 or noun.endswith("series"):
+        return f"{number:,} {noun}"
+    return f"{number:,} {noun}es" if noun.endswith("s") else f"{number:,} {noun}s"
 
 
 def figure(value: float) -> str:
-    """Three significant digits, without an exponent."""
+    """Return a number to three significant digits, without an exponent."""
     return f"{value:,.{_decimals(value)}f}"
 
 
@@ -52,18 +70,35 @@ def _decimals(value: float) -> int:
     return max(0, 2 - math.floor(math.log10(value))) if value > 0 else 0
 
 
-def _unit(ns: float) -> tuple[float, str]:
-    return next(((s, u) for s, u in ((1e9, "s "), (1e6, "ms"), (1e3, "µs")) if ns >= s), (1, "ns"))
+def _time_unit(ns: float) -> tuple[float, str]:
+    return next(((scale, unit) for scale, unit in _TIME_UNITS if ns >= scale), (1, "ns"))
 
 
 def span(ns: float) -> str:
-    scale, unit = _unit(ns)
+    """Return a time such as ``37.8 µs``."""
+    scale, unit = _time_unit(ns)
     return f"{figure(ns / scale)} {unit}"
 
 
 def duration(ns: float, spread_ns: float) -> str:
-    """``37.8 ± 0.2 µs``. The spread is rounded up, so that it never reads as zero."""
-    scale, unit = _unit(ns)
+    """Return a time such as ``37.8 ± 0.2 µs``. The spread is rounded up, so that it never reads as zero."""
+    scale, unit = _time_unit(ns)
     decimals = _decimals(ns / scale)
     spread = max(1, math.ceil(spread_ns / scale * 10**decimals)) / 10**decimals
     return f"{ns / scale:.{decimals}f} ± {spread:.{decimals}f} {unit}"
+
+
+def rate(per_second: float, unit: str) -> str:
+    """Return a rate such as ``36.7 tokens/s`` or ``2.22 M items/s``."""
+    scale, prefix = next(((scale, f"{prefix} ") for scale, prefix in _PREFIXES if per_second >= 10 * scale), (1, ""))
+    return f"{figure(per_second / scale)} {prefix}{unit}/s"
+
+
+def with_device(name: str, device: str) -> str:
+    """Return a result's name, and its device unless that is the CPU."""
+    return name if device == "cpu" else f"{name} on {device}"
+
+
+def to_the_second(timestamp: str) -> str:
+    """Shorten an ISO 8601 time in UTC to ``2026-03-01T02:00:00Z``."""
+    return f"{timestamp[:19]}Z"

@@ -1,141 +1,103 @@
-"""``compare``: what A and B name, and which of their results go side by side."""
+"""Are B's stored results slower than A's?"""
 
 import itertools
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from kernelfleet.kernels.errors import InputError
-from kernelfleet.orchestrator.analysis.comparing import Contrast, contrast, judged
-from kernelfleet.orchestrator.analysis.regressions import one_per_run
-from kernelfleet.orchestrator.store import Database, browsing, history
-from kernelfleet.orchestrator.store.history import Series, iso
-from kernelfleet.orchestrator.store.scope import Scope
+from kernelfleet.orchestrator.analysis.compare import Comparison, comparison_of, verdicts
+from kernelfleet.orchestrator.analysis.series_changes import one_point_per_run
+from kernelfleet.orchestrator.analysis.verdict_tables import outcome_of
+from kernelfleet.orchestrator.model.history import Point, Series, timed
+from kernelfleet.orchestrator.model.outcome import GateOptions, Outcome
+from kernelfleet.orchestrator.model.scope import Scope
+from kernelfleet.orchestrator.model.verdicts import VerdictRow
+from kernelfleet.orchestrator.services.sides import Side, side_of
+from kernelfleet.orchestrator.store import Database, history, machines, run_lists
 from kernelfleet.workers.model.records import FAILED
-from kernelfleet.workers.planning.ab_sides import commit_of
 
-Row = dict[str, Any]
-VERDICTS = ("slower", "faster", "inconclusive", "same")
-KINDS = ("run", "commit", "label", "branch", "machine")
+_DEFAULTS = GateOptions()
 
 
-@dataclass(frozen=True)
-class Side:
-    kind: str
-    value: str
-    runs: frozenset[int] = frozenset()
-
-    def __str__(self) -> str:
-        return f"{self.kind} {self.value}"
-
-
-def side_of(database: Database, text: str) -> Side:
-    """``KIND:VALUE``, or a value that only one kind has. A run's number wins over a commit that starts with it."""
-    kind, _, value = text.partition(":")
-    kinds, value = ([kind], value) if kind in KINDS and value else (list(KINDS), text)
-    runs, key, wanted = browsing.run_heads(database), *value.partition("=")[::2]
-    tests = {
-        "run": lambda run: str(run["id"]) == value,
-        "commit": lambda run: (
-            (commit := (run["git_commit"] or "").lower()) == value.lower()
-            or (len(value) >= 4 and commit.startswith(value.lower()))
-        ),
-        "label": lambda run: run["labels"].get(key) == wanted,
-        "branch": lambda run: run["git_branch"] == value,
-    }
-    found = {kind: hits for kind in kinds if kind in tests and (hits := list(filter(tests[kind], runs)))}
-    if "machine" in kinds and value in history.machines_in(database, Scope()):
-        found["machine"] = []
-    if "run" in found:
-        found.pop("commit", None)
-    if not found and "commit" in kinds and (commit := commit_of(value)) and commit != value:
-        return side_of(database, f"commit:{commit}")
-    if len(found) != 1 or not value:
-        choices = " or ".join(f"{kind}:{value}" for kind in found)
-        lacking = f"there is no {' or '.join(kinds)} {value!r}; `kernelfleet runs` and `kernelfleet machines` list them"
-        raise InputError(f"{value!r} could be several things; say {choices}" if found and value else lacking)
-    [(kind, hits)] = found.items()
-    if kind == "commit" and len(commits := {run["git_commit"] for run in hits if run["git_commit"] != value}) > 1:
-        raise InputError(f"{value!r} starts {len(commits)} commits; give more of it")
-    if hits and not any(run["in_history"] for run in hits):
-        why = f"it is excluded: {hits[0]['excluded']}" if hits[0]["excluded"] else f"it is an {hits[0]['kind']} run"
-        raise InputError(f"{kind} {value} is no part of the history: {why.replace('an check', 'a check')}")
-    hits = [run for run in hits if run["in_history"]]
-    clean = [run for run in hits if not (kind == "commit" and run["git_dirty"])]  # The others measured edits to it.
-    return Side(kind, value[:10] if kind == "commit" else value, frozenset(run["id"] for run in clean or hits))
-
-
-def compare(database: Database, base: Side, head: Side, scope: Scope, by_class: bool = False) -> list[Row]:
+def compare(
+    database: Database,
+    base_name: str,
+    head_name: str,
+    scope: Scope,
+    by_class: bool = False,
+    options: GateOptions = _DEFAULTS,
+    allow_missing: bool = False,
+) -> Outcome[VerdictRow]:
+    """Compare two runs, commits, labels, branches or machines. `sides.side_of` says how each is named."""
+    base, head = side_of(database, base_name), side_of(database, head_name)
     if (base.kind == "machine") != (head.kind == "machine"):
         raise InputError(f"{base} cannot be set against {head}; compare two machines, or narrow with --machine")
     if base.kind == "machine":
-        both = replace(scope, machines=[base.value, head.value])
-        return judged(list(_across_machines(history.read_series(database, both, timed=False), base, head)))
-    # Runs that both name, as a commit and its branch do, go to the side that has no others, or else to neither.
-    base, head = (
-        replace(base, runs=base.runs - head.runs or base.runs),
-        replace(head, runs=head.runs - base.runs or head.runs),
-    )
-    if base.runs == head.runs:
+        return _compare_machines(database, base, head, scope, options)
+    # Runs that both sides name, as a commit and its branch do, go to the side that has no others, or else to neither.
+    base, head = base.without(head), head.without(base)
+    if base.run_ids == head.run_ids:
         raise InputError(f"{base} and {head} are the same results")
+    unfinished = [run for side in (base, head) for run in run_lists.unfinished_runs(database, scope, side.run_ids)]
     if not scope.machines and not by_class:
-        scope = replace(scope, machines=browsing.machines_in_runs(database, base.runs | head.runs))
-    return judged(list(_across_runs(history.read_series(database, scope, timed=False, by_class=by_class), base, head)))
-
-
-def _merged(members: list[Series]) -> list[Any]:
-    return (
-        members[0].points
-        if len(members) == 1
-        else sorted((p for s in members for p in s.points), key=lambda p: iso(p.moment))
+        scope = replace(scope, machines=machines.names_in_runs(database, base.run_ids | head.run_ids))
+    paired = list(_across_runs(history.read_series(database, scope, by_class=by_class), base, head))
+    rows = verdicts([comparison for comparison, _ in paired], options.threshold)
+    return outcome_of(
+        rows,
+        f"{head} against {base}",
+        strict=options.strict,
+        gaps=[str(run) for run in unfinished],
+        may_be_missing=[allow_missing or is_retired for _, is_retired in paired],
+        # A run of our own says what it planned. In another tool's file, a missing case may be one that crashed.
+        missing_is_a_gap=any(run["kind"] == "import" for run in head.runs),
     )
 
 
-def _identity(series: Series) -> Row:
-    return {name: value for name, value in series.identity.items() if name != "branch"}
-
-
-def _across_runs(every: Iterator[Series], base: Side, head: Side) -> Iterator[Contrast]:
+def _across_runs(every: Iterable[Series], base: Side, head: Side) -> Iterator[tuple[Comparison, bool]]:
+    """Yield each comparison, and whether base's newest runs have themselves stopped measuring it."""
+    base_ids, head_ids, newest_of_base = base.run_ids, head.run_ids, base.newest_run_ids
     for _, group in itertools.groupby(every, lambda one: (one.case_key, one.machine, one.variant, one.device)):
         branches = list(group)
-        points = _merged(branches)
-        sides = [[p for p in points if p.run in runs] for runs in (base.runs, head.runs)]
-        if any(point.status != "skipped" for side in sides for point in side):
-            others = [[p for p in one.points if p.run not in base.runs and p.run not in head.runs] for one in branches]
-            yield contrast(_identity(branches[0]), *map(_thinned, sides), list(map(_thinned, others)))  # type: ignore[call-arg]
+        in_base, in_head = base.points_among(branches), head.points_among(branches)
+        if any(point.status != "skipped" for point in (*in_base, *in_head)):
+            others = [
+                _independent([point for point in one.points if point.run not in base_ids and point.run not in head_ids])
+                for one in branches
+            ]
+            name = branches[0].variant_on_machine
+            is_retired = not any(point.run in newest_of_base for point in in_base)
+            yield comparison_of(name, _independent(in_base), _independent(in_head), others), is_retired
 
 
-def _thinned(points: list[Any]) -> list[Any]:
-    """The machines of a class share a run's noise, so they are no independent evidence."""
-    timed = [point for point in points if point.median_ns]
+def _independent(points: Sequence[Point]) -> Sequence[Point]:
+    """Reduce the machines of a hardware class to one timed point for each run, without hiding a failure in the last."""
     if len({point.run for point in points}) == len(points):
         return points
-    # A failure in the newest run comes last, so that it stands as the side's status.
-    failed = [p for p in points if p.run == points[-1].run and p.status in (*FAILED, "lost")]
-    return one_per_run(timed) + sorted(failed, key=lambda point: point.status == "lost") or points
+    failures = [point for point in points if point.run == points[-1].run and point.status in (*FAILED, "lost")]
+    failures.sort(key=lambda point: point.status == "lost")
+    return one_point_per_run(timed(points)) + failures or points
 
 
-def _across_machines(every: Iterator[Series], base: Side, head: Side) -> Iterator[Contrast]:
-    for _, group in itertools.groupby(every, lambda one: one.case_key):
-        for _, same in itertools.groupby(
-            sorted(group, key=lambda s: (s.variant, s.device)), lambda s: (s.variant, s.device)
-        ):
-            members = list(same)
-            first, second = (_merged([one for one in members if one.machine == side.value]) for side in (base, head))
-            if any(point.status != "skipped" for point in (*first, *second)):
-                yield contrast(
-                    _identity(members[0]) | {"machine": head.value, "base_machine": base.value}, first, second, []
-                )
-
-
-def by_urgency(rows: list[Row]) -> list[Row]:
-    def rank(row: Row) -> tuple[bool, bool, int, float]:
-        return row["head_status"] not in FAILED, not row["ratio"], VERDICTS.index(row["verdict"]), -(row["ratio"] or 0)
-
-    return sorted(rows, key=rank)
-
-
-def tally(rows: list[Row]) -> str:
-    counts = Counter(row["verdict"] if row["ratio"] else "not compared" for row in rows)
-    return ", ".join(f"{counts[word]:,} {word}" for word in (*VERDICTS, "not compared") if counts[word]) or "no results"
+def _compare_machines(
+    database: Database, base: Side, head: Side, scope: Scope, options: GateOptions
+) -> Outcome[VerdictRow]:
+    """Compare two machines. That one is slower is no finding, and either may lack what the other has."""
+    both = history.read_series(database, replace(scope, machines=[base.value, head.value]))
+    comparisons = []
+    for _, of_case in itertools.groupby(both, lambda one: one.case_key):
+        by_variant: dict[tuple[str, str], list[Series]] = {}
+        for series in of_case:
+            by_variant.setdefault((series.variant, series.device), []).append(series)
+        for _, same in sorted(by_variant.items()):
+            on_base, on_head = base.points_among(same), head.points_among(same)
+            if any(point.status != "skipped" for point in (*on_base, *on_head)):
+                name = same[0].variant_on_machine
+                name["machine"] = head.value
+                comparisons.append(comparison_of(name, on_base, on_head, across_hardware=True))
+    rows = verdicts(comparisons, options.threshold)
+    for row in rows:
+        row["base_machine"] = base.value
+    outcome = outcome_of(rows, f"{head} against {base}", strict=options.strict, may_be_missing=[True] * len(rows))
+    unjudged = [replace(one, is_current=False) for one in outcome.unjudged]
+    return replace(outcome, findings=0, unjudged=unjudged, gaps=[] if outcome.judged else outcome.gaps)

@@ -1,12 +1,40 @@
-"""Opening the database that the other services take."""
+"""Open the database that the other services work on."""
 
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 
-from kernelfleet.orchestrator.store import Database, open_database
+from kernelfleet.orchestrator.fleet.connection import job_settings
+from kernelfleet.orchestrator.store import Database, location, open_database, run_lists
 
-__all__ = ["Database", "connect"]
+__all__ = ["Database", "change_stamp", "connect", "for_child_process", "for_job"]
 
 
-def connect(location: str | None, write: bool = False, read_only: bool = False) -> AbstractContextManager[Database]:
-    """Open a path or URL. Only ``write`` creates a database, and ``read_only`` never migrates one."""
-    return open_database(location, write=write, read_only=read_only)
+def connect(where: str | None = None, write: bool = False, read_only: bool = False) -> AbstractContextManager[Database]:
+    """Open a path or a URL, or else the default database. Only ``write`` creates one, and ``read_only`` never writes."""
+    if write and job_settings():
+        location.outlasting_a_job(where)
+    return open_database(where, write=write, read_only=read_only)
+
+
+def change_stamp(database: Database) -> str:
+    """Return a text that changes whenever an analysis of the history could."""
+    return run_lists.stamp(database)
+
+
+def for_child_process(where: str | None) -> str:
+    """Return a database's location with its password, to be passed in a variable and never on a command line."""
+    url = location.locate(where)
+    return str(url.database) if location.is_file(url) else url.render_as_string(hide_password=False)
+
+
+@dataclass(frozen=True)
+class JobDatabase:
+    #: With no password in it.
+    name: str
+    had_password: bool
+
+
+def for_job(where: str) -> JobDatabase:
+    """Return a database's location as a Ray job may carry it. Refuse a file that would be deleted with the job."""
+    url = location.outlasting_a_job(where)
+    return JobDatabase(location.public_name(url), bool(location.secrets(url)))

@@ -1,28 +1,33 @@
-"""A run from start to end: gather the hosts, measure, and leave every planned result with a status."""
+"""Carry out a run: plan it, gather its hosts, measure, and leave every planned result with a status."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from kernelfleet.kernels.errors import InfrastructureError, InputError
-from kernelfleet.orchestrator.fleet import connection
+from kernelfleet.orchestrator.fleet import access, connection
 from kernelfleet.orchestrator.fleet.hosts import Assignment, Node, Wanted, assign
 from kernelfleet.orchestrator.fleet.recorder import Recorder
 from kernelfleet.orchestrator.fleet.scheduler import Observer, Scheduler
-from kernelfleet.orchestrator.store import Database, reading, runs
+from kernelfleet.orchestrator.model.runs import COMPLETE, INCOMPLETE, Run
+from kernelfleet.orchestrator.store import Database, machines, run_lists, runs
 from kernelfleet.orchestrator.store.writing import RunWriter, close_abandoned
 from kernelfleet.workers.detection.identity import code_hash, host_name
 from kernelfleet.workers.host.worker import check_this_host
-from kernelfleet.workers.model.plan import Plan
+from kernelfleet.workers.model.plan import Plan, Settings
+from kernelfleet.workers.planning.forecast import forecast
+from kernelfleet.workers.planning.provenance import provenance
+from kernelfleet.workers.planning.selection import select
 
 
 @dataclass(frozen=True)
 class Request:
-    """A new run of ``plan``, or else the rest of the run named by ``resume``."""
+    """A new run of ``plan``, or else the rest of the run named by ``resume``. A Ray job receives it as JSON."""
 
     plan: Plan | None = None
-    provenance: dict[str, Any] = field(default_factory=dict)
+    provenance: Mapping[str, Any] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
     wanted: Wanted = field(default_factory=Wanted)
     resume: str | None = None
@@ -31,116 +36,152 @@ class Request:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Request":
-        return replace(cls(**data), plan=data["plan"] and Plan.from_json(data["plan"]), wanted=Wanted(**data["wanted"]))
+        plan = Plan.from_json(data["plan"]) if data["plan"] else None
+        return replace(cls(**data), plan=plan, wanted=Wanted(**data["wanted"]))
 
 
-def conduct(database: Database, request: Request, observer: Observer, address: str | None) -> runs.Run:
-    """Carry out a request on the cluster at ``address``, or else on a private Ray. Returns the run as it ended."""
-    if address:
-        connection.check_address(address)
+@dataclass(frozen=True)
+class Order:
+    """What a user asked to have measured, where and how, before any benchmark has been read."""
+
+    targets: Sequence[str] = ()
+    filters: Sequence[str] = ()
+    settings: Settings = field(default_factory=Settings)
+    gguf: Path | None = None
+    wanted: Wanted = field(default_factory=Wanted)
+    labels: dict[str, str] = field(default_factory=dict)
+    join_timeout: float = 30.0
+
+    def request_for(self, plan: Plan) -> Request:
+        return Request(plan, provenance(plan), self.labels, self.wanted, join_timeout=self.join_timeout)
+
+
+def plan_run(order: Order, say: Callable[[str], None]) -> Request:
+    """Read the benchmarks that an order names, and say how long measuring them will take if that is long."""
+    plan, benchmarks = select(order.targets, order.filters, order.settings, order.gguf)
+    if length := forecast(plan, benchmarks):
+        say(length)
+    return order.request_for(plan)
+
+
+def carry_out(database: Database, request: Request, observer: Observer, address: str | None) -> Run:
+    """Measure a request on the hosts at ``address`` (see `fleet.access`), and return the run as it ended."""
+    access.check_address(address)
     close_abandoned(database)
     run = _resumable(database, request.resume) if request.resume else None
-    plan = run.plan if run else request.plan
-    assert plan is not None
-    wanted = Wanted(**run.hosts) if run else request.wanted
-    enrolled, unfinished = _progress_of(database, run) if run else ([], [])
-    seen = reading.machines_of(database, run.id) if run else {}
-    if run and run.status == "complete":
+    if run and run.status == COMPLETE:
         observer.say(f"run {run.id} is already complete")
         return run
-    if address is None:
+    plan = run.plan if run else request.plan
+    assert plan is not None
+    wanted = awaited = request.wanted
+    enrolled, seen = [], {}
+    if run:
+        wanted, unfinished = Wanted(**run.hosts), _unfinished_machines(database, run)
+        awaited = replace(wanted, expect=unfinished + [entry for entry in wanted.expect if entry.isdecimal()])
+        enrolled, seen = machines.names_in_runs(database, [run.id]), machines.machines_of(database, run.id)
+        if not access.is_cluster(address):
+            _refuse_if_elsewhere(run, unfinished)
+    if not access.is_cluster(address):
         check_this_host(plan)
-        if (
-            run
-            and unfinished
-            and not any(name.partition("+")[0] == host_name().partition("+")[0] for name in unfinished)
-        ):
-            raise InputError(
-                f"run {run.id} lacks results of {', '.join(unfinished[:5])}, not of this host; give --address"
-            )
-    with connection.existing_ray(address) if address else connection.private_ray() as variables:
-        from kernelfleet.orchestrator.fleet.cluster import Cluster  # Ray reads its settings when it is imported.
-
-        cluster, stored = Cluster(plan, variables), set[Node]()
+    with access.open_hosts(address, plan) as hosts:
+        stored: set[Node] = set()
         try:
-            awaited = replace(wanted, expect=unfinished + list(filter(str.isdecimal, wanted.expect))) if run else wanted
-            cluster.gather(awaited.missing, request.join_timeout if address else 0, observer.say)
-            assignment = assign(cluster.nodes, wanted, plan.settings.isas, enrolled, seen)
+            hosts.gather(awaited.missing, request.join_timeout if access.is_cluster(address) else 0, observer.say)
+            assignment = assign(hosts.nodes, wanted, plan.settings.isas, enrolled, seen)
             for note in assignment.notes + assignment.shortfalls:
                 observer.say(note)
             if run:
                 runs.take_over(database, run)
             else:
-                _refuse_if_empty(assignment, cluster.nodes)
+                _refuse_if_empty(assignment, hosts.nodes)
                 run = runs.start_run(database, plan, request.provenance, request.labels, asdict(wanted))
             status, stored = measure(database, run, assignment, observer, address)
         finally:
             with connection.undisturbed():
-                cluster.dismiss(stored)
+                hosts.dismiss(stored)
     return replace(run, status=status)
 
 
 def measure(
-    database: Database, run: runs.Run, assignment: Assignment, observer: Observer, address: str | None = None
+    database: Database, run: Run, assignment: Assignment, observer: Observer, address: str | None = None
 ) -> tuple[str, set[Node]]:
-    """Returns the run's status, and the nodes whose every result is now stored."""
+    """Have each node do its share. Return the run's status, and the nodes whose every result is now stored."""
     writer = RunWriter(database, run)
     writer.withdraw(assignment.replaced)
     writer.enrol(assignment.machines, assignment.absent)
-    recorder = Recorder(writer, observer.say)
+    recorder = Recorder(writer.add, observer.say)
     scheduler = Scheduler(run, recorder, observer, writer.stored())
-    command = "submit --address URL" if connection.job_settings() else f"run --address {address}" if address else "run"
-    resume = f"`kernelfleet {command} --resume {run.id} --db {shlex.quote(database.name)}` measures what is missing"
-    resume = "`kernelfleet ab` must be repeated" if run.plan.duel else resume
-    status = "complete"
+    how_to_resume = _how_to_resume(database, run, address)
 
-    def close() -> None:
-        nonlocal status
-        if assignment.shortfalls or _progress_of(database, run)[1]:
-            status = "incomplete"
-        if status == "complete":
-            writer.add([], status)
-        else:
-            writer.close(status, "its worker never reported it")
+    def close() -> str:
+        if assignment.shortfalls or _unfinished_machines(database, run):
+            writer.close(INCOMPLETE, "its worker never reported it")
+            return INCOMPLETE
+        writer.add([], COMPLETE)
+        return COMPLETE
 
     observer.say(f"run {run.id}: {run.plan.size} results on each of {len(writer.machines)} machine(s)")
     try:
         for name, reason in assignment.absent.items():
             scheduler.give_up(name, reason)
         scheduler.carry_out(assignment.work, len(writer.machines))
-        recorder.insist(run.plan.settings.wait, close)
+        status = recorder.finish(run.plan.settings.wait, close)
     except InfrastructureError as error:
-        raise InfrastructureError(f"{error}; the hosts have kept their results, and {resume}") from None
+        raise InfrastructureError(f"{error}; the hosts have kept their results, and {how_to_resume}") from None
     except BaseException as error:
-        ending = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+        is_interrupt = isinstance(error, KeyboardInterrupt)
+        ending, reason = ("interrupted", "the run was interrupted") if is_interrupt else ("failed", "the run failed")
         with connection.undisturbed():
-            recorder.insist(0, lambda: writer.close(ending, f"the run {'was ' * (ending != 'failed')}{ending}"))
-        observer.say(f"run {run.id} {ending}; {resume}")
+            recorder.finish(0, lambda: writer.close(ending, reason))
+        observer.say(f"run {run.id} {ending}; {how_to_resume}")
         raise
-    if status == "incomplete":
-        observer.say(f"run {run.id} is incomplete; {resume}")
+    if status == INCOMPLETE:
+        observer.say(f"run {run.id} is incomplete; {how_to_resume}")
     return status, scheduler.finished
 
 
-def _resumable(database: Database, name: str) -> runs.Run:
+def _how_to_resume(database: Database, run: Run, address: str | None) -> str:
+    if run.plan.duel:
+        return "`kernelfleet ab` must be repeated"
+    command = f"run --address {address}" if address else "run"
+    if connection.job_settings():
+        command = "submit --address URL"
+    return f"`kernelfleet {command} --resume {run.id} --db {shlex.quote(database.name)}` measures what is missing"
+
+
+def _resumable(database: Database, name: str) -> Run:
     run = runs.find_run(database, name)
-    assert run is not None
     runs.refuse_if_running(run.id, run.status)
-    if run.kind == "ab" and run.status != "complete":
+    if run.status == COMPLETE:
+        return run
+    if run.kind == "ab":
         raise InputError(f"run {run.id} was made by `kernelfleet ab`, whose sides are measured together; repeat that")
-    if run.code_hash != code_hash() and run.status != "complete":
-        raise InputError(f"run {run.id} was started by another version of kernelfleet's code; resume it with that one")
+    if not run.plan.tasks:
+        raise InputError(f"run {run.id} was imported, so it has no plan to resume; import the whole file instead")
+    if run.code_hash != code_hash():
+        raise InputError(
+            f"run {run.id} cannot be resumed: another version of kernelfleet started it, and one run must not mix "
+            "two versions' measurements. Its results so far are kept; start a new run without --resume"
+        )
     return run
 
 
-def _progress_of(database: Database, run: runs.Run) -> tuple[list[str], list[str]]:
-    """A run's machines, and those of them with something left to measure."""
-    counts = reading.counts_by_machine(database, run.id)
-    return list(counts), [name for name, count in counts.items() if count < run.plan.size]
+def _unfinished_machines(database: Database, run: Run) -> list[str]:
+    """Return those of a run's machines that have something left to measure."""
+    counts = run_lists.statuses_by_machine(database, run.id)
+    return [name for name, own in counts.items() if run_lists.total(own) - own["lost"] < run.plan.size]
+
+
+def _refuse_if_elsewhere(run: Run, unfinished: Sequence[str]) -> None:
+    hosts = {name.partition("+")[0] for name in unfinished}
+    if hosts and host_name().partition("+")[0] not in hosts:
+        raise InputError(f"run {run.id} lacks results of {', '.join(unfinished[:5])}, not of this host; give --address")
 
 
 def _refuse_if_empty(assignment: Assignment, nodes: Sequence[Node]) -> None:
-    if not assignment.work and not assignment.absent:
-        if nodes:
-            raise InputError("no host in the cluster can run this selection")
-        raise InfrastructureError("the cluster has no node that offers a CPU; --expect waits for hosts to join")
+    if assignment.work or assignment.absent:
+        return
+    if nodes:
+        raise InputError("no host in the cluster can run this selection")
+    raise InfrastructureError("the cluster has no node that offers a CPU; --expect waits for hosts to join")

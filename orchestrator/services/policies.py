@@ -1,64 +1,157 @@
-"""Dispatch policies fitted to what a database holds."""
+"""Fit dispatch policies to a machine's results, score them, and export them."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Generic, TypedDict, TypeVar
 
+from kernelfleet.kernels.dispatch import FittedPolicy, Op, header, table_file
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.orchestrator.analysis.dispatch.fitting import FEWEST_SIZES, fit
-from kernelfleet.orchestrator.analysis.dispatch.scoring import Study
+from kernelfleet.orchestrator.analysis.dispatch.scoring import Choice, Score, Study
 from kernelfleet.orchestrator.analysis.dispatch.timings import BENCHMARKS, timings_of
-from kernelfleet.orchestrator.store import Database, browsing, reading
+from kernelfleet.orchestrator.store import Database, machines
+from kernelfleet.orchestrator.store.results import recent_results
 from kernelfleet.workers.model.records import CPU, FIRST_GPU, Machine
 
+R = TypeVar("R")
 #: A case's time is the median over this many of a machine's newest runs.
 RUNS = 3
+_CURE = "`kernelfleet run dispatch` measures them"
 
 
 class TooFewResults(InputError):
     pass
 
 
-def fittable(database: Database) -> dict[str, list[Machine]]:
-    """What a policy can be asked for: each machine, and each hardware class, with the machines that it stands for."""
-    machines = [machine for machine, _ in reading.list_machines(database)]
-    classes: dict[str, list[Machine]] = {}
-    for machine in machines:
-        classes.setdefault(machine.hardware.class_key, []).append(machine)
-    return classes | {machine.name: [machine] for machine in machines}
+class _Fitted(TypedDict):
+    machine: str
+    device: str
+
+
+class ScoreRow(_Fitted, Score):
+    pass
+
+
+class ChoiceRow(_Fitted, Choice):
+    pass
+
+
+@dataclass(frozen=True)
+class DispatchReport(Generic[R]):
+    rows: list[R]
+    #: Why some machines have no rows.
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class ExportedPolicy:
+    text: str
+    warnings: list[str]
 
 
 def measured_machines(database: Database) -> list[str]:
-    return browsing.machines_that_timed(database, BENCHMARKS)
+    return machines.names_that_timed(database, BENCHMARKS)
 
 
-def studies(database: Database, name: str) -> Iterator[Study]:
-    """For a machine or a hardware class: one for each of its GPUs, or else one for its CPU."""
-    if not (machines := (known := fittable(database)).get(name)):
-        raise unknown("machine or hardware class", name, known)
-    names = [machine.name for machine in machines]
-    results = reading.recent_results(database, None, BENCHMARKS, RUNS, machines=names, in_full=True)
+def _fittable(database: Database) -> dict[str, list[Machine]]:
+    """Return what a policy can be fitted for: each hardware class and each machine, with the machines behind it."""
+    by_name = machines.machines_by_name(database)
+    classes = defaultdict(list)
+    for machine in by_name.values():
+        classes[machine.hardware.class_key].append(machine)
+    return dict(classes) | {name: [machine] for name, machine in by_name.items()}
+
+
+def studies(database: Database, name: str) -> list[Study]:
+    """Fit a machine's or a hardware class's policies: one for each of its GPUs, or else one for its CPU."""
+    return _studies(database, name, _fittable(database))
+
+
+def _studies(database: Database, name: str, fittable: dict[str, list[Machine]]) -> list[Study]:
+    if name not in fittable:
+        raise unknown("machine or hardware class", name, fittable)
+    names, hardware = [machine.name for machine in fittable[name]], fittable[name][0].hardware
+    results = recent_results(database, None, BENCHMARKS, RUNS, names, in_full=True)
     gpus = sorted({result.device for result in results if result.median_ns} - {CPU}, key=lambda gpu: (len(gpu), gpu))
+    found = []
     for device in gpus or [CPU]:
-        hardware = machines[0].hardware
         source = {"machine": name, "device": device, "hardware_class": hardware.class_key, "hardware": hardware.summary}
         source["measured_at"] = max((result.measured_at for result in results), default="")
         timings = timings_of(results, device if gpus else FIRST_GPU)
-        if not (policy := fit(timings, source)).ops:
-            cure = "`kernelfleet run dispatch` measures them"
-            raise TooFewResults(f"too few results to fit a policy for {name}: no op has {FEWEST_SIZES} sizes; {cure}")
-        yield Study(timings, policy)
+        policy = fit(timings, source)
+        if not policy.ops:
+            raise TooFewResults(f"too few results to fit a policy for {name}: no op has {FEWEST_SIZES} sizes; {_CURE}")
+        found.append(Study(timings, policy))
+    return found
 
 
 def study_of(database: Database, name: str | None, device: str | None = None) -> Study:
-    """With no name, of the only machine that has results. With no device, of its first GPU if it has one."""
+    """Fit one policy. The default machine is the only one that has results, and the default device its first GPU."""
     if name is None:
-        if len(names := measured_machines(database)) > 1:
+        names = measured_machines(database)
+        if len(names) > 1:
             raise InputError(f"choose with --machine from {', '.join(names[:20])}, or give a hardware class")
         if not names:
-            raise TooFewResults(
-                "too few results to fit a policy: there are none; `kernelfleet run dispatch` makes them"
-            )
-        name = names[0]
+            raise TooFewResults(f"too few results to fit a policy: there are none; {_CURE}")
+        [name] = names
     found = {study.fitted.source["device"]: study for study in studies(database, name)}
     if device is not None and device not in found:
         raise unknown(f"device of {name}", device, found)
     return found[device or next(iter(found))]
+
+
+def every_policy(database: Database) -> list[FittedPolicy]:
+    """Fit a policy for each machine that has enough results."""
+    fittable, found = _fittable(database), []
+    for name in measured_machines(database):
+        with suppress(TooFewResults):
+            found += [study.fitted for study in _studies(database, name, fittable)]
+    return found
+
+
+def score_policies(database: Database, names: Sequence[str] = ()) -> DispatchReport[ScoreRow]:
+    """Score each policy of some machines, or of all, on shapes that were not fitted."""
+    found, notes = _studies_of_each(database, names)
+    rows: list[ScoreRow] = []
+    for study in found:
+        scores = study.scores()
+        rows += [{**_fitted_for(study), **score} for score in scores]
+        if not scores:
+            notes.append(f"too few results to score {study.fitted.source['machine']}: no test shape was measured")
+    return _unless_empty(rows, notes)
+
+
+def measured_choices(database: Database, names: Sequence[str] = ()) -> DispatchReport[ChoiceRow]:
+    """Return each measured case of some machines, or of all, with its best variant and what the policies pick."""
+    found, notes = _studies_of_each(database, names)
+    rows: list[ChoiceRow] = [{**_fitted_for(study), **choice} for study in found for choice in study.choices()]
+    return _unless_empty(rows, notes)
+
+
+def _studies_of_each(database: Database, names: Sequence[str]) -> tuple[list[Study], list[str]]:
+    fittable, found, notes = _fittable(database), [], []
+    for name in names or measured_machines(database):
+        try:
+            found += _studies(database, name, fittable)
+        except TooFewResults as error:
+            notes.append(str(error))
+    return found, notes
+
+
+def _fitted_for(study: Study) -> _Fitted:
+    return _Fitted(machine=study.fitted.source["machine"], device=study.fitted.source["device"])
+
+
+def _unless_empty(rows: list[R], notes: list[str]) -> DispatchReport[R]:
+    if not rows:
+        raise TooFewResults(notes[0] if notes else f"too few results to fit a policy; {_CURE}")
+    return DispatchReport(rows, notes)
+
+
+def export_policy(policy: FittedPolicy, as_header: bool, prefix: str = "kf") -> ExportedPolicy:
+    """Write a policy as a JSON table, or as a C header whose names start with ``prefix``."""
+    missing = ", ".join(op.name.lower() for op in Op if op not in policy.ops)
+    warnings = [f"too few results for {missing}; the table has no viable backend for those"] if missing else []
+    return ExportedPolicy(header.to_header(policy, prefix) if as_header else table_file.to_json(policy) + "\n", warnings)

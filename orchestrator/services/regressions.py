@@ -1,71 +1,122 @@
-"""The history's questions as rows, which the CLI prints, ``frames`` wraps and the dashboard draws."""
+"""What got slower or began to fail, when, and what changed then?"""
 
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 from kernelfleet.kernels.errors import InputError, unknown
-from kernelfleet.orchestrator.analysis import regressions as slowdowns
+from kernelfleet.orchestrator.analysis import coverage
 from kernelfleet.orchestrator.analysis.changes import FEWEST_POINTS
-from kernelfleet.orchestrator.analysis.outliers import sick_hosts
-from kernelfleet.orchestrator.store import Database, curating, history, reading
-from kernelfleet.orchestrator.store.scope import Scope
+from kernelfleet.orchestrator.analysis.coverage import Coverage
+from kernelfleet.orchestrator.analysis.findings import Finding, RegressionRow, findings
+from kernelfleet.orchestrator.analysis.series_changes import (
+    SeriesChange,
+    changes_of_time,
+    failure_of,
+    one_point_per_run,
+    segments,
+)
+from kernelfleet.orchestrator.formats.text import count
+from kernelfleet.orchestrator.model.history import Acknowledgement, timed
+from kernelfleet.orchestrator.model.outcome import GateOptions, Outcome, Unjudged, listed
+from kernelfleet.orchestrator.model.scope import Scope
+from kernelfleet.orchestrator.store import Database, history, machines, run_lists
+from kernelfleet.orchestrator.store.acknowledgements import read_acknowledgements, replace_acknowledgements
 from kernelfleet.workers.model.records import now
 
-Row = dict[str, Any]
+_DEFAULTS = GateOptions()
 
 
-def _findings(database: Database, scope: Scope, by_class: bool) -> tuple[list[tuple[slowdowns.Shift, Row]], int]:
-    environments, count, searched = history.environments(database), 0, 0
-    shifts: list[slowdowns.Shift] = []
-    for series in history.read_series(database, scope, by_class=by_class, brief=True):
-        own = replace(series, points=slowdowns.one_per_run(series.points)) if by_class else series
-        shifts += slowdowns.shifts_in(own, environments)
-        count += 1
-        searched += len(own.points) >= FEWEST_POINTS
-    return slowdowns.findings(shifts, curating.acknowledgements(database), searched), count
+@dataclass(frozen=True)
+class _Search:
+    findings: list[Finding]
+    series: list[Coverage]
 
 
-def regressions(database: Database, scope: Scope, by_class: bool = False) -> tuple[list[Row], int]:
-    """A row for every change in every series, whatever its status; and how many series there are."""
-    found, count = _findings(database, scope, by_class)
-    return [row for _, row in found], count
+def regressions(
+    database: Database, scope: Scope, by_class: bool = False, options: GateOptions = _DEFAULTS
+) -> Outcome[RegressionRow]:
+    """Search every series in a scope. There is a row for each change, whatever its status; open ones are findings."""
+    search = _search(database, scope, by_class, options.threshold)
+    current = coverage.are_current(search.series)
+    decided, unjudged = [], []
+    for series, is_current in zip(search.series, current, strict=True):
+        if series.state in (coverage.JUDGED, coverage.FAILING):
+            decided.append(is_current)
+        else:
+            unjudged.append(Unjudged(series.name, series.state, is_current))
+    gaps = [str(run) for run in run_lists.unfinished_runs(database, scope)]
+    if lost := [one for one in unjudged if one.is_current and one.why == coverage.LOST]:
+        gaps.append(f"the newest results of some series were lost: {listed(lost)}")
+    notes = []
+    if any(one.is_current and one.why == coverage.TOO_SHORT for one in unjudged):
+        notes.append(f"a series is judged once it has {FEWEST_POINTS} results of one definition on the same hardware")
+    if not by_class and coverage.classes_would_help(search.series, current):
+        notes.append("hosts' names or hardware change between runs; --by-class follows each kind of hardware instead")
+    still_open = sum(finding.has_status("open") for finding in search.findings)
+    rows = [row for finding in search.findings for row in finding.rows]
+    return Outcome(
+        rows,
+        count(still_open, "open finding"),
+        "series",
+        judged=sum(series.state == coverage.JUDGED for series in search.series),
+        unjudged=unjudged,
+        failing=sum(series.state == coverage.FAILING for series in search.series),
+        current=sum(decided),
+        findings=still_open,
+        inconclusive=sum(row["status"] == "unconfirmed" for row in rows),
+        gaps=gaps,
+        notes=notes,
+        strict=options.strict,
+    )
 
 
-def acknowledge(database: Database, scope: Scope, by_class: bool, finding: str, note: str | None) -> list[Row]:
-    """With no note, the finding is open again. Returns its rows."""
-    found, _ = _findings(database, scope, by_class)
-    members = [(shift, row) for shift, row in found if row["finding"] == finding and row["ratio"] > 1]
-    if not members:
-        if known := {row["finding"] for _, row in found if row["ratio"] > 1}:
-            raise unknown("finding", finding, sorted(known)[:20])
-        raise InputError(f"there is no finding {finding!r}, nor any other")
-    old = curating.acknowledgements(database)
-    stale = [one for one in old if any(slowdowns.covers(one, shift) for shift, _ in members)]
-    stamp = {"note": note, "acknowledged_at": now()}
-    new = [dict(zip(slowdowns.SUBJECT, shift.subject, strict=True), at=row["at"], **stamp) for shift, row in members]
-    curating.replace_acknowledgements(database, stale, [] if note is None else new)
-    status = slowdowns.OPEN if note is None else "acknowledged"
-    movable = (*slowdowns.UNSETTLED, "acknowledged")
-    return [row | {"note": note} | ({"status": status} if row["status"] in movable else {}) for _, row in members]
+def _search(database: Database, scope: Scope, by_class: bool, threshold: float) -> _Search:
+    environments = machines.environments_by_id(database)
+    changes: list[SeriesChange] = []
+    covered, searched = [], 0
+    for series in history.read_series(database, scope, by_class=by_class, intervals=False):
+        points = one_point_per_run(timed(series.points)) if by_class else timed(series.points)
+        parts = segments(points)
+        own = list(changes_of_time(series, parts, environments, threshold))
+        failure = failure_of(series, environments)
+        changes += [*own, failure] if failure else own
+        searched += len(points) >= FEWEST_POINTS
+        if found := coverage.coverage_of(series, parts, is_failing=failure is not None):
+            covered.append(found)
+    grouped = findings(changes, read_acknowledgements(database), searched)
+    # A series with an open finding has been judged, however short the segment that has begun since.
+    still_open = {change.subject for finding in grouped for change, row in finding.members if row["status"] == "open"}
+    for index, one in enumerate(covered):
+        if one.state == coverage.TOO_SHORT and one.subject in still_open:
+            covered[index] = replace(one, state=coverage.JUDGED)
+    return _Search(grouped, covered)
 
 
-def outliers(database: Database, scope: Scope) -> tuple[list[Row], int]:
-    """The sick hosts among those in the scope, each judged against all its twins; and how many could be judged."""
-    machines = {machine.name: machine for machine, _ in reading.list_machines(database)}
-    twins = defaultdict(list)
-    for name, machine in machines.items():
-        twins[machine.hardware.class_key].append(name)
-    rows: list[Row] = []
-    judged: set[str] = set()
-    for names in twins.values():  # A class at a time, so that a large fleet's results are never all in memory.
-        sick, hosts = sick_hosts(history.read_latest(database, replace(scope, machines=names)), machines)
-        rows, judged = rows + sick, judged | hosts
-    rows.sort(key=lambda row: (-row["ratio"], row["machine"]))
-    named = history.machines_in(database, scope)
-    return [row for row in rows if row["machine"] in named], len(judged & named)
+def failing_series(database: Database, scope: Scope) -> list[RegressionRow]:
+    """Return the rows that `regressions` gives for the series that are failing, without searching the others."""
+    environments = machines.environments_by_id(database)
+    failures = [failure_of(series, environments) for series in history.read_series_with_failures(database, scope)]
+    found = findings([failure for failure in failures if failure], read_acknowledgements(database))
+    return [row for finding in found for row in finding.rows]
 
 
-def history_rows(database: Database, scope: Scope) -> Iterator[Row]:
-    return (row for series in history.read_series(database, scope, timed=False) for row in series.rows())
+def acknowledge(
+    database: Database, scope: Scope, by_class: bool, name: str, note: str | None, options: GateOptions = _DEFAULTS
+) -> list[RegressionRow]:
+    """Accept a finding, or with no note open it again. Return its rows."""
+    if note is not None and not (note.strip() and note.isprintable()):
+        raise InputError("the note must be one line of text")
+    every = _search(database, scope, by_class, options.threshold).findings
+    known = {finding.name: finding for finding in every if not finding.has_status("faster")}
+    if not known:
+        raise InputError(f"there is no finding {name!r}, nor any other")
+    if name not in known:
+        raise unknown("finding", name, sorted(known)[:20])
+    members = known[name].members
+    old = [one for one in read_acknowledgements(database) if any(change.is_accepted_by(one) for change, _ in members)]
+    new = [Acknowledgement(change.subject, row["at"], note, now()) for change, row in members] if note else []
+    replace_acknowledgements(database, old, new)
+    for _, row in members:
+        row["note"] = note
+        if row["status"] != "recovered":
+            row["status"] = "acknowledged" if note else "open"
+    return known[name].rows

@@ -1,132 +1,141 @@
-"""A run's results as the rows that every format prints."""
+"""One run's results, with their rates, their standing among their rivals, and their share of the machine's limit."""
 
+import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import cast
 
-from kernelfleet.kernels.api import case_id
-from kernelfleet.orchestrator.analysis.break_even import block_costs
-from kernelfleet.orchestrator.analysis.ceilings import BENCHMARKS, Ceilings, ceilings_of, share_of
-from kernelfleet.orchestrator.analysis.gpu_ceilings import BENCHMARKS as GPU_BENCHMARKS
-from kernelfleet.orchestrator.analysis.gpu_ceilings import GpuCeilings, gpu_ceilings_of
-from kernelfleet.orchestrator.store import Database, reading
-from kernelfleet.orchestrator.store.runs import ABANDONED, DRIVER_DIED, Run
-from kernelfleet.workers.model.records import CPU, Machine, Result, case_key
-from kernelfleet.workers.stats import standings as comparison
-
-Row = dict[str, Any]
-#: A ceiling is the best of this many runs, since a busy host can spoil any one of them.
-CEILING_RUNS = 5
+from kernelfleet.kernels.errors import InputError
+from kernelfleet.orchestrator.analysis import break_even
+from kernelfleet.orchestrator.analysis.break_even import BlockCosts
+from kernelfleet.orchestrator.analysis.ceilings import IMPOSSIBLE
+from kernelfleet.orchestrator.model.outcome import INCOMPLETE
+from kernelfleet.orchestrator.model.results import ResultRow, result_id
+from kernelfleet.orchestrator.model.runs import ABANDONED, COMPLETE, DRIVER_DIED, Run
+from kernelfleet.orchestrator.services.ceilings import FleetCeilings, load_ceilings
+from kernelfleet.orchestrator.store import Database, machines, results, runs
+from kernelfleet.workers.model.records import Machine, Result, case_key
+from kernelfleet.workers.planning.id_filter import matching
+from kernelfleet.workers.stats import standings
+from kernelfleet.workers.stats.standings import Standing
 
 
 @dataclass(frozen=True)
 class Report:
     run: Run
     machines: dict[str, Machine]
-    #: In the order of the plan, each case's machines together.
+    #: In the order of the plan, with each case's machines together.
     results: list[Result]
-    ceilings: dict[str, dict[bool, Ceilings]]
-    gpu_ceilings: dict[tuple[str, str], GpuCeilings] = field(default_factory=dict)
+    ceilings: FleetCeilings
 
-    @classmethod
-    def load(cls, database: Database, run: Run, machine: str | None = None, benchmarks: Sequence[str] = ()) -> "Report":
-        """Of the whole run, or of what one machine has stored of some benchmarks."""
-        places = {case_key(t.benchmark, t.params): (index, t.variants) for index, t in enumerate(run.plan.tasks)}
-
-        def order(result: Result) -> tuple[int, str, str, int]:
-            index, variants = places.setdefault(result.key[1], (len(places), []))  # An imported run has no plan.
-            return index, result.machine, result.device, variants.index(result.variant) if variants else 0
-
-        results = reading.results_of(database, run.id, machine, benchmarks)
-        if run.status == ABANDONED and not (
-            machine or benchmarks
-        ):  # The next run to start stores these. Reading never writes.
-            results += run.plan.lost(reading.counts_by_machine(database, run.id), {r.key for r in results}, DRIVER_DIED)
-        results.sort(key=order)
-        on_gpu = any(result.median_ns and result.device != CPU for result in results)
-        gpus = load_gpu_ceilings(database, run.id) if on_gpu else {}
-        return cls(
-            run,
-            reading.machines_of(database, run.id),
-            results,
-            load_ceilings(database, run.id, [machine] if machine else None),
-            gpus,
-        )
+    @functools.cached_property
+    def block_costs(self) -> dict[str, BlockCosts]:
+        return break_even.block_costs(self.results)
 
     def by_machine(self) -> dict[str, list[Result]]:
-        return _by_machine(self.results)
+        found: dict[str, list[Result]] = {}
+        for result in self.results:
+            found.setdefault(result.machine, []).append(result)
+        return found
 
     @property
     def findings(self) -> list[str]:
-        slow = comparison.too_slow(self.results, self.run.plan.must_beat)
+        """Name each variant that is not faster than the one that it must beat."""
+        slow = standings.too_slow(self.results, self.run.plan.must_beat)
         return [f"{result.machine}: {result_id(result)} is not faster than {other}" for result, other in slow]
 
     @property
-    def exit_code(self) -> int:
-        if self.run.status != "complete":
-            return 3
-        return comparison.exit_code((result.status for result in self.results), bool(self.findings))
+    def impossible_shares(self) -> list[ResultRow]:
+        """Return the result that is furthest above each ceiling, where that is by more than noise."""
+        above = [row for row in self.rows() if (row["ceiling_share"] or 0) > IMPOSSIBLE]
+        above.sort(key=lambda row: row["ceiling_share"] or 0)
+        return list({(row["machine"], row["ceiling"]): row for row in above}.values())
 
-    def rows(self, samples: bool = False) -> list[Row]:
-        rows, costs = [], block_costs(self.results)
-        for case in comparison.by_case(self.results):
-            standings = comparison.standings(case)
-            for result in case:
-                row = self._row(result, standings.get(result.variant, comparison.Standing()))
-                classic = result.benchmark == "q4k_whole" and result.params.get("data") == "classic"
-                row["break_even_k"] = (
-                    costs[result.machine].break_even(result.variant) if classic and result.machine in costs else None
-                )
-                rows.append(row if samples else {k: v for k, v in row.items() if not k.endswith("samples_ns")})
+    @property
+    def exit_code(self) -> int:
+        if self.run.status != COMPLETE:
+            return INCOMPLETE
+        return standings.exit_code((result.status for result in self.results), bool(self.findings))
+
+    def rows(self, samples: bool = False, filters: Sequence[str] = ()) -> list[ResultRow]:
+        """Return a row for each result, or for those that ``-k`` filters match. ``samples`` adds the raw samples."""
+        rows = self._rows
+        if filters:
+            kept = matching({row["id"] for row in rows}, filters)
+            if not kept:
+                raise InputError(f"no result of run {self.run.id} matches {' or '.join(map(repr, filters))}")
+            rows = [row for row in rows if row["id"] in kept]
+        if samples:
+            return rows
+        return [cast(ResultRow, {k: v for k, v in row.items() if not k.endswith("samples_ns")}) for row in rows]
+
+    @functools.cached_property
+    def _rows(self) -> list[ResultRow]:
+        rows = []
+        for case in standings.by_case(self.results):
+            by_variant = standings.standings(case)
+            rows += [self._row(result, by_variant.get(result.variant, Standing())) for result in case]
         return rows
 
-    def _row(self, result: Result, standing: comparison.Standing) -> Row:
+    def _row(self, result: Result, standing: Standing) -> ResultRow:
         machine, time = self.machines.get(result.machine), result.median_ns
-        share = machine and share_of(result, self.ceilings.get(result.machine, {}), machine.hardware)
-        if gpu := self.gpu_ceilings.get((result.machine, result.device)):
-            share = gpu.share_of(result)
-        operations = result.flops or result.items
-        cycles = time * result.cpu_ghz if time and result.cpu_ghz else None
-        return (
-            {"run": self.run.id, "id": result_id(result)}
-            | vars(result)
-            | {
-                "samples": len(result.samples_ns),
-                "hardware_class": machine and machine.hardware.class_key,
-                "gflops": result.flops / time if time and result.flops else None,
-                "gbytes_per_s": result.bytes / time if time and result.bytes else None,
-                "items_per_s": result.items / time * 1e9 if time and result.items else None,
-                "cycles": cycles,
-                "best_cycles": result.best_ns * result.cpu_ghz if result.best_ns and result.cpu_ghz else None,
-                "cycles_per_multiply_add": 2 * cycles / result.flops if cycles and result.flops else None,
-                "ceiling": share and share.ceiling,
-                "ceiling_share": share and share.share,
-                "cycles_per_op": cycles / operations if cycles and operations else None,
-                "over_baseline": standing.over_baseline,
-                "over_peer": standing.over_peer,
-                "rank": standing.rank,
-            }
-        )
+        share, costs = self.ceilings.share_of(result, machine), self.block_costs.get(result.machine)
+        cycles = _product(time, result.cpu_ghz)
+        stored = {name: value for name, value in vars(result).items() if name in ResultRow.__annotations__}
+        row = {
+            "run": self.run.id,
+            "id": result_id(result),
+            **stored,
+            "samples": len(result.samples_ns),
+            "hardware_class": machine.hardware.class_key if machine else None,
+            "gflops": _quotient(result.flops, time),
+            "gbytes_per_s": _quotient(result.bytes, time),
+            "items_per_s": _product(_quotient(result.items, time), 1e9),
+            "cycles": cycles,
+            "best_cycles": _product(result.best_ns, result.cpu_ghz),
+            "cycles_per_multiply_add": _quotient(_product(2, cycles), result.flops),
+            "ceiling": share.ceiling if share else None,
+            "ceiling_share": share.share if share else None,
+            "cycles_per_op": _quotient(cycles, result.flops or result.items),
+            "over_baseline": standing.over_baseline,
+            "over_peer": standing.over_peer,
+            "rank": standing.rank,
+            "break_even_k": costs.break_even_of(result) if costs else None,
+        }
+        return cast(ResultRow, row)
 
 
-def load_ceilings(
-    database: Database, run_id: int | None = None, machines: Sequence[str] | None = None
-) -> dict[str, dict[bool, Ceilings]]:
-    """Each machine's ceilings at the time of a run, or now."""
-    recent = reading.recent_results(database, run_id, BENCHMARKS, CEILING_RUNS, machines)
-    return {name: ceilings_of(results) for name, results in _by_machine(recent).items()}
+def _product(first: float | None, second: float | None) -> float | None:
+    return first * second if first and second else None
 
 
-def load_gpu_ceilings(database: Database, run_id: int | None = None) -> dict[tuple[str, str], GpuCeilings]:
-    return gpu_ceilings_of(reading.recent_results(database, run_id, GPU_BENCHMARKS, CEILING_RUNS))
+def _quotient(top: float | None, bottom: float | None) -> float | None:
+    return top / bottom if top and bottom else None
 
 
-def _by_machine(results: list[Result]) -> dict[str, list[Result]]:
-    found: dict[str, list[Result]] = {}
-    for result in results:
-        found.setdefault(result.machine, []).append(result)
-    return found
+def last_report(database: Database) -> Report | None:
+    """Report on the run that was started last, if there is one."""
+    run = runs.last_started_run(database)
+    return run_report(database, run.id) if run else None
 
 
-def result_id(result: Result) -> str:
-    return f"{case_id(result.benchmark, result.params)}/{result.variant}"
+def run_report(database: Database, name: str | int, machine: str | None = None, benchmark: str | None = None) -> Report:
+    """Report on a whole run, or on what one machine stored of one benchmark and of those that are read with it."""
+    run = runs.find_run(database, name)
+    stored = results.results_of(database, run.id, machine, break_even.read_together(benchmark) if benchmark else ())
+    if run.status == ABANDONED and not (machine or benchmark):
+        # The next run to start stores these, because reading never writes.
+        stored += run.plan.lost(machines.names_in_runs(database, [run.id]), {r.key for r in stored}, DRIVER_DIED)
+    ceilings = load_ceilings(database, run.id, [machine] if machine else None)
+    return Report(run, machines.machines_of(database, run.id), _in_plan_order(run, stored), ceilings)
+
+
+def _in_plan_order(run: Run, stored: list[Result]) -> list[Result]:
+    """Sort by case, machine, device and variant. An imported run has no plan, so its cases stay in their order."""
+    places = {case_key(t.benchmark, t.params): (index, t.variants) for index, t in enumerate(run.plan.tasks)}
+
+    def order(result: Result) -> tuple[int, str, str, int]:
+        index, variants = places.setdefault(result.key[1], (len(places), []))
+        return index, result.machine, result.device, variants.index(result.variant) if result.variant in variants else 0
+
+    return sorted(stored, key=order)

@@ -1,25 +1,69 @@
-"""One dispatch decision, explained."""
+"""Explain one dispatch decision: what each backend would cost, and which the policy picks."""
 
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TypedDict
 
-from kernelfleet.kernels.dispatch import Backend, Op, Policy, Request, dispatch
+from kernelfleet.kernels.dispatch import ALL, Backend, FittedPolicy, Op, Policy, Request, dispatch
 from kernelfleet.kernels.dispatch.request import AXES, checked_shape, input_bytes
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.orchestrator.formats.sizes import size_text
 
-Row = dict[str, Any]
 PLACES = ("cpu", "gpu", "cold")
 
 
-def request_from(op: str, size: int | None, shape: tuple[int, ...] | None, where: str | None, **parts: int) -> Request:
-    """The size may be left to the shape, or to the parts. ``where`` puts all of it in one place."""
-    kind = Op.parse(op)
+class CostRow(TypedDict):
+    """One choice and its costs, in ``unit``. A cost is None if it was not measured. Every row has the decision too."""
+
+    backend: str
+    variant: str | None
+    compute: float | None
+    launch: float | None
+    transfer: float | None
+    promotion: float | None
+    total: float | None
+    allowed: bool
+    chosen: bool
+    policy: str
+    unit: str
+    op: str
+    verdict: str
+    requires_promotion: bool
+    tied_with: str | None
+    extrapolated: bool
+
+
+@dataclass(frozen=True)
+class Explanation:
+    #: The decision in one line.
+    summary: str
+    rows: list[CostRow]
+    #: None if no backend is viable.
+    pick: CostRow | None
+
+
+@dataclass(frozen=True)
+class MachinePick:
+    machine: str
+    device: str
+    pick: CostRow | None
+
+
+def request_from(
+    op: str, size: int | None, shape: tuple[int, ...] | None, where: str | None, parts: Mapping[str, int] | None = None
+) -> Request:
+    """Build a request. ``parts`` gives the bytes in each of `PLACES`, or else ``where`` puts all of them in one.
+
+    The size may be left to the shape or to the parts.
+    """
+    kind, parts = Op.parse(op), parts or {}
     if size is None and shape is not None and kind in AXES:
         size = input_bytes(kind, checked_shape(kind, shape))
     if size is None and not any(parts.values()):
-        raise InputError(f"give the size of the inputs, such as 4MiB{', or --shape' * (kind in AXES)}")
-    size = sum(parts.values()) if size is None else size
+        raise InputError("give the size of the inputs, such as 4MiB" + (", or --shape" if kind in AXES else ""))
+    if size is None:
+        size = sum(parts.values())
     if where is not None:
         if where.lower() not in PLACES:
             raise unknown("place", where, PLACES)
@@ -29,31 +73,54 @@ def request_from(op: str, size: int | None, shape: tuple[int, ...] | None, where
     return Request(kind, size, parts.get("gpu", 0), parts.get("cpu", 0), parts.get("cold", 0), shape)
 
 
-def explained(request: Request, backends: Collection[Backend], policy: Policy) -> list[Row]:
-    """A row for each choice, with its costs. Every row carries the decision too."""
+def explain(request: Request, policy: Policy, backends: Collection[Backend] = ALL) -> Explanation:
     decision = dispatch(request, backends, policy)
-    common = {"policy": policy.name, "unit": policy.unit, "op": request.op.name, "verdict": decision.verdict.name}
-    common |= {name: getattr(decision, name) for name in ("requires_promotion", "tied_with", "extrapolated")}
-    lines = policy.explain(request)
-    if not lines:
-        raise InputError(f"too few results to fit {request.op.name.lower()}; `kernelfleet run dispatch` measures it")
-    return [
-        line._asdict()
-        | {"backend": line.backend.name, "allowed": line.backend in backends}
-        | {"chosen": (line.backend, line.variant) == (decision.backend, decision.variant)}
-        | common
-        for line in lines
+    rows = [
+        CostRow(
+            backend=line.backend.name,
+            variant=line.variant,
+            compute=line.compute,
+            launch=line.launch,
+            transfer=line.transfer,
+            promotion=line.promotion,
+            total=line.total,
+            allowed=line.backend in backends,
+            chosen=(line.backend, line.variant) == (decision.backend, decision.variant),
+            policy=policy.name,
+            unit=policy.unit,
+            op=request.op.name,
+            verdict=decision.verdict.name,
+            requires_promotion=decision.requires_promotion,
+            tied_with=decision.tied_with,
+            extrapolated=decision.extrapolated,
+        )
+        for line in policy.explain(request)
     ]
-
-
-def summary(request: Request, rows: list[Row]) -> str:
-    asked = f"{request.op.name.lower()}, {size_text(request.total_bytes)}"
+    if not rows:
+        raise InputError(f"too few results to fit {request.op.name.lower()}; `kernelfleet run dispatch` measures it")
     pick = next((row for row in rows if row["chosen"]), None)
+    return Explanation(_summary(request, pick), rows, pick)
+
+
+def picks_of_each(request: Request, policies: Sequence[FittedPolicy]) -> list[MachinePick]:
+    """Return what each machine's policy picks, the cheapest first. One that has not measured the op is left out."""
+    found = []
+    for policy in policies:
+        with suppress(InputError):
+            found.append(MachinePick(policy.source["machine"], policy.source["device"], explain(request, policy).pick))
+    return sorted(found, key=lambda one: (one.pick and one.pick["total"]) or float("inf"))
+
+
+def _summary(request: Request, pick: CostRow | None) -> str:
+    asked = f"{request.op.name.lower()}, {size_text(request.total_bytes)}"
     if pick is None:
         return f"{asked}: no viable backend"
-    notes = [f"ties with {pick['tied_with']}"] if pick["tied_with"] else []
-    notes += ["needs promotion from disk"] * pick["requires_promotion"]
+    parts = [f"{asked}: {pick['backend']}" + (f" ({pick['variant']})" if pick["variant"] else "")]
+    if pick["tied_with"]:
+        parts.append(f"ties with {pick['tied_with']}")
+    if pick["requires_promotion"]:
+        parts.append("needs promotion from disk")
     if pick["extrapolated"]:
-        guessed = request.op in AXES and request.shape is None
-        notes.append("extrapolated: with no shape, one row is assumed" if guessed else "extrapolated")
-    return "; ".join([f"{asked}: {pick['backend']}" + (f" ({pick['variant']})" if pick["variant"] else ""), *notes])
+        lacks_shape = request.op in AXES and request.shape is None
+        parts.append("extrapolated: with no shape, one row is assumed" if lacks_shape else "extrapolated")
+    return "; ".join(parts)

@@ -1,184 +1,161 @@
-"""Reading series, one at a time so that a history of any length fits in memory."""
+"""Read series, one at a time, so that a history of any length fits in memory."""
 
-import collections
 import itertools
 import operator
 from collections.abc import Iterator
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import Any
+from datetime import datetime
+from typing import Any, cast
 
 import sqlalchemy as sa
 
 from kernelfleet.kernels.api import case_id
+from kernelfleet.orchestrator.model.history import CatalogueEntry, LatestRow, Point, Series, parse_timestamp
+from kernelfleet.orchestrator.model.runs import RUNNING
+from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.store import schema
 from kernelfleet.orchestrator.store.database import Database
-from kernelfleet.orchestrator.store.schema import results, runs
-from kernelfleet.orchestrator.store.scope import Resolved, Scope, named, resolve
+from kernelfleet.orchestrator.store.hashes import read_translations
+from kernelfleet.orchestrator.store.schema import BRANCH, HISTORY_ORDER, IN_HISTORY, IS_FAILED, results, runs, series
+from kernelfleet.orchestrator.store.scope import Condition, ResolvedScope, resolve
+from kernelfleet.workers.stats.medians import estimate
 
-Row = dict[str, Any]
-_SHOWN = ("status", "reason", "median_ns", "low_ns", "high_ns", "best_ns", "noise", "threads", "definition_hash")
-_WORK = (
-    "flops",
-    "bytes",
-    "items",
-    "footprint_bytes",
-    "written_bytes",
-    "cold",
-    "arithmetic",
-    "cpu_ghz",
-    "role",
-    "backend",
-)
-_DETAILS = ("status", "reason", "low_ns", "high_ns", "best_ns")
-_KEY = ("case_id", "machine_id", "variant", "device")
-_POINT = [
-    *results.c[_KEY],
-    sa.func.coalesce(runs.c.git_branch, "").label("branch"),
-    results.c.run_id.label("run"),
-    runs.c.git_commit.label("commit"),
-    # As the database spells it: parsing a million times would take as long as all the rest.
-    sa.cast(results.c.measured_at, sa.Text).label("moment"),
-    *results.c[(*_SHOWN, "code_hash", "hardware_class_id", "environment_id")],
-]
-#: A row's fields take twenty times as long to reach by name.
-Point = collections.namedtuple("Point", [column.name for column in _POINT])  # type: ignore[misc]
-
-
-def iso(moment: str) -> str:
-    """A point's ``moment`` in ISO 8601. SQLite's has no zone, and is in UTC."""
-    parsed = datetime.fromisoformat(moment)
-    return (parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)).isoformat()
-
-
-@dataclass(frozen=True)
-class Series:
-    #: A machine's name, or a hardware class's key.
-    machine: str
-    device: str
-    case_key: str
-    benchmark: str
-    params: dict[str, Any]
-    variant: str
-    branch: str
-    #: The oldest first, each a `Point`.
-    points: list[Any]
-    names: Resolved
-
-    @property
-    def id(self) -> str:
-        return f"{case_id(self.benchmark, self.params)}/{self.variant}"
-
-    @property
-    def identity(self) -> Row:
-        head = {"machine": self.machine, "device": self.device, "id": self.id, "benchmark": self.benchmark}
-        return head | {"params": self.params, "variant": self.variant, "branch": self.branch or None}
-
-    def rows(self) -> list[Row]:
-        identity = self.identity
-        return [
-            {"run": point.run}
-            | identity
-            | {
-                "machine": self.names.machines[point.machine_id],
-                "measured_at": iso(point.moment),
-                "commit": point.commit,
-            }
-            | {name: getattr(point, name) for name in (*_SHOWN, "code_hash")}
-            | {"noise": point.noise.split(",") if point.noise else []}
-            | {"hardware_class": self.names.classes.get(point.hardware_class_id)}
-            for point in self.points
-        ]
+_COMPUTED: dict[str, Any] = {
+    "branch": BRANCH,
+    "run": results.c.run_id.label("run"),
+    "commit": runs.c.git_commit.label("commit"),
+    "timestamp": sa.cast(results.c.measured_at, sa.Text).label("timestamp"),
+    "median_ns": sa.func.coalesce(results.c.median_ns, 0).label("median_ns"),
+}
+_POINT = [_COMPUTED[name] if name in _COMPUTED else results.c[name] for name in Point._fields]
+_SERIES_KEY = _POINT[:5]
+_INTERVALS = ("low_ns", "high_ns", "best_ns")
+_WORK = ("flops", "bytes", "items", "footprint_bytes", "written_bytes", "cold", "arithmetic", "cpu_ghz")
+_LATEST = [*_POINT, *results.c[(*_WORK, "role", "backend", "clock", "python_samples_ns")], runs.c.committed_at]
 
 
 def read_series(
-    database: Database, scope: Scope, *, timed: bool = True, by_class: bool = False, brief: bool = False
+    database: Database, scope: Scope, *, by_class: bool = False, intervals: bool = True
 ) -> Iterator[Series]:
-    """``timed`` leaves out results that have no time. ``by_class`` joins the machines of each hardware class.
+    """Yield the series of a scope, in order of case, machine and variant.
 
-    ``brief`` leaves out the fields that finding changes does not need.
+    ``by_class`` joins the machines of each hardware class.
+    Without ``intervals``, reading is quicker, and the points have only their medians.
     """
+    columns = [sa.null() if not intervals and column.name in _INTERVALS else column for column in _POINT]
     with database.reading() as connection:
-        names = resolve(connection, scope)
-        whose = results.c.hardware_class_id if by_class else results.c.machine_id
-        columns = [sa.null() if brief and column.name in _DETAILS else column for column in _POINT]
-        if connection.dialect.name == "postgresql":  # Or it plans for the first tenth of the rows.
-            connection.exec_driver_sql("SET LOCAL cursor_tuple_fraction = 1")
-        query = (
-            sa.select(*columns)
-            .select_from(results.join(runs))
-            .where(schema.IN_HISTORY, whose.is_not(None), *names.conditions)
-        )
-        query = query.where(results.c.median_ns.is_not(None)) if timed else query
-        query = query.order_by(results.c.case_id, whose, results.c.variant, results.c.measured_at, results.c.id)
-        batches = connection.execute(query.execution_options(yield_per=5_000)).partitions()
-        points = map(Point._make, itertools.chain.from_iterable(batches))
-        for (case, owner, variant), group in itertools.groupby(
-            points, operator.attrgetter("case_id", whose.name, "variant")
-        ):
-            if names.pairs is None or (case, variant) in names.pairs:
-                split: dict[tuple[str, ...], list[Any]] = {}
-                for point in group:
-                    split.setdefault(point[3:5], []).append(point)
-                machine = (names.classes if by_class else names.machines)[owner]
-                for (device, branch), own in sorted(split.items()):
-                    yield Series(machine, device, *names.cases[case], variant, branch, own, names)
+        yield from _read(connection, resolve(connection, scope), sa.true(), columns, by_class)
 
 
-def read_latest(database: Database, scope: Scope) -> list[Row]:
-    """The newest timed result of each series within the scope. A run counts once it has ended."""
+def read_series_with_failures(database: Database, scope: Scope) -> Iterator[Series]:
+    """Yield at least every series of a scope whose newest result failed, without reading the healthy ones."""
+    key = results.c["case_id", "machine_id", "variant"]
+    failed_ids = sa.select(results.c.id).where(IS_FAILED).correlate(None)
+    failed = sa.select(*key).join(runs).where(results.c.id.in_(failed_ids))
+    if not _hides_newest(scope):  # Then a failure matters only if no time has been stored after it.
+        is_its_series = [series.c[column.name] == column for column in _SERIES_KEY]
+        is_later = sa.tuple_(series.c.history_time, series.c.measured_at) > sa.tuple_(*HISTORY_ORDER[:2])
+        timed_later = sa.select(series).where(*is_its_series, series.c.timed, is_later).exists()
+        failed = failed.where(~timed_later)
     with database.reading() as connection:
-        query = sa.select(*_POINT, *results.c[_WORK])
-        if scope.labels or scope.until or scope.hardware_classes:  # The newest of all may lie outside it.
-            names = resolve(connection, scope)
-            place = sa.func.row_number().over(partition_by=_POINT[:5], order_by=results.c.measured_at.desc())
-            counted = (schema.IN_HISTORY, runs.c.status != "running", results.c.median_ns.is_not(None))
-            ranked = (
-                sa.select(results.c.id, place.label("place")).join(runs).where(*counted, *names.conditions).subquery()
-            )
-            query = query.join(runs).where(results.c.id.in_(sa.select(ranked.c.id).where(ranked.c.place == 1)))
+        wanted = sa.tuple_(*key).in_(failed.correlate(None))
+        yield from _read(connection, resolve(connection, scope), wanted, _POINT, by_class=False)
+
+
+def _read(
+    connection: sa.Connection, scope: ResolvedScope, wanted: Condition, columns: list[Any], by_class: bool
+) -> Iterator[Series]:
+    translations, commit_times = read_translations(connection), _commit_times(connection)
+    owner = results.c.hardware_class_id if by_class else results.c.machine_id
+    owner_names = scope.classes if by_class else scope.machines
+    query = sa.select(*columns).select_from(results.join(runs))
+    query = query.where(IN_HISTORY, wanted, owner.is_not(None), *scope.conditions)
+    # This is the order of an index. Sorting each series by commit afterwards is quicker than asking the database to.
+    query = query.order_by(results.c.case_id, owner, results.c.variant, results.c.measured_at, results.c.id)
+    if connection.dialect.name == "postgresql":  # Otherwise it plans for reading only the first tenth of the rows.
+        connection.exec_driver_sql("SET LOCAL cursor_tuple_fraction = 1")
+    batches = connection.execute(query.execution_options(yield_per=5_000)).partitions()
+    every_point = map(Point._make, itertools.chain.from_iterable(batches))
+    key_of = operator.attrgetter("case_id", owner.name, "variant")
+    for (case, owner_id, variant), group in itertools.groupby(every_point, key_of):
+        if not scope.includes(case, variant):
+            continue
+        stored, points = scope.cases[case], list(group)
+        if commit_times:
+            points.sort(key=lambda point: commit_times.get(point.run) or point.measured)
+        if current := translations.get((stored.key, variant)):
+            points = [_with_current_hashes(point, current) for point in points]
+        by_device_and_branch: dict[tuple[str, str], list[Point]] = {}
+        for point in points:
+            by_device_and_branch.setdefault((point.device, point.branch), []).append(point)
+        for (device, branch), own in sorted(by_device_and_branch.items()):
+            yield Series(owner_names[owner_id], device, *stored, variant, branch, own, scope.machines, scope.classes)
+
+
+def _commit_times(connection: sa.Connection) -> dict[int, datetime]:
+    rows = connection.execute(sa.select(runs.c.id, runs.c.committed_at).where(runs.c.committed_at.is_not(None)))
+    return {run: datetime.fromisoformat(committed_at) for run, committed_at in rows}
+
+
+def _with_current_hashes(point: Point, current: dict[str | None, str]) -> Point:
+    definition, code = point.definition_hash, point.code_hash
+    if definition not in current and code not in current:
+        return point
+    return point._replace(definition_hash=current.get(definition, definition), code_hash=current.get(code, code))
+
+
+def _hides_newest(scope: Scope) -> bool:
+    """Return whether a series' newest result may lie outside a scope that holds older ones."""
+    return bool(scope.labels or scope.until or scope.hardware_classes)
+
+
+def read_latest(database: Database, scope: Scope) -> list[LatestRow]:
+    """Return the newest timed result of each series within a scope. A run counts once it has ended."""
+    with database.reading() as connection:
+        if _hides_newest(scope):
+            resolved = resolve(connection, scope)
+            place = sa.func.row_number().over(partition_by=_SERIES_KEY, order_by=[c.desc() for c in HISTORY_ORDER])
+            counted = (IN_HISTORY, runs.c.status != RUNNING, results.c.median_ns.is_not(None), *resolved.conditions)
+            ranked = sa.select(results.c.id, place.label("place")).join(runs).where(*counted).subquery()
+            query = sa.select(*_LATEST).select_from(results.join(runs))
+            query = query.where(results.c.id.in_(sa.select(ranked.c.id).where(ranked.c.place == 1)))
         else:
-            names = resolve(connection, scope, schema.series)
-            source = schema.series.join(results, results.c.id == schema.series.c.result_id).join(runs)
-            query = query.select_from(source).where(schema.series.c.timed, *names.conditions)
-        found = connection.execute(query)
+            resolved = resolve(connection, scope, series)
+            query = sa.select(*_LATEST).select_from(series.join(results, results.c.id == series.c.result_id).join(runs))
+            query = query.where(series.c.timed, *resolved.conditions)
+        translations, found = read_translations(connection), connection.execute(query)
         columns, points = list(found.keys()), found.all()
-    titles = {case: case_id(*facts[1:]) for case, facts in names.cases.items()}
+    titles = {number: case_id(case.benchmark, case.params) for number, case in resolved.cases.items()}
     rows = []
     for point in points:
         row = dict(zip(columns, point, strict=True))
         case = row.pop("case_id")
-        if names.pairs is None or (case, row["variant"]) in names.pairs:
-            _, row["benchmark"], row["params"] = names.cases[case]
-            row["id"], row["machine"] = f"{titles[case]}/{row['variant']}", names.machines[row.pop("machine_id")]
-            row["hardware_class"], row["branch"] = (
-                names.classes.get(row.pop("hardware_class_id")),
-                row["branch"] or None,
-            )
-            row["measured_at"], row["noise"] = iso(row.pop("moment")), row["noise"].split(",") if row["noise"] else []
-            rows.append(row)
+        if not resolved.includes(case, row["variant"]):
+            continue
+        key, row["benchmark"], row["params"] = resolved.cases[case]
+        row["id"] = f"{titles[case]}/{row['variant']}"
+        row["machine"] = resolved.machines[row.pop("machine_id")]
+        row["hardware_class"] = resolved.classes.get(row.pop("hardware_class_id"))
+        row["branch"] = row["branch"] or None
+        row["measured_at"] = parse_timestamp(row.pop("timestamp")).isoformat()
+        row["history_time"] = row.pop("committed_at") or row["measured_at"]
+        row["noise"] = row["noise"].split(",") if row["noise"] else []
+        python_samples = row.pop("python_samples_ns")
+        row["python_ns"] = list(estimate(python_samples)) if python_samples else None
+        if current := translations.get((key, row["variant"])):
+            for name in ("definition_hash", "code_hash"):
+                row[name] = current.get(row[name], row[name])
+        rows.append(cast(LatestRow, row))
     return rows
 
 
-def machines_in(database: Database, scope: Scope) -> set[str]:
+def catalogue(database: Database) -> list[CatalogueEntry]:
+    """Return each case and variant that has a time on some machine."""
+    cases = schema.cases
+    timed = sa.select(series.c.case_id, series.c.variant).where(series.c.timed).distinct().subquery()
+    query = sa.select(cases.c.benchmark, cases.c.params, timed.c.variant).join(timed, timed.c.case_id == cases.c.id)
     with database.reading() as connection:
-        names = dict(enumerate(connection.scalars(sa.select(schema.machines.c.name))))
-    return (
-        {names[index] for index in named("machine", scope.machines, names)} if scope.machines else set(names.values())
-    )
-
-
-def environments(database: Database) -> dict[int, dict[str, str]]:
-    with database.reading() as connection:
-        return {row.id: row.facts for row in connection.execute(sa.select(schema.environments))}
-
-
-def catalogue(database: Database) -> list[Row]:
-    """Each case and variant that has a time on some machine."""
-    timed = sa.select(*schema.series.c["case_id", "variant"]).where(schema.series.c.timed).distinct().subquery()
-    query = sa.select(*schema.cases.c["benchmark", "params"], timed.c.variant).join(
-        timed, timed.c.case_id == schema.cases.c.id
-    )
-    with database.reading() as connection:
-        rows = connection.execute(query.order_by(schema.cases.c.id, timed.c.variant))
-        return [row._asdict() | {"id": f"{case_id(row.benchmark, row.params)}/{row.variant}"} for row in rows]
+        rows = connection.execute(query.order_by(cases.c.id, timed.c.variant))
+        return [
+            CatalogueEntry(id=f"{case_id(name, params)}/{variant}", benchmark=name, params=params, variant=variant)
+            for name, params, variant in rows
+        ]

@@ -1,8 +1,8 @@
-"""The life of a run: started, beating, finished; or abandoned by a driver that died."""
+"""The life of a run: it is started, kept alive and finished, or else abandoned by a driver that died."""
 
 import os
 import uuid
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -11,43 +11,31 @@ import psutil
 import sqlalchemy as sa
 
 from kernelfleet.kernels.errors import InputError
+from kernelfleet.orchestrator.model.runs import ABANDONED, RUNNING, SILENT_SECONDS, Run
 from kernelfleet.orchestrator.store import series
 from kernelfleet.orchestrator.store.database import Database
-from kernelfleet.orchestrator.store.schema import results, runs
+from kernelfleet.orchestrator.store.schema import results, run_machines, runs
 from kernelfleet.workers.detection.identity import boot_id
 from kernelfleet.workers.model.plan import Plan
 from kernelfleet.workers.model.records import now
 
-RUNNING, ABANDONED = "running", "abandoned"
-DRIVER_DIED = "the run's driver died"
-HEARTBEAT_SECONDS = 5
-SILENT_SECONDS = 60
-
-
-@dataclass(frozen=True)
-class Run:
-    id: int
-    uid: str
-    status: str
-    plan: Plan
-    code_hash: str
-    #: How its hosts were chosen.
-    hosts: dict[str, Any]
-    kind: str = "measure"
+#: What `status_of` needs of a row.
+STATUS_COLUMNS = runs.c["id", "status", "driver", "heartbeat_at"]
+LAST_STARTED_FIRST = (runs.c.started_at.desc(), runs.c.id.desc())
 
 
 def _process_space() -> str:
-    """Process ids mean the same to two processes that agree on this."""
+    """Name this kernel and PID namespace. Process ids mean the same to two processes that agree on it."""
     namespace = Path("/proc/self/ns/pid")
     return f"{boot_id()} {namespace.readlink() if namespace.exists() else ''}"
 
 
-def _this_driver() -> dict[str, Any]:
+def _this_driver() -> dict[str, str | int]:
     return {"space": _process_space(), "pid": os.getpid()}
 
 
-def status_of(row: Any) -> str:
-    """A run is only running while its driver is."""
+def status_of(row: sa.Row[Any]) -> str:
+    """Return a run's true status. One that is stored as running is abandoned if its driver is dead or silent."""
     if row.status != RUNNING:
         return str(row.status)
     if row.driver and row.driver["space"] == _process_space():
@@ -56,21 +44,27 @@ def status_of(row: Any) -> str:
                 return ABANDONED
         except psutil.NoSuchProcess:
             return ABANDONED
-    silent = datetime.now(UTC) - datetime.fromisoformat(row.heartbeat_at)
-    return ABANDONED if silent > timedelta(seconds=SILENT_SECONDS) else RUNNING
+    silence = datetime.now(UTC) - datetime.fromisoformat(row.heartbeat_at)
+    return ABANDONED if silence > timedelta(seconds=SILENT_SECONDS) else RUNNING
 
 
 def start_run(
-    database: Database, plan: Plan, provenance: dict[str, Any], labels: dict[str, str], hosts: dict[str, Any]
+    database: Database, plan: Plan, provenance: Mapping[str, Any], labels: dict[str, str], hosts: dict[str, Any]
 ) -> Run:
-    row: dict[str, Any] = {f"git_{name}": provenance[name] for name in ("commit", "branch", "dirty")} | {
-        "uid": uuid.uuid4().hex,
-        "kind": "ab" if plan.duel else "check" if plan.settings.check else "measure",
+    """Store a new run, with this process as its driver."""
+    uid, started_at, committed_at = uuid.uuid4().hex, now(), provenance.get("committed_at")
+    row = {
+        "uid": uid,
+        "kind": plan_kind(plan),
         "status": RUNNING,
-        "started_at": now(),
-        "heartbeat_at": now(),
+        "started_at": started_at,
+        "heartbeat_at": started_at,
         "labels": labels,
-        "committed_at": provenance.get("committed_at"),
+        "git_commit": provenance["commit"],
+        "git_branch": provenance["branch"],
+        "git_dirty": provenance["dirty"],
+        # A commit that was made under a wrong clock must not stay the newest for ever.
+        "committed_at": committed_at and min(committed_at, started_at, key=datetime.fromisoformat),
         "version": provenance["version"],
         "code_hash": provenance["code_hash"],
         "driver": _this_driver(),
@@ -78,31 +72,44 @@ def start_run(
         "hosts": hosts,
     }
     with database.writing() as connection:
-        run_id = connection.execute(runs.insert().returning(runs.c.id), row).scalar_one()
+        connection.execute(runs.insert(), row)
+        run_id = connection.execute(sa.select(runs.c.id).where(runs.c.uid == uid)).scalar_one()
         series.share_commit_times(connection)
-    return Run(run_id, row["uid"], RUNNING, plan, row["code_hash"], hosts, row["kind"])
+    return Run(run_id, uid, RUNNING, plan, provenance["code_hash"], hosts, plan_kind(plan))
 
 
-def find_run(database: Database, name: str | int | None) -> Run | None:
-    """By its number. With no name, the newest run if there is one."""
-    query = sa.select(runs).order_by(runs.c.started_at.desc(), runs.c.id.desc()).limit(1)
-    if name is not None:
-        is_number = str(name).isdecimal() and len(str(name)) < 10
-        query = query.where(runs.c.id == int(name) if is_number else sa.false())
+def plan_kind(plan: Plan) -> str:
+    if plan.duel:
+        return "ab"
+    return "check" if plan.settings.check else "measure"
+
+
+def find_run(database: Database, name: str | int) -> Run:
+    """Return the run with this number, or refuse the name."""
+    is_number = str(name).isdecimal() and len(str(name)) < 10
+    run = _first(database, sa.select(runs).where(runs.c.id == int(name))) if is_number else None
+    if run is None:
+        raise InputError(f"there is no run {str(name)!r} in {database.name}; `kernelfleet runs` lists them")
+    return run
+
+
+def last_started_run(database: Database) -> Run | None:
+    return _first(database, sa.select(runs).order_by(*LAST_STARTED_FIRST).limit(1))
+
+
+def _first(database: Database, query: sa.Select[Any]) -> Run | None:
     with database.reading() as connection:
         row = connection.execute(query).first()
-    if row is None and name is not None:
-        raise InputError(f"there is no run {str(name)!r} in {database.name}; `kernelfleet runs` lists them")
     if row is None:
         return None
-    plan = Plan.from_json(row.plan) if row.plan else Plan([])  # An imported run has none.
+    plan = Plan.from_json(row.plan) if row.plan else Plan([])
     return Run(row.id, row.uid, status_of(row), plan, row.code_hash, row.hosts or {}, row.kind)
 
 
 def take_over(database: Database, run: Run) -> None:
     """Become the driver of a run that has none."""
     with database.writing() as connection:
-        row = connection.execute(sa.select(runs).where(runs.c.id == run.id).with_for_update()).one()
+        row = connection.execute(sa.select(*STATUS_COLUMNS).where(runs.c.id == run.id).with_for_update()).one()
         refuse_if_running(run.id, status_of(row))
         changes = {"status": RUNNING, "driver": _this_driver(), "heartbeat_at": now(), "finished_at": None}
         connection.execute(runs.update().where(runs.c.id == run.id), changes)
@@ -116,6 +123,7 @@ def refuse_if_running(run_id: int, status: str) -> None:
 
 
 def set_status(connection: sa.Connection, run_id: int, status: str) -> None:
+    """Store a run's status and heartbeat. Once it has ended, its results count as the latest of their series."""
     changes = {"status": status, "heartbeat_at": now(), "finished_at": None if status == RUNNING else now()}
     connection.execute(runs.update().where(runs.c.id == run_id), changes)
     if status != RUNNING:
@@ -123,7 +131,14 @@ def set_status(connection: sa.Connection, run_id: int, status: str) -> None:
 
 
 def abandoned_runs(database: Database) -> list[int]:
-    """Those that are still recorded as running."""
-    query = sa.select(runs.c.id, runs.c.status, runs.c.driver, runs.c.heartbeat_at).where(runs.c.status == RUNNING)
+    """Return the runs that are stored as running, though their driver has died."""
     with database.reading() as connection:
-        return [row.id for row in connection.execute(query) if status_of(row) == ABANDONED]
+        rows = connection.execute(sa.select(*STATUS_COLUMNS).where(runs.c.status == RUNNING))
+        return [row.id for row in rows if status_of(row) == ABANDONED]
+
+
+def exclude(database: Database, run_ids: Sequence[int], reason: str | None) -> None:
+    """Keep runs out of the history, or with no reason let them count again. No result is deleted."""
+    with database.writing() as connection:
+        connection.execute(runs.update().where(runs.c.id.in_(run_ids)), {"excluded": reason})
+        series.rebuild(connection, sa.select(run_machines.c.machine_id).where(run_machines.c.run_id.in_(run_ids)))

@@ -196,3 +196,5 @@ BRANCH = sa.func.coalesce(runs.c.git_branch, "").label("branch")
 #: The one definition of "newer", on ``results`` joined with ``runs``: by the time of the commit where that is known,
 #: and then by the time of the measurement. Old commits that are measured late therefore go where they belong.
 HISTORY_ORDER = (sa.func.coalesce(runs.c.committed_at, results.c.measured_at), results.c.measured_at, results.c.id)
+#: The same order, for whole runs.
+RUN_ORDER = (sa.func.coalesce(runs.c.committed_at, runs.c.started_at), runs.c.started_at, runs.c.id)

@@ -1,102 +1,111 @@
-"""Which part of the history a query is about."""
+"""Turn a scope into SQL conditions, with one database's ids for its names."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from kernelfleet.kernels.api import case_id
+from kernelfleet.kernels.api import Params, case_id
 from kernelfleet.kernels.errors import InputError, unknown
-from kernelfleet.orchestrator.store.schema import cases, hardware_classes, machines, results, runs, series
+from kernelfleet.orchestrator.model.scope import Scope
+from kernelfleet.orchestrator.store.schema import BRANCH, cases, hardware_classes, machines, results, runs, series
 from kernelfleet.workers.planning.id_filter import matching
 
+Condition = sa.ColumnElement[bool]
 
-@dataclass(frozen=True)
-class Scope:
-    """Each field narrows it. Within a field, any entry will do."""
 
-    #: Names, or patterns such as ``gpu-*``.
-    machines: Sequence[str] = ()
-    hardware_classes: Sequence[str] = ()
-    benchmarks: Sequence[str] = ()
-    variants: Sequence[str] = ()
-    #: As for ``-k``.
-    filters: Sequence[str] = ()
-    #: Every one of these must be a parameter of the case, and a label of the run.
-    params: Mapping[str, Any] = field(default_factory=dict)
-    labels: Mapping[str, str] = field(default_factory=dict)
-    branch: str | None = None
-    #: ISO 8601, with an offset. ``until`` is not included.
-    since: str | None = None
-    until: str | None = None
+class StoredCase(NamedTuple):
+    key: str
+    benchmark: str
+    params: Params
 
 
 @dataclass(frozen=True)
-class Resolved:
-    """A scope in one database's numbers."""
-
+class ResolvedScope:
     machines: dict[int, str]
     classes: dict[int, str]
-    #: Key, benchmark and parameters.
-    cases: dict[int, tuple[str, str, dict[str, Any]]]
+    cases: dict[int, StoredCase]
     #: On ``results`` joined with ``runs``.
-    conditions: list[Any]
-    #: The cases and variants that ``filters`` chose. SQL narrows to their cases, and the reader does the rest.
+    conditions: list[Condition]
+    #: The cases and variants that ``-k`` chose. SQL narrows to their cases, and `includes` does the rest.
     pairs: set[tuple[int, str]] | None
+
+    def includes(self, case: int, variant: str) -> bool:
+        return self.pairs is None or (case, variant) in self.pairs
 
 
 def among(column: Any, numbers: Collection[int]) -> Any:
-    """Written into the statement, because a database binds only so many values."""
+    """Return ``column IN (...)`` with the numbers written out, because a database binds only so many values."""
     return column.in_(sa.bindparam(None, sorted(numbers), sa.Integer, expanding=True, literal_execute=True))
 
 
-def resolve(connection: sa.Connection, scope: Scope, keyed: sa.Table = results) -> Resolved:
-    """``keyed`` is the table whose case, machine and variant the conditions name."""
-    names = {row.id: row.name for row in connection.execute(sa.select(machines.c.id, machines.c.name))}
-    classes = {row.id: row.key for row in connection.execute(sa.select(*hardware_classes.c["id", "key"]))}
-    conditions = []
+def resolve(connection: sa.Connection, scope: Scope, keyed: sa.Table = results) -> ResolvedScope:
+    """Look up a scope's names. ``keyed`` is the table whose case, machine and variant the conditions refer to."""
+    names, classes = names_of(connection, machines.c.name), names_of(connection, hardware_classes.c.key)
+    conditions = run_conditions(connection, scope)
     if scope.machines:
-        conditions.append(among(keyed.c.machine_id, named("machine", scope.machines, names)))
+        conditions.append(among(keyed.c.machine_id, ids_matching("machine", scope.machines, names)))
     if scope.hardware_classes:
-        conditions.append(among(results.c.hardware_class_id, named("hardware class", scope.hardware_classes, classes)))
+        wanted = ids_matching("hardware class", scope.hardware_classes, classes)
+        conditions.append(among(results.c.hardware_class_id, wanted))
     if scope.variants:
         conditions.append(keyed.c.variant.in_(scope.variants))
-    if scope.labels:
-        labelled = connection.execute(sa.select(runs.c.id, runs.c.labels))
-        conditions.append(among(runs.c.id, [run for run, labels in labelled if scope.labels.items() <= labels.items()]))
-    conditions += [] if scope.branch is None else [sa.func.coalesce(runs.c.git_branch, "") == scope.branch]
-    conditions += [results.c.measured_at >= scope.since] if scope.since else []
-    conditions += [results.c.measured_at < scope.until] if scope.until else []
+    if scope.since:
+        conditions.append(results.c.measured_at >= scope.since)
+    if scope.until:
+        conditions.append(results.c.measured_at < scope.until)
     found, pairs = _cases(connection, scope)
     if scope.benchmarks or scope.params or scope.filters:
         conditions.append(among(keyed.c.case_id, found))
-    return Resolved(names, classes, found, conditions, pairs)
+    return ResolvedScope(names, classes, found, conditions, pairs)
 
 
-def _cases(connection: sa.Connection, scope: Scope) -> tuple[dict[int, Any], set[tuple[int, str]] | None]:
+def run_conditions(connection: sa.Connection, scope: Scope) -> list[Condition]:
+    """Return the conditions on ``runs`` alone: the scope's labels and its branch."""
+    conditions = []
+    if scope.labels:
+        labelled = connection.execute(sa.select(runs.c.id, runs.c.labels))
+        conditions.append(among(runs.c.id, [run for run, labels in labelled if scope.labels.items() <= labels.items()]))
+    if scope.branch is not None:
+        conditions.append(BRANCH.element == scope.branch)
+    return conditions
+
+
+def names_of(connection: sa.Connection, column: sa.Column[str]) -> dict[int, str]:
+    """Return a table's names by id."""
+    return {number: name for number, name in connection.execute(sa.select(column.table.c.id, column))}
+
+
+def _cases(connection: sa.Connection, scope: Scope) -> tuple[dict[int, StoredCase], set[tuple[int, str]] | None]:
     query = sa.select(cases)
     if scope.benchmarks:
         known = dict(enumerate(connection.scalars(sa.select(cases.c.benchmark).distinct())))
-        query = query.where(cases.c.benchmark.in_([known[i] for i in named("benchmark", scope.benchmarks, known)]))
+        chosen = [known[index] for index in ids_matching("benchmark", scope.benchmarks, known)]
+        query = query.where(cases.c.benchmark.in_(chosen))
     rows = (row for row in connection.execute(query) if scope.params.items() <= row.params.items())
-    found = {row.id: (row.key, row.benchmark, row.params) for row in rows}
+    found = {row.id: StoredCase(row.key, row.benchmark, row.params) for row in rows}
     if not scope.filters:
         return found, None
-    every = connection.execute(sa.select(series.c.case_id, series.c.variant).distinct())
-    ids = {f"{case_id(*found[case][1:])}/{variant}": (case, variant) for case, variant in every if case in found}
+    ids = {
+        f"{case_id(found[case].benchmark, found[case].params)}/{variant}": (case, variant)
+        for case, variant in connection.execute(sa.select(series.c.case_id, series.c.variant).distinct())
+        if case in found
+    }
     pairs = {ids[one] for one in matching(set(ids), scope.filters)}
     if not pairs:
         raise InputError(f"no series matches {' or '.join(map(repr, scope.filters))}; `kernelfleet history` lists them")
     return {case: found[case] for case, _ in pairs}, pairs
 
 
-def named(kind: str, wanted: Sequence[str], names: Mapping[int, str]) -> set[int]:
+def ids_matching(kind: str, wanted: Sequence[str], names: Mapping[int, str]) -> set[int]:
+    """Return the ids of the names that are wanted, each by itself or by a pattern. Refuse one that matches nothing."""
     chosen: set[int] = set()
     for text in wanted:
         exact = {number for number, name in names.items() if name == text}
-        if not (found := exact or {number for number, name in names.items() if fnmatchcase(name, text)}):
+        found = exact or {number for number, name in names.items() if fnmatchcase(name, text)}
+        if not found:
             raise unknown(kind, text, names.values())
         chosen |= found
     return chosen

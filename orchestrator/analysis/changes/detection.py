@@ -1,4 +1,4 @@
-"""From probabilities to a list of changes."""
+"""Turn the probability of a change at each point into a list of changes."""
 
 import itertools
 import math
@@ -9,10 +9,9 @@ import numpy as np
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.analysis.changes import noise, posterior
-from kernelfleet.workers.stats.significance import t_tail
+from kernelfleet.orchestrator.analysis.changes.drift import find_drift
+from kernelfleet.workers.stats.significance import THRESHOLD, t_tail
 
-#: A smaller change is not reported, however certain: where code lands in memory moves a time by as much.
-LEAST_CHANGE = 0.02
 #: A shorter series is not searched.
 FEWEST_POINTS = 4
 #: The prior odds of a change at each point. Early passes are generous, or a missed change would be learnt as noise.
@@ -25,6 +24,8 @@ _RECENT, _RECENT_FAVOUR = 5, 20.0
 _LIKELY, _NEAR = 0.6, 4
 #: It is also reported when it is all but certain, though its place is not.
 _CERTAIN, _SHARP = 0.97, 0.8
+#: The weight of a start that is possible, but far less likely than the best one.
+_FAINT = 0.01
 _FEW_LEVELS, _MOST_LEVELS = 30, 400
 _WINDOW = np.ones(2 * _NEAR + 1)
 
@@ -37,62 +38,89 @@ class Change:
     before: float
     after: float
     #: Each index at which it may have begun, with its probability.
-    perhaps: dict[int, float]
+    possible_starts: dict[int, float]
     #: It is a drift and no step, so ``at`` is only about where it began to show.
     gradual: bool
     #: How often the noise on each side of it would make so large a difference at one given place.
-    by_chance: float
+    p_value: float
 
     @property
     def ratio(self) -> float:
         return self.after / self.before
 
 
-def changes_in(values: Iterable[float], weights: Iterable[float] | None = None) -> list[Change]:
+def changes_in(
+    values: Iterable[float], weights: Iterable[float] | None = None, threshold: float = THRESHOLD
+) -> list[Change]:
+    """Find the steps and drifts in a series of times. Values that are missing or not positive are passed over."""
     given = np.array(list(values), float)
     trust = np.ones(len(given)) if weights is None else np.array(list(weights), float)
     if given.ndim != 1 or trust.shape != given.shape or not ((trust >= 0) & (trust <= 1)).all():
         raise InputError("give a flat list of values, and for each of them a weight from 0 to 1, or no weights")
     kept = np.flatnonzero((given > 0) & (given < np.inf))
-    logs = np.log(given[kept])
-    if len(logs) < FEWEST_POINTS or logs.max() - logs.min() < LEAST_CHANGE:
+    logs, least = np.log(given[kept]), math.log1p(threshold)
+    if len(logs) < FEWEST_POINTS or logs.max() - logs.min() < least:
         return []
     cuts, chances = _cut(logs, trust[kept])
-    while cuts and (jumps := abs(np.diff(_levels(logs, cuts)))).min() < LEAST_CHANGE:
+    while cuts and (jumps := abs(np.diff(_levels(logs, cuts)))).min() < least:
         del cuts[jumps.argmin()]
+    changes = _with_drifts(logs, _steps(logs, cuts, chances), least)
+    return [
+        replace(c, at=int(kept[c.at]), possible_starts={int(kept[at]): p for at, p in c.possible_starts.items()})
+        for c in changes
+    ]
+
+
+def _steps(logs: np.ndarray, cuts: list[int], chances: np.ndarray) -> list[Change]:
+    """Describe the change at each cut. Neighbouring cuts that are parts of one slope become one gradual change."""
     if not cuts:
         return []
     edges, levels = [0, *cuts, len(logs)], _levels(logs, cuts)
-
-    def change(index: int, start: int, at: int, end: int) -> Change:
-        near = range(max(start + 1, at - 3 * _NEAR), min(end, at + 3 * _NEAR + 1))
-        perhaps = {int(kept[t]): float(chances[t]) for t in near if t == at or chances[t] >= 0.002 * chances[at]}
-        before, after = map(math.exp, levels[index : index + 2])
-        residuals = _residuals(logs[start:end], [at - start])
-        error = noise.spread(residuals) * math.sqrt(1 / (at - start) + 1 / (end - at))
-        gradual = _is_gradual(logs[start:end], at - start)
-        return Change(
-            int(kept[at]),
-            before,
-            after,
-            perhaps,
-            gradual,
-            t_tail(math.log(after / before) / error, min(200, end - start - 2)),
-        )
-
     found: list[Change] = []
-    for index in range(len(cuts)):
-        found.append(change(index, *edges[index : index + 3]))
-        vague = index and chances[cuts[index]] < _SHARP
-        if vague and _is_slope(logs[edges[index] : edges[index + 1]], levels[index - 1 : index + 2]):
-            found[-2:] = [replace(found[-2], after=found[-1].after, gradual=True)]
+    for index, (start, at, end) in enumerate(zip(edges, cuts, edges[2:], strict=False)):
+        near = range(max(start + 1, at - 3 * _NEAR), min(end, at + 3 * _NEAR + 1))
+        starts = {t: float(chances[t]) for t in near if t == at or chances[t] >= 0.002 * chances[at]}
+        before, after = levels[index : index + 2]
+        error = noise.spread(_residuals(logs[start:end], [at - start])) * math.sqrt(1 / (at - start) + 1 / (end - at))
+        p_value = t_tail((after - before) / error, min(200, end - start - 2))
+        if index and chances[at] < _SHARP and _is_slope(logs[start:at], levels[index - 1 : index + 2]):
+            found[-1] = replace(found[-1], after=math.exp(after), gradual=True)
+        else:
+            gradual = _is_gradual(logs[start:end], at - start)
+            found.append(Change(at, math.exp(before), math.exp(after), starts, gradual, p_value))
     return found
 
 
+def _with_drifts(logs: np.ndarray, steps: list[Change], least: float) -> list[Change]:
+    """Look for a drift between each two sudden steps. One that fits better replaces the other steps in its stretch."""
+    sudden = [step for step in steps if _is_sudden(logs, step)]
+    found = list(sudden)
+    for start, end in itertools.pairwise([0, *(step.at for step in sudden), len(logs)]):
+        stretch, inside = logs[start:end], [step for step in steps if start < step.at < end]
+        drift = find_drift(stretch, least)
+        if drift and drift.misfit < abs(_residuals(stretch, [step.at - start for step in inside])).sum():
+            at, size = start + drift.at, drift.after - drift.before
+            # Its start is only roughly known, and later results may move it anywhere in the first half of the ramp.
+            first_half = range(start + drift.start + 1, start + (drift.start + drift.end) // 2 + 1)
+            starts = dict.fromkeys(first_half, _FAINT) | {at: 1.0}
+            p_value = t_tail(size / drift.standard_error, min(200, len(stretch) - 2))
+            inside = [Change(at, math.exp(drift.before), math.exp(drift.after), starts, True, p_value)]
+        found += inside
+    return sorted(found, key=lambda change: change.at)
+
+
+def _is_sudden(logs: np.ndarray, step: Change) -> bool:
+    """Return whether most of a change happens among the three points on each side of it."""
+    before, after = logs[max(0, step.at - 3) : step.at], logs[step.at : step.at + 3]
+    jump = noise.quantile(after, 0.5) - noise.quantile(before, 0.5)
+    return not step.gradual and jump / math.log(step.ratio) > 0.6
+
+
 def _cut(logs: np.ndarray, weights: np.ndarray) -> tuple[list[int], np.ndarray]:
-    count, loudness = len(logs), noise.loudness(logs)
+    """Return the points at which a new level starts, and the probability of that at every point."""
+    count, noise_scale = len(logs), noise.relative_scale(logs)
     # Until there are levels, the differences between neighbours stand for the noise.
-    jumps = (logs[1:] - logs[:-1]) / loudness[1:] / math.sqrt(2)
+    jumps = (logs[1:] - logs[:-1]) / noise_scale[1:] / math.sqrt(2)
     residuals, redundancy = np.concatenate([jumps, -jumps]), 1.5
     cuts: list[int] = []
     for turn, prior in enumerate(_ODDS):
@@ -101,7 +129,7 @@ def _cut(logs: np.ndarray, weights: np.ndarray) -> tuple[list[int], np.ndarray]:
         levels, apart = _grid(logs, spread / 2)
         like = np.empty((count, len(levels)))
         table = noise.density(residuals / spread, count) ** (1 / redundancy)
-        posterior.likelihoods(logs, levels, loudness * (spread / noise.STEPS), table, weights, like)
+        posterior.likelihoods(logs, levels, noise_scale * (spread / noise.STEPS), table, weights, like)
         odds = np.full(count + 1, prior * min(1, apart / _TYPICAL_RANGE))
         odds[-1 - _RECENT :] *= max(1, min(_RECENT_FAVOUR, count / _RECENT))
         chances = posterior.starts(like, odds, first=min(4, count // 2), last=2)
@@ -109,12 +137,12 @@ def _cut(logs: np.ndarray, weights: np.ndarray) -> tuple[list[int], np.ndarray]:
         cuts = sorted(cuts + _vague(chances, cuts, _CERTAIN + 8 * prior))
         if turn and not cuts:
             break
-        residuals = _residuals(logs, cuts) / loudness
+        residuals = _residuals(logs, cuts) / noise_scale
     return cuts, chances
 
 
 def _grid(logs: np.ndarray, apart: float) -> tuple[np.ndarray, float]:
-    """Evenly spaced levels, but only near the points."""
+    """Return evenly spaced candidate levels near the points, and their spacing."""
     low, high = logs.min() / apart, logs.max() / apart
     if high - low < _FEW_LEVELS:  # Then it is quicker to take them all.
         return np.arange(round(low) - 1, round(high) + 2) * apart, apart
@@ -124,6 +152,7 @@ def _grid(logs: np.ndarray, apart: float) -> tuple[np.ndarray, float]:
 
 
 def _likely(chances: np.ndarray) -> list[int]:
+    """Return the peak of each window that holds enough probability."""
     left, cuts = chances.copy(), []
     while (mass := np.correlate(left, _WINDOW, "full")[_NEAR:-_NEAR]).max() >= _LIKELY:
         centre = int(mass.argmax())
@@ -135,7 +164,7 @@ def _likely(chances: np.ndarray) -> list[int]:
 
 
 def _vague(chances: np.ndarray, cuts: list[int], enough: float) -> list[int]:
-    """The middle of each stretch's probability, where that adds up to a change though no window holds much of it."""
+    """Return the middle of each stretch whose probability adds up to a change, though no window holds much of it."""
     found = []
     for start, end in itertools.pairwise([0, *cuts, len(chances)]):
         mass = chances[start + 2 * _NEAR : max(0, end - 2 * _NEAR)].cumsum()
@@ -156,7 +185,7 @@ def _residuals(logs: np.ndarray, cuts: Sequence[int]) -> np.ndarray:
 
 
 def _is_slope(logs: np.ndarray, levels: Sequence[float]) -> bool:
-    """Whether the middle of three levels is no level at all, but part of a drift from the first to the third."""
+    """Return whether the middle of three levels is no level at all, but part of a drift from the first to the third."""
     up, further = levels[1] - levels[0], levels[2] - levels[1]
     if up * further < 0 or max(abs(up), abs(further)) > 3 * min(abs(up), abs(further)) or len(logs) < 4:
         return False
@@ -165,6 +194,7 @@ def _is_slope(logs: np.ndarray, levels: Sequence[float]) -> bool:
 
 
 def _is_gradual(logs: np.ndarray, at: int) -> bool:
+    """Return whether a straight line fits the points better than a step at ``at``."""
     if min(at, len(logs) - at) < 2 * posterior.SHORTEST:
         return False
     (before, after), about_step = _levels(logs, [at]), _residuals(logs, [at])

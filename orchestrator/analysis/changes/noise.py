@@ -18,7 +18,7 @@ _SHORTEST_STRETCH, _CONVINCING_Z = 15, 4.0
 
 
 def quantile(values: np.ndarray, share: float) -> float:
-    """numpy's own takes ten times as long on a short array."""
+    """Return a quantile. numpy's own function takes ten times as long on a short array."""
     ordered, at = values.copy(), share * (len(values) - 1)
     ordered.sort()
     low, high = ordered.item(int(at)), ordered.item(math.ceil(at))
@@ -26,7 +26,7 @@ def quantile(values: np.ndarray, share: float) -> float:
 
 
 def spread(residuals: np.ndarray) -> float:
-    """The standard deviation, if they were normal. Up to 40% of them may be anywhere."""
+    """Estimate the standard deviation of residuals, in a way that tolerates up to 40% of outliers."""
     return max(LEAST_SPREAD, quantile(abs(residuals), 0.6) / 0.8416)
 
 
@@ -37,7 +37,7 @@ def _kernel(points: int) -> np.ndarray:
 
 
 def density(z: np.ndarray, points: int) -> np.ndarray:
-    """Of residuals in units of their spread: their smoothed histogram, with room for outliers not yet seen."""
+    """Estimate the density of standardised residuals: their smoothed histogram, with room for unseen outliers."""
     places = np.rint(z * STEPS).astype(np.int64)
     counts = np.bincount(places[abs(places) <= REACH] + REACH, minlength=len(_Z))
     seen = np.correlate(counts / len(z), _kernel(points), "same")
@@ -49,15 +49,15 @@ def density(z: np.ndarray, points: int) -> np.ndarray:
 
 
 def redundancy(z: np.ndarray) -> float:
-    """How many points it takes to say as much as one independent point would."""
+    """Return how many of these correlated points say as much as one independent point would."""
     clipped = np.minimum(np.maximum(z, -2.5), 2.5)
     clipped -= clipped.sum() / len(z)
-    follows = min(0.9, max(0.0, clipped[1:] @ clipped[:-1] / (clipped @ clipped + 1e-12)))
-    return (1 + follows) / (1 - follows)
+    correlation = min(0.9, max(0.0, clipped[1:] @ clipped[:-1] / (clipped @ clipped + 1e-12)))
+    return (1 + correlation) / (1 - correlation)
 
 
-def loudness(logs: np.ndarray) -> np.ndarray:
-    """Each point's noise, relative to the quietest. Without it, a noisier stretch would read as changes."""
+def relative_scale(logs: np.ndarray) -> np.ndarray:
+    """Return each point's noise, relative to the quietest. Without it, a noisier stretch would read as changes."""
     jumps, found = abs(logs[1:] - logs[:-1]), np.ones(len(logs))
     stretches = [(0, len(jumps))]
     while stretches:

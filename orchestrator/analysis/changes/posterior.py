@@ -15,7 +15,7 @@ SHORTEST = 5
 def likelihoods(
     logs: np.ndarray, levels: np.ndarray, steps: np.ndarray, table: np.ndarray, weights: np.ndarray, out: np.ndarray
 ) -> None:
-    """Of each point under each level. ``steps`` is each point's size of a step of ``table``."""
+    """Fill ``out`` with each point's likelihood under each level. ``steps`` scales the density ``table`` per point."""
     for t in range(len(logs)):
         for g in range(len(levels)):
             at = min(max((logs[t] - levels[g]) / steps[t] + REACH, 0.0), 2 * REACH - 1e-6)
@@ -56,7 +56,10 @@ def _sweep(like: np.ndarray, odds: np.ndarray, first: int, last: int, state: np.
 
 
 def starts(like: np.ndarray, odds: np.ndarray, first: int, last: int) -> np.ndarray:
-    """``odds[t]``, for t from 0 to the number of points, is the prior weight of a change to one level of the grid."""
+    """Return the probability that a level starts at each point.
+
+    ``odds[t]``, for t from 0 to the number of points, is the prior weight of a change to one level of the grid.
+    """
     before, after = np.full((2, len(odds)), -np.inf)
     total = _sweep(like, odds, first, last, np.zeros((SHORTEST, like.shape[1])), before)
     _sweep(like[::-1].copy(), odds[::-1].copy(), last, first, np.zeros((SHORTEST, like.shape[1])), after)

@@ -19,7 +19,7 @@ Line = Mapping[int, Mapping[str, float]]
 
 
 def fit(timings: Timings, source: dict[str, Any]) -> FittedPolicy:
-    """From the fit set alone. An op with too few results is left out."""
+    """Fit a policy to the fit set alone. An op with too few results is left out."""
     ops = {}
     for (op, use), points in sorted(timings.points.items()):
         lines: dict[int, dict[int, dict[str, float]]] = {}
@@ -59,7 +59,7 @@ def _surface(lines: Mapping[int, Line], backends: Mapping[str, Backend], tie: fl
 
 
 def _along(line: Line, at: int) -> Mapping[str, float]:
-    """Only the variants that ran on both sides. Past the end, all but the overhead grows in step."""
+    """Interpolate the variants that ran on both sides of ``at``. Past the end, all but the overhead grows in step."""
     knots = sorted(line)
     if at >= knots[-1]:
         last, first = line[knots[-1]], line[knots[0]] if len(knots) > 1 else {}

@@ -5,16 +5,15 @@ import math
 import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TypedDict
 
 from kernelfleet.kernels.dispatch import Backend, FittedPolicy, Op, Request, dispatch
-from kernelfleet.kernels.dispatch.fitted import DOWNLOAD, UPLOAD
+from kernelfleet.kernels.dispatch.links import DOWNLOAD, UPLOAD
 from kernelfleet.kernels.dispatch.request import extent, input_bytes, moves
 from kernelfleet.kernels.dispatch.shapes import FIT, TEST
 from kernelfleet.orchestrator.analysis.dispatch.fitting import fit_links
 from kernelfleet.orchestrator.analysis.dispatch.timings import Point, Timings
 
-Row = dict[str, Any]
 #: From a request to the name of a variant.
 Picker = Callable[[Request], str | None]
 #: ggml offloads a product on host-resident weights from this many rows, on any hardware.
@@ -22,8 +21,46 @@ FIXED_BATCH = 32
 _OFFLOADED_SIDE, _LARGEST_BATCH = 4096, 4096
 
 
+#: The size from which a policy's pick for an op changes.
+Crossover = TypedDict("Crossover", {"op": str, "bytes": int, "from": str | None, "to": str | None})
+
+
+class Score(TypedDict):
+    """How well one policy picks on the test shapes."""
+
+    policy: str
+    efficiency: float
+    p95_regret: float
+    worst_regret: float
+    worst_case: str
+    worst_pick: str | None
+    worst_best: str
+    cases: int
+    efficiency_by_op: dict[str, float]
+    crossovers: list[Crossover]
+    offload_batch: int | None
+
+
+class Choice(TypedDict):
+    """One measured case: its best variant, and what the static and the fitted picks cost there."""
+
+    op: str
+    case: str
+    set: str
+    bytes: int
+    batch: int
+    inputs: str
+    best: str
+    backend: str
+    best_ns: float
+    static: str | None
+    static_regret: float
+    fitted: str | None
+    fitted_regret: float
+
+
 @dataclass(frozen=True)
-class Outcome:
+class Picked:
     point: Point
     pick: str | None
 
@@ -33,7 +70,7 @@ class Outcome:
 
     @property
     def regret(self) -> float:
-        """How much slower the pick is than the best. One that did not run counts as the slowest that did."""
+        """Return how much slower the pick is than the best. One that did not run counts as the slowest that did."""
         times = self.point.times
         return times.get(str(self.pick), max(times.values())) / times[self.best] - 1
 
@@ -51,11 +88,12 @@ class Study:
         self.pickers["fitted"] = lambda request: dispatch(request, policy=fitted).variant
 
     def points(self, op: Op, use: str) -> Iterator[Point]:
-        """With transfers added, as the same set measured them."""
+        """Yield an op's cases of one set, with the transfers that the same set measured added to their times."""
         backends, links = self._timings.backends[op], self._links[use]
         for point in self._timings.points.get((op, use), []):
             here = point.request
-            for request in [here, replace(here, gpu_bytes=here.total_bytes, cpu_bytes=0)][: 1 + self.has_gpu]:
+            on_gpu = [replace(here, gpu_bytes=here.total_bytes, cpu_bytes=0)] if self.has_gpu else []
+            for request in [here, *on_gpu]:
                 times = {}
                 for name, ns in point.times.items():
                     if self.has_gpu or not backends[name].is_gpu:
@@ -64,10 +102,10 @@ class Study:
                         )
                         times[name] = ns + sum(links[link].at(size)[0] for link, size in sizes if size)
                 if times:
-                    yield Point(point.name + " on the GPU" * bool(request.gpu_bytes), request, times)
+                    yield Point(f"{point.name} on the GPU" if request.gpu_bytes else point.name, request, times)
 
     def _rank(self, op: Op) -> dict[str, Backend]:
-        """The op's variants, the best single one first: of those that ran on most fit shapes, the least slow."""
+        """Rank an op's variants by how many fit shapes they ran on, and then by their mean time."""
         points = list(self.points(op, FIT))
         logs: dict[str, list[float]] = {}
         for name, ns in (item for point in points for item in point.times.items()):
@@ -89,13 +127,13 @@ class Study:
         on_gpu = bool(request.gpu_bytes) or (request.op is Op.MATMUL and extent(request)[1] >= FIXED_BATCH)
         return self._best_where(request.op, lambda backend: backend.is_gpu == on_gpu) or self._single(request)
 
-    def scores(self) -> list[Row]:
-        """A row for each policy, or none if no test shape was measured."""
+    def scores(self) -> list[Score]:
+        """Score each policy, or none if no test shape was measured."""
         tests = {op: points for op in self.fitted.ops if (points := list(self.points(op, TEST)))}
         return [self._score(name, pick, tests) for name, pick in self.pickers.items()] if tests else []
 
-    def _score(self, policy: str, pick: Picker, tests: dict[Op, list[Point]]) -> Row:
-        outcomes = {op: [Outcome(point, pick(point.request)) for point in points] for op, points in tests.items()}
+    def _score(self, policy: str, pick: Picker, tests: dict[Op, list[Point]]) -> Score:
+        outcomes = {op: [Picked(point, pick(point.request)) for point in points] for op, points in tests.items()}
         by_op = {op: statistics.geometric_mean(1 / (1 + one.regret) for one in some) for op, some in outcomes.items()}
         ordered = sorted(itertools.chain(*outcomes.values()), key=lambda outcome: outcome.regret)
         worst = ordered[-1]
@@ -113,8 +151,8 @@ class Study:
             "offload_batch": self._offload_batch(pick),
         }
 
-    def _crossovers(self, op: Op, pick: Picker) -> Iterator[Row]:
-        """The sizes at which the pick changes, to within 9%, for inputs on the CPU and a batch of one."""
+    def _crossovers(self, op: Op, pick: Picker) -> Iterator[Crossover]:
+        """Yield the sizes at which the pick changes, to within 9%, for inputs on the CPU and a batch of one."""
         surface = self.fitted.ops[op]
         steps = range(8 * surface.low, int(8 * math.log2(max(surface.largest))) + 1)
         picks = [(size, pick(Request(op, size))) for size in (round(2 ** (step / 8)) for step in steps)]
@@ -123,7 +161,7 @@ class Study:
                 yield {"op": op.name.lower(), "bytes": size, "from": before, "to": after}
 
     def _offload_batch(self, pick: Picker) -> int | None:
-        """The fewest rows from which it sends 4096 × 4096 host-resident weights to the GPU, and goes on doing so."""
+        """Return the fewest rows from which a policy always sends 4096 × 4096 host-resident weights to the GPU."""
         if not (self.has_gpu and Op.MATMUL in self._ranked):
             return None
 
@@ -136,16 +174,10 @@ class Study:
         offloaded = list(itertools.takewhile(lambda rows: not stays(rows), reversed(batches)))
         return offloaded[-1] if offloaded else None
 
-    def choices(self) -> list[Row]:
-        """Every measured case: its best variant, and what the static and the fitted picks cost there."""
-        rows = []
-        for op, use in itertools.product(self.fitted.ops, (FIT, TEST)):
-            for point in self.points(op, use):
-                static, fitted = (Outcome(point, self.pickers[name](point.request)) for name in ("static", "fitted"))
-                size, batch, _ = extent(point.request)
-                row = {"op": op.name.lower(), "case": point.name, "set": use, "bytes": size, "batch": batch}
-                row |= {"inputs": "gpu" if point.request.gpu_bytes else "cpu", "best": static.best}
-                row |= {"backend": self._timings.backends[op][static.best].name, "best_ns": point.times[static.best]}
-                row |= {"static": static.pick, "static_regret": static.regret}
-                rows.append(row | {"fitted": fitted.pick, "fitted_regret": fitted.regret})
-        return rows
+    def choices(self) -> list[Choice]:
+        return [self._choice(op, use, point) for op in self.fitted.ops for use in (FIT, TEST) for point in self.points(op, use)]
+
+    def _choice(self, op: Op, use: str, point: Point) -> Choice:
+        static, fitted = (Picked(point, self.pickers[name](point.request)) for name in ("static", "fitted"))
+        size, batch, _ = extent(point.request)
+        return Choice(op=op.name.lower(), case=point.name, set=use, bytes=size, batch=batch, inputs="gpu" if point.request.gpu_bytes else "cpu", best=static.best, backend=self._timings.backends[op][static.best].name, best_ns=point.times[static.best], static=static.pick, static_regret=static.regret, fitted=fitted.pick, fitted_regret=fitted.regret)

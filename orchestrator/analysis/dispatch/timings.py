@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from kernelfleet.kernels.api import Backend, case_id
 from kernelfleet.kernels.dispatch import Op, Request, shapes
-from kernelfleet.kernels.dispatch.fitted import LINKS
-from kernelfleet.workers.model.records import CPU, Result
+from kernelfleet.kernels.dispatch.links import LINKS
+from kernelfleet.workers.model.records import CPU, FAILED, Result
 
 _OPS = {shapes.name_of(op): op for op in Op}
 _LINKS = {f"dispatch_{name}": name for name in LINKS}
@@ -38,7 +38,7 @@ class Timings:
 
 
 def timings_of(results: Iterable[Result], gpu: str) -> Timings:
-    """The median over runs and machines, with one GPU beside the CPU.
+    """Take the median over runs and machines, with one GPU beside the CPU. The results come oldest first.
 
     Each variant counts as called from Python where it has such samples, since its rivals were. On a GPU, that
     includes the launch and the wait.
@@ -71,9 +71,11 @@ def timings_of(results: Iterable[Result], gpu: str) -> Timings:
 
 
 def _usable(results: Iterable[Result], gpu: str) -> list[Result]:
-    """Of each variant's newest code alone, and none if that has ever been wrong."""
+    """Keep the times of each variant's newest code, unless that has ever been wrong or is now failing on the case."""
+    results = list(results)
+    last_status = {result.key: result.status for result in results}
     ours = [r for r in results if r.benchmark in BENCHMARKS and r.device in (CPU, gpu) and r.backend and r.code_hash]
-    newest = {(r.benchmark, r.variant): r for r in sorted(ours, key=lambda result: result.measured_at)}
+    newest = {(r.benchmark, r.variant): r for r in ours}
 
     def is_current(result: Result) -> bool:
         last = newest[result.benchmark, result.variant]
@@ -83,4 +85,4 @@ def _usable(results: Iterable[Result], gpu: str) -> list[Result]:
 
     current = list(filter(is_current, ours))
     wrong = {(r.benchmark, r.variant) for r in current if r.status == "wrong"}
-    return [r for r in current if r.median_ns and (r.benchmark, r.variant) not in wrong]
+    return [r for r in current if r.median_ns and (r.benchmark, r.variant) not in wrong and last_status[r.key] not in FAILED]

@@ -1,0 +1,107 @@
+"""Count which series a search for regressions could judge, and which of them belong to the newest results."""
+
+import itertools
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from kernelfleet.orchestrator.analysis.changes import FEWEST_POINTS
+from kernelfleet.orchestrator.model.history import Point, Series, Subject, timed
+
+JUDGED, FAILING, TOO_SHORT, LOST = "judged", "failing", "too short", "lost"
+#: A series has missed its turn when this share of its usual interval has passed without a result.
+_MISSED_TURN = 0.75
+_RECENT_POINTS = 6
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """What could be said of one series' newest result."""
+
+    name: str
+    subject: Subject
+    #: `JUDGED`, `FAILING`, or a few words that say why it was neither.
+    state: str
+    last_run: int
+    last_measured: datetime
+    #: The usual time between its results, if it has more than one.
+    interval: timedelta | None
+    #: If it is too short, its count of results on each hardware class.
+    runs_by_class: dict[int, int]
+    newest_class: int
+
+
+def coverage_of(series: Series, parts: Sequence[Sequence[Point]], is_failing: bool) -> Coverage | None:
+    """Classify a series by its segments. Return None for one that has only ever been skipped."""
+    last_run = [point for point in series.points[-1:] if point.median_ns]
+    last_run = last_run or [point for point in series.points if point.run == series.points[-1].run]
+    if is_failing:
+        state = FAILING
+    elif not timed(last_run) and any(point.status == "lost" for point in last_run):
+        state = LOST
+    elif not parts:
+        return None
+    elif not timed(last_run):
+        state = "now skipped"
+    else:
+        state = JUDGED if len(parts[-1]) >= FEWEST_POINTS else TOO_SHORT
+    recent = sorted(point.measured for point in (parts[-1] if parts else series.points)[-_RECENT_POINTS:])
+    gaps = sorted(later - earlier for earlier, later in itertools.pairwise(recent))
+    last = max(series.points, key=lambda point: point.timestamp)
+    classes = Counter(point.hardware_class_id for part in parts for point in part) if state == TOO_SHORT else {}
+    return Coverage(
+        name=f"{series.id} on {series.machine}",
+        subject=series.subject,
+        state=state,
+        last_run=last.run,
+        last_measured=last.measured,
+        interval=gaps[len(gaps) // 2] if gaps else None,
+        runs_by_class=dict(classes),
+        newest_class=series.points[-1].hardware_class_id,
+    )
+
+
+def are_current(every: Sequence[Coverage]) -> list[bool]:
+    """Return, for each series, whether it belongs to the newest results.
+
+    It does if it was in the last run, or has not missed its turn since: hosts may each have a run of their own, and
+    some series may be measured less often than others. One with a single result goes by the others' usual interval.
+    """
+    if not every:
+        return []
+    newest = max(every, key=lambda one: one.last_measured)
+    intervals = [one.interval for one in every if one.interval]
+    usual = statistics.median_low(intervals) if intervals else None
+
+    def is_current(one: Coverage) -> bool:
+        interval = one.interval or usual
+        if one.last_run == newest.last_run or interval is None:
+            return True
+        return newest.last_measured - one.last_measured < _MISSED_TURN * interval
+
+    return [is_current(one) for one in every]
+
+
+def _across_machines(subject: Subject) -> Subject:
+    return subject._replace(machine="")
+
+
+def classes_would_help(every: Sequence[Coverage], current: Sequence[bool]) -> bool:
+    """Return whether following hardware classes, and not machines, would let a current series be judged."""
+    runs: Counter[tuple[Subject, int]] = Counter()
+    last_runs: dict[tuple[Subject, int], set[int]] = {}
+    for one in every:
+        for hardware_class, count in one.runs_by_class.items():
+            # Twins that were measured in the same runs add nothing to each other.
+            seen = last_runs.setdefault((_across_machines(one.subject), hardware_class), set())
+            if one.last_run not in seen:
+                runs[_across_machines(one.subject), hardware_class] += count
+            seen.add(one.last_run)
+        if one.state == JUDGED:
+            runs[_across_machines(one.subject), one.newest_class] += FEWEST_POINTS
+    return any(
+        is_current and one.state == TOO_SHORT and runs[_across_machines(one.subject), one.newest_class] >= FEWEST_POINTS
+        for one, is_current in zip(every, current, strict=True)
+    )

@@ -1,0 +1,108 @@
+"""Rank the machines on one case, like against like: on one branch, of one definition, and on one clock."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kernelfleet.orchestrator.model.history import LatestRow, age_order
+from kernelfleet.workers.model.records import CPU
+from kernelfleet.workers.stats.medians import Estimate
+from kernelfleet.workers.stats.significance import THRESHOLD
+
+#: An imported result's clock is not known, and is None.
+Clock = str | None
+_CPU_CLOCKS: tuple[Clock, ...] = ("native", "python", None)
+#: On a longer call, the way in which it is made changes its time by under 0.2%, so all the CPU's clocks agree.
+_CLOCKS_AGREE_ABOVE_NS = 200_000
+_TRUNKS = ("main", "master")
+
+
+class Timing(NamedTuple):
+    """A result's time on one clock."""
+
+    row: LatestRow
+    clock: Clock
+    time: Estimate
+
+
+@dataclass(frozen=True)
+class Placing:
+    """One machine's best variant on a case."""
+
+    timing: Timing
+    #: Machines that tie share a rank.
+    rank: int
+    tied_machines: list[str]
+    tied_variants: list[str]
+
+
+def on_one_branch(rows: Sequence[LatestRow], branches_by_use: Sequence[str | None]) -> list[LatestRow]:
+    """Keep one case's results on the trunk: ``main``, ``master``, or else the branch with the most runs.
+
+    Results that have no branch, as imported ones often do, stand in for a machine that has none on the trunk.
+    """
+    present = {row["branch"] for row in rows}
+    trunk = next(branch for branch in (*_TRUNKS, *branches_by_use, *present) if branch in present)
+    on_trunk = {row["machine"] for row in rows if row["branch"] == trunk}
+    return [row for row in rows if row["branch"] == trunk or not (row["branch"] or row["machine"] in on_trunk)]
+
+
+def of_newest_definition(rows: Sequence[LatestRow]) -> list[LatestRow]:
+    """Drop the results of an older definition of the case.
+
+    A variant may have a reference, and so a definition, of its own. So a definition is out of date only if some
+    variant that was measured under it has since been measured under another.
+    """
+    newest = {row["variant"]: row["definition_hash"] for row in sorted(rows, key=age_order)}
+    return [row for row in rows if row["definition_hash"] == newest[row["variant"]]]
+
+
+def rankings(rows: Sequence[LatestRow]) -> list[list[Placing]]:
+    """Rank the machines, each by its best variant, on the clock that most of the results share.
+
+    If some results have no time on that clock, further rankings follow on others, until each has been in one.
+    """
+    timings = [_timings(row) for row in rows]
+    unranked, found = list(timings), []
+    while unranked:
+        clock = max(("native", "device", "python", None), key=lambda one: sum(one in times for times in unranked))
+        found.append(_ranked([times[clock] for times in timings if clock in times]))
+        unranked = [times for times in unranked if clock not in times]
+    return found
+
+
+def _timings(row: LatestRow) -> dict[Clock, Timing]:
+    """Return a result's time on each clock on which it can be compared."""
+    median, clock = row["median_ns"], row["clock"] if row["clock"] in (*_CPU_CLOCKS, "device") else None
+    own = Timing(row, clock, Estimate(median, row["low_ns"] or median, row["high_ns"] or median))
+    found = {clock: own}
+    if row["device"] == CPU and median > _CLOCKS_AGREE_ABOVE_NS:
+        found = dict.fromkeys(_CPU_CLOCKS, own)
+    if row["python_ns"]:
+        found["python"] = Timing(row, "python", Estimate(*row["python_ns"]))
+    return found
+
+
+def _ties(faster: Timing, slower: Timing) -> bool:
+    return slower.time.low <= faster.time.high or slower.time.median < (1 + THRESHOLD) * faster.time.median
+
+
+def _ranked(timings: Sequence[Timing]) -> list[Placing]:
+    by_machine: dict[str, list[Timing]] = {}
+    for timing in sorted(timings, key=lambda timing: (timing.time.median, timing.row["machine"])):
+        by_machine.setdefault(timing.row["machine"], []).append(timing)
+    # Each tier holds the machines that tie with its first.
+    tiers: list[list[Timing]] = []
+    for best, *_ in by_machine.values():
+        if tiers and _ties(tiers[-1][0], best):
+            tiers[-1].append(best)
+        else:
+            tiers.append([best])
+    placings: list[Placing] = []
+    for tier in tiers:
+        rank = len(placings) + 1
+        for best in tier:
+            machines = [other.row["machine"] for other in tier if other is not best]
+            variants = [other.row["variant"] for other in by_machine[best.row["machine"]][1:] if _ties(best, other)]
+            placings.append(Placing(best, rank, machines, variants))
+    return placings

@@ -1,0 +1,188 @@
+"""Find what happened in one series: where its time changed, and whether it is failing now."""
+
+import itertools
+import math
+import operator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypedDict
+
+from kernelfleet.orchestrator.analysis.changes import Change, changes_in
+from kernelfleet.orchestrator.model.history import (
+    Acknowledgement,
+    Point,
+    Series,
+    SeriesName,
+    Subject,
+    timed,
+    trailing_failures,
+)
+from kernelfleet.workers.model.records import FAILED
+from kernelfleet.workers.stats.significance import THRESHOLD
+
+Environments = Mapping[int, Mapping[str, str]]
+#: Each fact that differs, as ``[old, new]``.
+Differences = dict[str, list[str | int | None]]
+Status = Literal["open", "unconfirmed", "acknowledged", "recovered", "faster"]
+#: How much a result that was flagged as disturbed counts for.
+DISTURBED_WEIGHT = 0.25
+#: How much likelier a change is at a point where the environment or the variant's code is known to have changed.
+_KNOWN_CAUSE = 10
+#: An acknowledgement holds though later results move a change by this many points.
+_MAY_MOVE = 3
+
+
+class ChangeFacts(SeriesName):
+    #: A failing series has no ratio and no time after; ``reason`` says how it fails.
+    kind: Literal["slower", "faster", "failing"]
+    status: Status
+    ratio: float | None
+    gradual: bool
+    before_ns: float | None
+    after_ns: float | None
+    recovered_at: str | None
+    reason: str | None
+
+
+class StartFacts(TypedDict):
+    """Where a change began, and what else changed there."""
+
+    at: str
+    run: int
+    previous_run: int | None
+    from_commit: str | None
+    to_commit: str | None
+    environment: Differences
+    code_changed: bool
+
+
+@dataclass(frozen=True)
+class PossibleStart:
+    weight: float
+    facts: StartFacts
+
+
+@dataclass(frozen=True)
+class SeriesChange:
+    facts: ChangeFacts
+    subject: Subject
+    #: Noise blurs where a change began, so there may be several.
+    starts: list[PossibleStart]
+    p_value: float
+    #: An acknowledgement belongs to this change if its time lies between these two, and is not one of ``other_times``.
+    span: tuple[str, str]
+    other_times: frozenset[str] = frozenset()
+
+    def is_accepted_by(self, note: Acknowledgement) -> bool:
+        is_in_span = self.span[0] <= note.at <= self.span[1] and note.at not in self.other_times
+        return self.facts["kind"] != "faster" and note.subject == self.subject and is_in_span
+
+
+def segments(points: Sequence[Point]) -> list[list[Point]]:
+    """Split timed points wherever the definition or the hardware class changes. Times across that are not comparable."""
+    key = operator.attrgetter("definition_hash", "hardware_class_id")
+    return [list(group) for _, group in itertools.groupby(points, key)]
+
+
+def changes_among(points: Sequence[Point], threshold: float = THRESHOLD) -> list[Change]:
+    weights = [DISTURBED_WEIGHT if point.noise else 1 for point in points]
+    return changes_in([point.median_ns for point in points], weights, threshold)
+
+
+def one_point_per_run(points: Sequence[Point]) -> list[Point]:
+    """Reduce each run to its median point. Machines in one run share its noise, so they are not independent samples."""
+    by_run = defaultdict(list)
+    for point in points:
+        by_run[point.run].append(point)
+    return [sorted(own, key=lambda point: point.median_ns)[len(own) // 2] for own in by_run.values()]
+
+
+def changes_of_time(
+    series: Series, parts: Sequence[Sequence[Point]], environments: Environments, threshold: float
+) -> Iterator[SeriesChange]:
+    """Yield the changes in each segment of a series.
+
+    A slowdown stays open until the time recovers within its segment. A new segment does not close it, or editing a
+    benchmark would clear the gate.
+    """
+    for points in parts:
+        changes = changes_among(points, threshold)
+        for index, change in enumerate(changes):
+            is_slower = change.ratio > 1
+            recovery = _recovery(change, changes[index + 1 :], threshold) if is_slower else None
+            status: Status = "faster"
+            if is_slower:
+                status = "recovered" if recovery else "open"
+            facts: ChangeFacts = {
+                **series.name,
+                "kind": "slower" if is_slower else "faster",
+                "status": status,
+                "ratio": change.ratio,
+                "gradual": change.gradual,
+                "before_ns": change.before,
+                "after_ns": change.after,
+                "recovered_at": points[recovery.at].measured_at if recovery else None,
+                "reason": None if points is parts[-1] else "its definition or hardware has changed since",
+            }
+            starts = [
+                _possible_start(points[at - 1], points[at], chance, environments)
+                for at, chance in change.possible_starts.items()
+            ]
+            first = max(1, min(change.at - _MAY_MOVE, *change.possible_starts))
+            last = max(change.at + _MAY_MOVE, *change.possible_starts)
+            times = [point.measured_at for point in points[first : last + 1]]
+            failures = frozenset(point.measured_at for point in series.points if point.status in FAILED)
+            yield SeriesChange(facts, series.subject, starts, change.p_value, (min(times), max(times)), failures)
+
+
+def _recovery(change: Change, later_changes: Sequence[Change], threshold: float) -> Change | None:
+    """Return the first later change that comes back to within a third of this one, or half of the threshold."""
+    level = change.before * math.exp(max(threshold / 2, math.log(change.ratio) / 3))
+    return next((later for later in later_changes if later.after <= level), None)
+
+
+def failure_of(series: Series, environments: Environments) -> SeriesChange | None:
+    """Describe how a series has been failing, if its newest result is wrong, crashed or timed out."""
+    failures = trailing_failures(series.points)
+    if not failures:
+        return None
+    first, newest = failures[0], failures[-1]
+    failed_runs = {point.run for point in failures}
+    last_good = next((point for point in reversed(timed(series.points)) if point.run not in failed_runs), None)
+    facts: ChangeFacts = {
+        **series.name,
+        "kind": "failing",
+        "status": "open",
+        "ratio": None,
+        "gradual": False,
+        "before_ns": last_good.median_ns if last_good else None,
+        "after_ns": None,
+        "recovered_at": None,
+        "reason": f"{newest.status}: {newest.reason}",
+    }
+    # A failed result lacks facts that a timed one has, which is no change.
+    known = first._replace(threads=(last_good or first).threads, code_hash=first.code_hash or (last_good or first).code_hash)
+    start = _possible_start(last_good, known, 1.0, environments)
+    return SeriesChange(facts, series.subject, [start], 0.0, (first.measured_at, first.measured_at))
+
+
+def differences(old: Mapping[str, str | int | None], new: Mapping[str, str | int | None]) -> Differences:
+    return {name: [old.get(name), new.get(name)] for name in sorted({*old, *new}) if old.get(name) != new.get(name)}
+
+
+def _possible_start(before: Point | None, after: Point, chance: float, environments: Environments) -> PossibleStart:
+    def setting(point: Point) -> dict[str, str | int | None]:
+        return {**environments.get(point.environment_id, {}), "threads": point.threads}
+
+    facts = StartFacts(
+        at=after.measured_at,
+        run=after.run,
+        previous_run=before.run if before else None,
+        from_commit=(before or after).commit,
+        to_commit=after.commit,
+        environment=differences(setting(before or after), setting(after)),
+        code_changed=(before or after).code_hash != after.code_hash,
+    )
+    has_known_cause = facts["environment"] or facts["code_changed"]
+    return PossibleStart(chance * _KNOWN_CAUSE if has_known_cause else chance, facts)

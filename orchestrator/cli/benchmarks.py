@@ -1,0 +1,19 @@
+"""``list``: what can be measured."""
+
+import itertools
+
+from kernelfleet.kernels.api import case_id
+from kernelfleet.orchestrator.cli.options import Db, Filters, Format, Shown, Targets
+from kernelfleet.orchestrator.cli.output import show, table
+
+
+def list_benchmarks(
+    targets: Targets = None, filters: Filters = None, db: Db = None, shown: Shown = Format.table
+) -> None:
+    """List cases and their variants. With no suite or file, list them all."""
+    from kernelfleet.orchestrator.services.benchmarks import list_variants
+
+    rows = list_variants(targets or [], filters or [])
+    cases = itertools.groupby(rows, lambda row: case_id(row["benchmark"], row["params"]))
+    lines = ([case, [row["variant"] for row in own]] for case, own in cases)
+    show(rows, shown, lambda: [table(lines, "case", "variants")])

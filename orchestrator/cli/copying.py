@@ -1,0 +1,23 @@
+"""``copy``: another database's history into this one."""
+
+from typing import Annotated
+
+from typer import Argument
+
+from kernelfleet.orchestrator.cli.options import Db, Format, Shown
+from kernelfleet.orchestrator.cli.output import show, table
+
+
+def copy(
+    source: Annotated[str, Argument(metavar="SOURCE", help="The database to read: a path or a URL.")],
+    db: Db = None,
+    shown: Shown = Format.table,
+) -> None:
+    """Copy another database's history into this one, as from SQLite to PostgreSQL. Safe to repeat."""
+    from kernelfleet.orchestrator.services import copying
+    from kernelfleet.orchestrator.services.database import connect
+
+    with connect(source) as old, connect(db, write=True) as new:
+        rows = copying.copy(old, new)
+    lines = ([row["source_run"], row["run"], row["added"]] for row in rows)
+    show(rows, shown, lambda: [table(lines, "run there", "run here", "results added")])

@@ -1,0 +1,39 @@
+"""What the gates share: their options, and how they end."""
+
+import re
+from typing import Annotated, NoReturn
+
+from typer import Exit, Option
+
+from kernelfleet.kernels.errors import InputError
+from kernelfleet.orchestrator.cli.output import say
+from kernelfleet.orchestrator.model.outcome import GateOptions, Outcome, R
+
+Threshold = Annotated[
+    str | None, Option(metavar="PERCENT", help="The smallest change that counts, such as 5%. Default: 2%.")
+]
+Strict = Annotated[bool, Option("--strict", help="Exit with 3 if anything is inconclusive or could not be judged.")]
+AllowMissing = Annotated[bool, Option("--allow-missing", help="Accept that head lacks cases that base has.")]
+_LEAST_PERCENT, _MOST_PERCENT = 0.1, 10_000
+
+
+def gate_options(threshold: str | None, strict: bool, default: float = GateOptions.threshold) -> GateOptions:
+    return GateOptions(default if threshold is None else _parse_percent(threshold), strict)
+
+
+def _parse_percent(text: str) -> float:
+    """Read ``5%`` or ``5`` as 0.05. Other tools would take ``0.05`` or ``1.05`` for the same, so those are refused."""
+    found = re.fullmatch(r"\s*\+?(\d{1,6}(?:\.\d*)?|\.\d+)\s*(%?)\s*", text)
+    percent = float(found[1]) if found else 0
+    if found and not found[2] and percent < 2 and not percent.is_integer():
+        raise InputError(f"--threshold {text} could be a percentage, a fraction or a ratio; write it with %, as in 5%")
+    if not _LEAST_PERCENT <= percent <= _MOST_PERCENT:
+        raise InputError(f"--threshold must be from {_LEAST_PERCENT}% to {_MOST_PERCENT}%, such as 5%, not {text!r}")
+    return percent / 100
+
+
+def finish(outcome: Outcome[R]) -> NoReturn:
+    """Say what a gate judged and what it did not, and exit with its code."""
+    for line in outcome.closing_lines:
+        say(line)
+    raise Exit(outcome.exit_code)

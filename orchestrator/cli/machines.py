@@ -1,0 +1,73 @@
+"""``detect``, ``machines`` and ``machines rename``."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from typer import Argument, Context, Typer
+
+from kernelfleet.orchestrator.cli.options import Db, Format, Isa, Shown, inherited_db
+from kernelfleet.orchestrator.cli.output import say, show, table
+from kernelfleet.orchestrator.formats.text import plain, to_the_second
+from kernelfleet.workers.model.records import Machine
+
+app = Typer()
+
+
+def detect(isa: Isa = None, db: Db = None, shown: Shown = Format.table) -> None:
+    """Describe this host: its hardware, hardware class and environment."""
+    from kernelfleet.orchestrator.services import machines as service
+
+    found = service.detect(isa)
+    show(map(service.machine_row, found), shown, lambda: (table(_facts(machine), "fact", "value") for machine in found))
+    for machine in found:
+        for warning in machine.warnings:
+            say(f"warning: {machine.name}: {warning}")
+
+
+def _facts(machine: Machine) -> Iterator[tuple[str, object]]:
+    hardware = machine.hardware
+    yield "machine", machine.name
+    yield "hardware class", f"{hardware.class_key} ({hardware.summary})"
+    yield "architecture", [hardware.architecture, hardware.cpu_signature]
+    yield "features", hardware.features
+    for name, cpus in hardware.core_classes.items():
+        yield f"{name} cores", cpus
+    yield "caches", ", ".join(f"{level} {size >> 10:,} KiB" for level, size in hardware.caches.items()) or "unknown"
+    yield "NUMA nodes", hardware.numa_nodes or "unknown"
+    yield "memory", f"{(hardware.memory_bytes or 0) / 2**30:.1f} GiB"
+    for gpu in hardware.gpus:
+        yield "GPU", {name: value for name, value in gpu.items() if value is not None}
+    yield "other accelerators", ", ".join(hardware.accelerators) or "none"
+    yield from machine.environment.items()
+
+
+@app.callback(invoke_without_command=True)
+def machines(context: Context, db: Db = None, shown: Shown = Format.table) -> None:
+    """List the machines that have been measured, each as it was last seen; or rename one."""
+    if context.invoked_subcommand:
+        return
+    from kernelfleet.orchestrator.services import machines as service
+    from kernelfleet.orchestrator.services.database import connect
+
+    with connect(db) as database:
+        found = service.list_machines(database)
+    rows = [service.machine_row(machine, last_seen) for machine, last_seen in found]
+    lines = ([m.name, m.hardware.class_key, m.hardware.summary, to_the_second(last_seen)] for m, last_seen in found)
+    show(rows, shown, lambda: [table(lines, "machine", "class", "hardware", "last seen")])
+
+
+@app.command()
+def rename(
+    context: Context,
+    old: Annotated[str, Argument(metavar="OLD")],
+    new: Annotated[str, Argument(metavar="NEW")],
+    db: Db = None,
+    shown: Shown = Format.table,
+) -> None:
+    """Give a machine's history to another name, joining the two if that has a history already."""
+    from kernelfleet.orchestrator.services import machines as service
+    from kernelfleet.orchestrator.services.database import connect
+
+    with connect(inherited_db(context, db)) as database:
+        rows = service.rename(database, old, new)
+    show(rows, shown, lambda: [plain(f"{row['was']} is now {row['machine']}") for row in rows])

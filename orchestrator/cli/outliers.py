@@ -1,0 +1,67 @@
+"""``outliers``: the hosts that are slower than their identical twins, or on which a variant fails."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Annotated
+
+from rich.console import RenderableType
+from rich.text import Text
+from typer import Option
+
+from kernelfleet.orchestrator.cli.gating import Strict, finish, gate_options
+from kernelfleet.orchestrator.cli.options import Db, Format, Shown
+from kernelfleet.orchestrator.cli.output import MOST_LINES, say, show, table, the_rest
+from kernelfleet.orchestrator.cli.scoping import Narrowing, with_narrowing
+from kernelfleet.orchestrator.formats.text import count, plain, span, with_device
+
+if TYPE_CHECKING:
+    from kernelfleet.orchestrator.analysis.outliers import SickHost
+
+
+@with_narrowing
+def outliers(
+    narrowing: Narrowing,
+    threshold: Annotated[
+        str | None, Option(metavar="PERCENT", help="How much longer than on its twins counts as slow. Default: 15%.")
+    ] = None,
+    strict: Strict = False,
+    db: Db = None,
+    shown: Shown = Format.table,
+) -> None:
+    """Find hosts that are slower than their identical twins, or on which a variant is failing."""
+    from kernelfleet.orchestrator.services import outliers as service
+    from kernelfleet.orchestrator.services.database import connect
+
+    options = gate_options(threshold, strict, service.DEFAULTS.threshold)
+    with connect(db) as database:
+        outcome = service.outliers(database, narrowing.scope(), options)
+    show(outcome.rows, shown, lambda: _draw(outcome.rows))
+    say(outcome.headline)
+    finish(outcome)
+
+
+def _draw(rows: Sequence["SickHost"]) -> Iterator[RenderableType]:
+    for row in rows:
+        if row["ratio"]:
+            yield from _draw_slow(row)
+        if failing := row["failing"]:
+            yield Text(plain(f"{row['machine']}: {count(len(failing), 'variant')} failing"), "bold")
+            lines = (
+                [with_device(one["id"], one["device"]), one["branch"], one["since"][:10], one["reason"]]
+                for one in failing[:MOST_LINES]
+            )
+            yield table(lines, "series", "branch", "since", "newest result")
+            yield the_rest(len(failing))
+
+
+def _draw_slow(row: "SickHost") -> Iterator[RenderableType]:
+    title = f"{row['machine']}: {row['ratio']:.2f}× slower than its {row['twins']} twins"
+    yield Text(plain(f"{title}, on {row['slow']} of {row['judged']} kernels; likely trouble: {row['trouble']}"), "bold")
+    for name, (theirs, own) in row["environment"].items():
+        yield plain(f"its {name} is {own or 'none'}, and theirs {theirs or 'none'}")
+    lines = (
+        [one["id"], span(one["median_ns"]), span(one["twins_ns"]), f"{one['ratio']:.2f}×", one["bound_by"]]
+        for one in row["kernels"][:MOST_LINES]
+    )
+    numbers = ("here", "twins", "ratio")
+    yield table(lines, "kernel", *numbers, "bound by", right=numbers)
+    yield the_rest(len(row["kernels"]))

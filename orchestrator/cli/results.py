@@ -1,0 +1,29 @@
+"""``results``: what one run measured."""
+
+from typing import Annotated
+
+from typer import Option
+
+from kernelfleet.orchestrator.cli.options import Db, Filters, Format, RunName, Shown
+from kernelfleet.orchestrator.cli.output import say, show
+
+
+def results(
+    run: RunName = None,
+    filters: Filters = None,
+    samples: Annotated[bool, Option("--samples", help="Add the raw samples to JSON and CSV.")] = False,
+    db: Db = None,
+    shown: Shown = Format.table,
+) -> None:
+    """Print the results of one run."""
+    from kernelfleet.orchestrator.cli import case_tables
+    from kernelfleet.orchestrator.services.database import connect
+    from kernelfleet.orchestrator.services.results import last_report, run_report
+
+    with connect(db) as database:
+        report = last_report(database) if run is None else run_report(database, run)
+    if report is None:
+        say(f"{database.name} holds no run yet; `kernelfleet run` makes one")
+        return show([], shown, list)
+    rows = report.rows(samples, filters or [])
+    show(rows, shown, lambda: case_tables.draw(report, rows))

@@ -1,0 +1,71 @@
+"""``runs``, ``runs exclude`` and ``runs include``."""
+
+from typing import Annotated
+
+from typer import Argument, Context, Option, Typer
+
+from kernelfleet.orchestrator.cli.options import Db, Format, Shown, inherited_db
+from kernelfleet.orchestrator.cli.output import show, table
+from kernelfleet.orchestrator.formats.text import to_the_second
+from kernelfleet.orchestrator.model.runs import RunRow
+from kernelfleet.workers.model.records import STATUSES
+
+app = Typer()
+Runs = Annotated[list[str], Argument(metavar="RUN...")]
+
+
+@app.callback(invoke_without_command=True)
+def runs(
+    context: Context,
+    limit: Annotated[int | None, Option(min=1, max=2**31, help="Only the newest so many.")] = None,
+    db: Db = None,
+    shown: Shown = Format.table,
+) -> None:
+    """List the runs, the newest first; or exclude one."""
+    if context.invoked_subcommand:
+        return
+    from kernelfleet.orchestrator.services.database import connect
+    from kernelfleet.orchestrator.services.runs import list_runs
+
+    with connect(db) as database:
+        rows = list_runs(database, limit)
+    headers = ("run", "status", "started", "machines", "results", "commit", "labels", "excluded")
+    show(rows, shown, lambda: [table(map(_line, rows), *headers)])
+
+
+def _line(row: RunRow) -> list[object]:
+    status = row["status"] if row["kind"] == "measure" else f"{row['status']} ({row['kind']})"
+    machines = row["machines"] if len(row["machines"]) <= 3 else f"{len(row['machines'])} machines"
+    counts = ", ".join(f"{number} {name}" for name, number in row.items() if name in STATUSES and number)
+    commit = row["commit"] and f"{row['commit'][:8]}{'*' if row['dirty'] else ''} {row['branch'] or ''}"
+    started = to_the_second(row["started_at"])
+    return [row["run"], status, started, machines, counts, commit, row["labels"], row["excluded"]]
+
+
+@app.command()
+def exclude(
+    context: Context,
+    names: Runs,
+    reason: Annotated[
+        str, Option("--reason", "--note", metavar="TEXT", help="Shown by `runs`.")
+    ] = "no reason was given",
+    db: Db = None,
+    shown: Shown = Format.table,
+) -> None:
+    """Keep runs out of every analysis. Their results stay, and `results --run` still shows them."""
+    _mark(inherited_db(context, db), names, reason, shown)
+
+
+@app.command()
+def include(context: Context, names: Runs, db: Db = None, shown: Shown = Format.table) -> None:
+    """Let excluded runs count again."""
+    _mark(inherited_db(context, db), names, None, shown)
+
+
+def _mark(db: str | None, names: list[str], reason: str | None, shown: Format) -> None:
+    from kernelfleet.orchestrator.services import runs as service
+    from kernelfleet.orchestrator.services.database import connect
+
+    with connect(db) as database:
+        rows = service.exclude(database, names, reason)
+    show(rows, shown, lambda: [f"run {row['run']} {'is excluded' if reason else 'counts again'}" for row in rows])

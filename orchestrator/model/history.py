@@ -1,0 +1,240 @@
+"""A series, its points, and the rows in which they are shown."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import NamedTuple, TypedDict
+
+from kernelfleet.kernels.api import Params, case_id
+from kernelfleet.workers.model.records import FAILED
+
+
+class Point(NamedTuple):
+    """One result of a series. It is a tuple because a history may hold millions."""
+
+    case_id: int
+    machine_id: int
+    variant: str
+    device: str
+    branch: str
+    run: int
+    commit: str | None
+    #: When it was measured, as the database spells it. Parsing every one would take as long as all the rest.
+    timestamp: str
+    status: str
+    reason: str | None
+    #: Zero unless the status is ``ok``.
+    median_ns: float
+    low_ns: float | None
+    high_ns: float | None
+    best_ns: float | None
+    #: What disturbed it, with commas between.
+    noise: str | None
+    threads: int | None
+    definition_hash: str | None
+    code_hash: str | None
+    hardware_class_id: int
+    environment_id: int
+
+    @property
+    def measured(self) -> datetime:
+        return parse_timestamp(self.timestamp)
+
+    @property
+    def measured_at(self) -> str:
+        return self.measured.isoformat()
+
+
+def parse_timestamp(text: str) -> datetime:
+    """Read a time as either database spells it. SQLite's has no zone, and is in UTC."""
+    parsed = datetime.fromisoformat(text)
+    return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+
+
+class VariantOnMachine(TypedDict):
+    """Names one variant of one case on one machine. Most rows start with these fields."""
+
+    machine: str
+    device: str
+    id: str
+    benchmark: str
+    params: Params
+    variant: str
+
+
+class SeriesName(VariantOnMachine):
+    branch: str | None
+
+
+class HistoryRow(SeriesName):
+    run: int
+    measured_at: str
+    commit: str | None
+    status: str
+    reason: str | None
+    median_ns: float | None
+    low_ns: float | None
+    high_ns: float | None
+    best_ns: float | None
+    noise: list[str]
+    threads: int | None
+    definition_hash: str | None
+    code_hash: str | None
+    hardware_class: str | None
+
+
+class LatestRow(SeriesName):
+    """The newest timed result of a series."""
+
+    run: int
+    measured_at: str
+    #: Its place in the history: the time of its commit, or else of its measurement.
+    history_time: str
+    commit: str | None
+    status: str
+    reason: str | None
+    median_ns: float
+    low_ns: float | None
+    high_ns: float | None
+    best_ns: float | None
+    noise: list[str]
+    threads: int | None
+    definition_hash: str | None
+    code_hash: str | None
+    hardware_class: str | None
+    environment_id: int
+    flops: float | None
+    bytes: float | None
+    items: float | None
+    footprint_bytes: int | None
+    written_bytes: int | None
+    cold: bool | None
+    arithmetic: str | None
+    cpu_ghz: float | None
+    role: str | None
+    backend: str | None
+    clock: str | None
+    #: The median and its interval when it is called from Python, if that was timed beside another clock.
+    python_ns: list[float] | None
+
+
+def age_order(row: LatestRow) -> tuple[str, str, int]:
+    """Return the key that sorts results from the oldest to the newest, as the store does."""
+    return row["history_time"], row["measured_at"], row["run"]
+
+
+def series_key(row: SeriesName) -> tuple[str, str, str, str | None]:
+    return row["machine"], row["id"], row["device"], row["branch"]
+
+
+class CatalogueEntry(TypedDict):
+    """A variant of a case that has a time on some machine."""
+
+    id: str
+    benchmark: str
+    params: Params
+    variant: str
+
+
+class Subject(NamedTuple):
+    """The series that an acknowledgement is filed under."""
+
+    case_key: str
+    machine: str
+    variant: str
+    device: str
+    branch: str
+
+
+@dataclass(frozen=True)
+class Acknowledgement:
+    subject: Subject
+    #: When the first result of the accepted change was measured.
+    at: str
+    note: str
+    acknowledged_at: str
+
+
+@dataclass(frozen=True)
+class Series:
+    #: A machine's name, or a hardware class's key.
+    machine: str
+    device: str
+    case_key: str
+    benchmark: str
+    params: Params
+    variant: str
+    branch: str
+    #: The oldest first.
+    points: list[Point]
+    #: The names behind the ids in its points.
+    machine_names: Mapping[int, str]
+    class_keys: Mapping[int, str]
+
+    @property
+    def id(self) -> str:
+        return f"{case_id(self.benchmark, self.params)}/{self.variant}"
+
+    @property
+    def subject(self) -> Subject:
+        return Subject(self.case_key, self.machine, self.variant, self.device, self.branch)
+
+    @property
+    def variant_on_machine(self) -> VariantOnMachine:
+        return VariantOnMachine(
+            machine=self.machine,
+            device=self.device,
+            id=self.id,
+            benchmark=self.benchmark,
+            params=self.params,
+            variant=self.variant,
+        )
+
+    @property
+    def name(self) -> SeriesName:
+        return {**self.variant_on_machine, "branch": self.branch or None}
+
+    def rows(self) -> list[HistoryRow]:
+        name = self.name
+        return [
+            {
+                "run": point.run,
+                **name,
+                "machine": self.machine_names[point.machine_id],
+                "measured_at": point.measured_at,
+                "commit": point.commit,
+                "status": point.status,
+                "reason": point.reason,
+                "median_ns": point.median_ns or None,
+                "low_ns": point.low_ns,
+                "high_ns": point.high_ns,
+                "best_ns": point.best_ns,
+                "noise": point.noise.split(",") if point.noise else [],
+                "threads": point.threads,
+                "definition_hash": point.definition_hash,
+                "code_hash": point.code_hash,
+                "hardware_class": self.class_keys.get(point.hardware_class_id),
+            }
+            for point in self.points
+        ]
+
+
+def timed(points: Sequence[Point]) -> list[Point]:
+    return [point for point in points if point.median_ns]
+
+
+def trailing_failures(points: Sequence[Point]) -> list[Point]:
+    """Return a failed point for each of the runs at the end of a series that failed, the oldest first.
+
+    The list is empty unless the newest result failed. A lost result says nothing, so it does not end the streak. In a
+    hardware class's series, a run has failed if it failed on any machine.
+    """
+    failures = []
+    for _, run in itertools.groupby(reversed(points), lambda point: point.run):
+        reported = [point for point in run if point.status != "lost"]
+        failed = [point for point in reported if point.status in FAILED]
+        if reported and not failed:
+            break
+        failures += failed[:1]
+    return failures[::-1]

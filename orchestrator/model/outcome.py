@@ -1,0 +1,100 @@
+"""What every gate returns, and the one rule that turns it into an exit code. A gate passes only on what it judged."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from kernelfleet.kernels.errors import InputError
+from kernelfleet.workers.stats.significance import THRESHOLD
+
+R = TypeVar("R")
+PASSED, FINDING, INCOMPLETE = 0, 1, 3
+_MOST_NAMED = 10
+
+
+@dataclass(frozen=True)
+class GateOptions:
+    #: The smallest change that counts, as a share of the time.
+    threshold: float = THRESHOLD
+    #: Whether anything inconclusive makes the outcome incomplete.
+    strict: bool = False
+
+    def __post_init__(self) -> None:
+        if not 0 < self.threshold < math.inf:
+            raise InputError(f"the threshold must be a positive share such as 0.05, not {self.threshold!r}")
+
+
+@dataclass(frozen=True)
+class Unjudged:
+    """Something that a gate could not judge."""
+
+    name: str
+    #: A few words that follow a count in the summary, such as ``too short``.
+    why: str
+    #: False for what has nothing to do with the newest results, such as the series of a host that is gone.
+    is_current: bool = True
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[R]):
+    rows: list[R]
+    #: The answer in a few words, such as ``2 open findings``.
+    headline: str
+    #: What the gate counts, in the plural: ``series``, ``hosts`` or ``results``.
+    unit: str
+    judged: int
+    unjudged: list[Unjudged] = field(default_factory=list)
+    #: How many have no time to judge because their newest result was wrong, crashed or timed out.
+    failing: int = 0
+    #: How many of the judged and the failing belong to the newest results. None means all of them.
+    current: int | None = None
+    findings: int = 0
+    #: How many were judged without a clear answer.
+    inconclusive: int = 0
+    #: Each says that something was planned and not measured.
+    gaps: list[str] = field(default_factory=list)
+    #: Caveats, and what to try next.
+    notes: list[str] = field(default_factory=list)
+    strict: bool = False
+
+    @property
+    def incomplete_because(self) -> list[str]:
+        """Return every reason why the gate cannot vouch for the newest results."""
+        decided = self.judged + self.failing if self.current is None else self.current
+        undecided = [one for one in self.unjudged if one.is_current]
+        reasons = list(self.gaps)
+        if not decided and not undecided and not reasons:
+            reasons.append("there is nothing to judge")
+        elif len(undecided) > decided:
+            reasons.append(f"most of the newest {self.unit} could not be judged: {listed(undecided)}")
+        elif self.strict and undecided:
+            reasons.append(f"--strict was given, and some {self.unit} could not be judged: {listed(undecided)}")
+        if self.strict and self.inconclusive:
+            reasons.append(f"--strict was given, and {self.inconclusive:,} of the {self.unit} had no clear verdict")
+        return reasons
+
+    @property
+    def exit_code(self) -> int:
+        if self.incomplete_because:
+            return INCOMPLETE
+        return FINDING if self.findings else PASSED
+
+    @property
+    def summary(self) -> str:
+        """Return a line such as ``judged 212 of 230 series; 12 too short, 6 now failing``."""
+        counts = Counter(one.why for one in self.unjudged) + Counter({"now failing": self.failing})
+        head = f"judged {self.judged:,} of {self.judged + counts.total():,} {self.unit}"
+        rest = ", ".join(f"{count:,} {why}" for why, count in counts.items())
+        return f"{head}; {rest}" if rest else head
+
+    @property
+    def closing_lines(self) -> list[str]:
+        """Return what every front end says after the rows. The summary comes last."""
+        return [*self.notes, *(f"incomplete: {reason}" for reason in self.incomplete_because), self.summary]
+
+
+def listed(things: list[Unjudged]) -> str:
+    """Name the first few, and count the rest."""
+    names = ", ".join(one.name for one in things[:_MOST_NAMED])
+    return names if len(things) <= _MOST_NAMED else f"{names} and {len(things) - _MOST_NAMED:,} more"

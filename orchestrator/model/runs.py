@@ -1,0 +1,79 @@
+"""A run, and the ways in which runs are listed."""
+
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+from kernelfleet.workers.model.plan import Plan
+
+RUNNING, COMPLETE, INCOMPLETE, ABANDONED = "running", "complete", "incomplete", "abandoned"
+#: The reason of the results that an abandoned run lost.
+DRIVER_DIED = "the run's driver died"
+#: A driver says this often that it is alive. After the longer silence, its run counts as abandoned.
+HEARTBEAT_SECONDS, SILENT_SECONDS = 5, 60
+
+
+@dataclass(frozen=True)
+class Run:
+    id: int
+    uid: str
+    status: str
+    #: An imported run has an empty one.
+    plan: Plan
+    code_hash: str
+    #: How its hosts were chosen: the fields of `fleet.hosts.Wanted`.
+    hosts: dict[str, Any]
+    kind: str = "measure"
+
+
+class RunHead(TypedDict):
+    """What is known of a run without counting its results."""
+
+    id: int
+    kind: str
+    started_at: str
+    git_commit: str | None
+    git_branch: str | None
+    git_dirty: bool | None
+    labels: dict[str, str]
+    excluded: str | None
+    in_history: bool
+
+
+class StatusCounts(TypedDict):
+    ok: int
+    skipped: int
+    wrong: int
+    crashed: int
+    timeout: int
+    lost: int
+
+
+class _RunFacts(TypedDict):
+    run: int
+    status: str
+    kind: str
+    started_at: str
+    finished_at: str | None
+    machines: list[str]
+    labels: dict[str, str]
+    commit: str | None
+    branch: str | None
+    dirty: bool | None
+    version: str | None
+    excluded: str | None
+
+
+class RunRow(_RunFacts, StatusCounts):
+    """A run with its machines, and its count of results by status."""
+
+
+@dataclass(frozen=True)
+class UnfinishedRun:
+    """A run that has not measured all that it planned."""
+
+    id: int
+    status: str
+
+    def __str__(self) -> str:
+        states = {RUNNING: "is still running", INCOMPLETE: "is incomplete", "failed": "failed"}
+        return f"run {self.id} {states.get(self.status, f'was {self.status}')}"

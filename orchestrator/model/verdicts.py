@@ -1,0 +1,37 @@
+"""A row of ``compare`` or of ``ab``: one variant of one case on one machine, on both sides."""
+
+from typing import NotRequired, TypedDict
+
+from kernelfleet.orchestrator.model.history import VariantOnMachine
+from kernelfleet.workers.stats.significance import Verdict
+
+
+class SideFacts(TypedDict):
+    """A side that lacks the variant has no status. Its count is of the results, or pairs of processes, that were used."""
+
+    base_ns: float | None
+    base_count: int
+    base_status: str | None
+    head_ns: float | None
+    head_count: int
+    head_status: str | None
+
+
+class Ruling(TypedDict):
+    verdict: Verdict
+    #: Head's time over base's, and its 95% interval. None if the two could not be compared.
+    ratio: float | None
+    ratio_low: float | None
+    ratio_high: float | None
+    reason: str | None
+
+
+class VerdictRow(VariantOnMachine, SideFacts, Ruling):
+    #: Only from ``ab``.
+    run: NotRequired[int]
+    #: Only when two machines are compared. ``machine`` is then the head.
+    base_machine: NotRequired[str]
+
+
+def not_compared(reason: str) -> Ruling:
+    return Ruling(verdict="inconclusive", ratio=None, ratio_low=None, ratio_high=None, reason=reason)

@@ -1,0 +1,70 @@
+"""Is one version of a project slower than another? Both are measured now, in turns."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from kernelfleet.orchestrator.analysis.ab import verdicts
+from kernelfleet.orchestrator.analysis.verdict_tables import outcome_of
+from kernelfleet.orchestrator.fleet.access import is_cluster
+from kernelfleet.orchestrator.fleet.scheduler import Observer
+from kernelfleet.orchestrator.model.outcome import GateOptions, Outcome
+from kernelfleet.orchestrator.model.runs import COMPLETE, UnfinishedRun
+from kernelfleet.orchestrator.model.verdicts import VerdictRow
+from kernelfleet.orchestrator.services.database import connect
+from kernelfleet.orchestrator.services.measuring import Order, Request, carry_out
+from kernelfleet.orchestrator.services.results import run_report
+from kernelfleet.orchestrator.store import Database, machines
+from kernelfleet.workers.planning.ab_plan import ab_plan, is_kernelfleet
+from kernelfleet.workers.planning.ab_sides import sides_of
+from kernelfleet.workers.stats.paired import PairedTest
+
+
+def ab(
+    where: str | None,
+    base: str,
+    head: str,
+    order: Order,
+    observer: Observer,
+    address: str | None,
+    options: GateOptions,
+    allow_missing: bool = False,
+) -> Outcome[VerdictRow]:
+    """Measure two folders or git refs, and store the run in the database at ``where``.
+
+    The database is opened only once both sides have been read, so that a mistake in either creates no file.
+    """
+    with _request_for(base, head, order, observer, address, options) as request, connect(where, write=True) as database:
+        run = carry_out(database, request, observer, address)
+        return ab_outcome(database, run.id, f"{head} against {base}", options, allow_missing)
+
+
+def ab_outcome(
+    database: Database, run_id: int, title: str, options: GateOptions, allow_missing: bool = False
+) -> Outcome[VerdictRow]:
+    """Judge a stored ``ab`` run."""
+    report = run_report(database, run_id)
+    rows = verdicts(report.results, PairedTest(options.threshold, len(machines.names_in_runs(database, [run_id]))))
+    for row in rows:
+        row["run"] = run_id
+    gaps = [] if report.run.status == COMPLETE else [str(UnfinishedRun(run_id, report.run.status))]
+    return outcome_of(rows, title, strict=options.strict, gaps=gaps, may_be_missing=[allow_missing] * len(rows))
+
+
+@contextmanager
+def _request_for(
+    base: str, head: str, order: Order, observer: Observer, address: str | None, options: GateOptions
+) -> Iterator[Request]:
+    """Check out and read both sides. Their folders last as long as this block."""
+    with tempfile.TemporaryDirectory() as scratch:
+        sides = sides_of([base, head], Path(scratch).resolve())
+        plan = ab_plan(sides, order.targets, order.filters, order.settings, is_cluster(address), options.threshold)
+        assert plan.duel
+        if plan.duel["head"]["modules"] and not is_kernelfleet(sides[1]):
+            observer.say("warning: a suite is installed code, so it is the same on both sides unless they hold it")
+        request, commit = order.request_for(plan), sides[1].commit
+        of_head = {"commit": commit, "committed_at": None, "branch": None, "dirty": False if commit else None}
+        labels = {"base": base, "head": head} | request.labels
+        yield replace(request, provenance={**request.provenance, **of_head}, labels=labels)

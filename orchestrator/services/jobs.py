@@ -1,0 +1,39 @@
+"""Submit runs as Ray jobs, whose driver is on the cluster, and list, follow and stop them."""
+
+import os
+from collections.abc import Callable
+from dataclasses import asdict
+
+from kernelfleet.orchestrator.fleet.jobs import JobOutput, JobRow, JobServer
+from kernelfleet.orchestrator.services.database import for_job
+from kernelfleet.orchestrator.services.measuring import Request
+
+
+def database_for_job(where: str | None, say: Callable[[str], None]) -> str | None:
+    """Return the database that a job is to use, with no password. None leaves that to the head's own variable."""
+    where = where or os.environ.get("KERNELFLEET_DB")
+    if not where:
+        return None
+    database = for_job(where)
+    if database.had_password:
+        say("the database's password stays here: the head must have it in PGPASSWORD, ~/.pgpass or KERNELFLEET_DB")
+    return database.name
+
+
+def submit(address: str, request: Request, database: str | None, python: str | None) -> str:
+    """Start a job, and return its name. ``database`` comes from `database_for_job`."""
+    return JobServer(address).submit({"request": asdict(request), "db": database}, python)
+
+
+def list_jobs(address: str) -> list[JobRow]:
+    return JobServer(address).listing()
+
+
+def follow(address: str, name: str, say: Callable[[str], None]) -> JobOutput:
+    """Pass on a job's log until it ends, and return what its run printed."""
+    return JobServer(address).follow(name, say)
+
+
+def stop(address: str, name: str) -> bool:
+    """Stop a job. Return False if it had ended already."""
+    return JobServer(address).stop(name)

@@ -1,0 +1,94 @@
+"""Describe this host, and list, compare and rename the machines that a database knows."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any, NotRequired, TypedDict, cast
+
+from kernelfleet.kernels.errors import InputError
+from kernelfleet.orchestrator.formats.text import plain
+from kernelfleet.orchestrator.store import Database, machines
+from kernelfleet.orchestrator.store.machines import SeenMachine
+from kernelfleet.workers.model.records import Machine
+
+_LONGEST_NAME = 200
+
+
+class MachineRow(TypedDict):
+    """A machine's name, class and environment, with the fields of its `Hardware`."""
+
+    machine: str
+    hardware_class: str
+    architecture: str
+    cpu: str | None
+    cpu_signature: str | None
+    features: list[str]
+    usable_cores: int | None
+    core_classes: dict[str, list[int]]
+    caches: dict[str, int]
+    all_caches: dict[str, int]
+    numa_nodes: int | None
+    memory_bytes: int | None
+    gpus: list[dict[str, str | int | bool | None]]
+    accelerators: list[str]
+    isa: str
+    environment: dict[str, str]
+    last_seen: NotRequired[str]
+
+
+class Renamed(TypedDict):
+    machine: str
+    was: str
+
+
+class DifferingFact(TypedDict):
+    fact: str
+    machine: str
+    value: str
+
+
+def machine_row(machine: Machine, last_seen: str | None = None) -> MachineRow:
+    row = {"machine": machine.name, "hardware_class": machine.hardware.class_key}
+    row |= asdict(machine.hardware) | {"environment": machine.environment}
+    return cast(MachineRow, row | {"last_seen": last_seen} if last_seen else row)
+
+
+def detect(isas: str | None) -> list[Machine]:
+    """Describe this host, under each of a list of ISA caps or else under its own default ones."""
+    from kernelfleet.workers.detection import caps
+    from kernelfleet.workers.detection.hardware import detect_hardware
+    from kernelfleet.workers.detection.machines import default_isas, describe
+
+    hardware = detect_hardware()
+    return [describe(hardware, isa) for isa in (caps.parse_isas(isas) if isas else default_isas())]
+
+
+def list_machines(database: Database) -> list[SeenMachine]:
+    """Return each machine that has been measured, as it was last seen."""
+    return machines.list_machines(database)
+
+
+def machines_that_timed(database: Database, benchmarks: Sequence[str]) -> list[str]:
+    return machines.names_that_timed(database, benchmarks)
+
+
+def rename(database: Database, old: str, new: str) -> list[Renamed]:
+    """Give a machine's history to another name, joining the two if that has a history already."""
+    if not (new == new.strip() and 0 < len(new) <= _LONGEST_NAME and new.isprintable()):
+        raise InputError(f"a machine's name must be 1 to {_LONGEST_NAME} printable characters, not {new[:40]!r}")
+    return [Renamed(machine=after, was=before) for before, after in machines.rename(database, old, new).items()]
+
+
+def what_differs(compared: Sequence[Machine]) -> list[DifferingFact]:
+    """Return each machine's value of every fact of hardware or environment on which the machines do not all agree."""
+    common_features = set.intersection(*(set(machine.hardware.features) for machine in compared))
+    facts: dict[str, dict[str, Any]] = {}
+    for machine in compared:
+        own_features = [feature for feature in machine.hardware.features if feature not in common_features]
+        hardware = machine.hardware.stable_facts | {"features": own_features, "caches": machine.hardware.caches}
+        facts[machine.name] = hardware | machine.environment
+    return [
+        DifferingFact(fact=fact, machine=name, value=plain(own.get(fact)))
+        for fact in dict.fromkeys(fact for own in facts.values() for fact in own)
+        if len({plain(own.get(fact)) for own in facts.values()}) > 1
+        for name, own in facts.items()
+    ]

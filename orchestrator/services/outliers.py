@@ -1,0 +1,84 @@
+"""Which host is sick, next to its identical twins?"""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from kernelfleet.orchestrator.analysis.outliers import (
+    FEWEST_TWINS,
+    SLOWER_BY,
+    FailingVariant,
+    SickHost,
+    check_twins,
+    describe_host,
+    has_unknown_hardware,
+)
+from kernelfleet.orchestrator.formats.text import count
+from kernelfleet.orchestrator.model.history import series_key
+from kernelfleet.orchestrator.model.outcome import GateOptions, Outcome, Unjudged
+from kernelfleet.orchestrator.model.scope import Scope
+from kernelfleet.orchestrator.services.regressions import failing_series
+from kernelfleet.orchestrator.store import Database, history, machines, run_lists
+from kernelfleet.workers.model.records import Machine
+
+DEFAULTS = GateOptions(SLOWER_BY)
+
+
+def outliers(database: Database, scope: Scope, options: GateOptions = DEFAULTS) -> Outcome[SickHost]:
+    """Judge each host in a scope against all its twins. A host with a failing variant is a finding too."""
+    wanted, by_name = machines.names_matching(database, scope.machines), machines.machines_by_name(database)
+    classes: defaultdict[str, list[Machine]] = defaultdict(list)
+    for machine in by_name.values():
+        classes[machine.hardware.class_key].append(machine)
+    failing = failing_series(database, replace(scope, machines=()))
+    stale = {series_key(row) for row in failing}
+    sick: dict[str, SickHost] = {}
+    measured, judged, notes = set[str](), set[str](), []
+    for twins in classes.values():  # A class at a time, so that a large fleet's results are never all in memory.
+        names = [machine.name for machine in twins]
+        if wanted.isdisjoint(names):
+            continue
+        latest = history.read_latest(database, replace(scope, machines=names))
+        report = check_twins([row for row in latest if series_key(row) not in stale], twins, options.threshold)
+        sick |= {row["machine"]: row for row in report.sick if row["machine"] in wanted}
+        measured |= {row["machine"] for row in latest} & wanted
+        judged |= report.judged & wanted
+        if report.judged and has_unknown_hardware(twins[0]):
+            notes.append(_about_unknown_hardware(report.groups))
+    slow = len(sick)
+    for row in failing:
+        if row["status"] == "open" and row["machine"] in wanted:
+            machine = by_name[row["machine"]]
+            if machine.name not in sick:
+                twins = [other for other in classes[machine.hardware.class_key] if other is not machine]
+                sick[machine.name] = describe_host(machine, twins, "failing")
+            sick[machine.name]["failing"].append(
+                FailingVariant(
+                    id=row["id"], device=row["device"], branch=row["branch"], reason=str(row["reason"]), since=row["at"]
+                )
+            )
+    unjudged = [Unjudged(name, "without enough twins") for name in sorted(measured - judged - sick.keys())]
+    if unjudged:
+        notes.append(f"a host is judged if at least {FEWEST_TWINS} of its hardware class have measured the same code")
+    headline = f"{count(slow, 'host')} sick, of {len(judged):,} with twins"
+    if with_failures := sum(bool(row["failing"]) for row in sick.values()):
+        headline += f"; {count(with_failures, 'host')} with a failing variant"
+    return Outcome(
+        sorted(sick.values(), key=lambda row: (-(row["ratio"] or 0), row["machine"])),
+        headline,
+        "hosts",
+        judged=len(judged),
+        unjudged=unjudged,
+        failing=len(sick.keys() - judged),
+        findings=len(sick),
+        gaps=[str(run) for run in run_lists.unfinished_runs(database, scope)],
+        notes=notes,
+        strict=options.strict,
+    )
+
+
+def _about_unknown_hardware(groups: list[list[str]]) -> str:
+    cure = "`import --hardware` says what they are"
+    if len(groups) == 1:
+        return f"{count(len(groups[0]), 'host')} of unknown hardware are only taken to be twins; {cure}"
+    named = "; ".join(", ".join(group) if len(group) <= 5 else f"{group[0]} and {len(group) - 1} more" for group in groups)
+    return f"the hosts of unknown hardware fall into {len(groups)} groups by speed, which are judged apart ({named}); {cure}"

@@ -1,0 +1,110 @@
+"""List runs, follow their progress, exclude them, and say how to measure one of their results again."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypedDict
+
+from kernelfleet.kernels.errors import InputError
+from kernelfleet.orchestrator.model.results import result_id
+from kernelfleet.orchestrator.model.runs import Run, RunHead, RunRow, StatusCounts
+from kernelfleet.orchestrator.store import Database, machines, results, run_lists, runs
+from kernelfleet.workers.model.plan import Settings
+from kernelfleet.workers.model.records import FAILED, Machine, Result, case_key
+
+
+class Exclusion(TypedDict):
+    run: int
+    #: The reason, or None for a run that counts again.
+    excluded: str | None
+
+
+class MachineProgress(StatusCounts):
+    machine: str
+    to_come: int
+
+
+class FailureRow(TypedDict):
+    machine: str
+    id: str
+    status: str
+    reason: str | None
+
+
+@dataclass(frozen=True)
+class Progress:
+    run: Run
+    machines: list[MachineProgress]
+    #: The failed results, and after them the lost ones.
+    failures: list[FailureRow]
+
+
+def list_runs(database: Database, limit: int | None = None) -> list[RunRow]:
+    """Return the runs, the last started first, each with its count of results by status."""
+    return run_lists.list_runs(database, limit)
+
+
+def run_heads(database: Database, limit: int | None = None) -> list[RunHead]:
+    """Return the runs, the last started first, without the time that counting their results takes."""
+    return run_lists.run_heads(database, limit)
+
+
+def runs_of(database: Database, machine: str, benchmark: str | None = None) -> list[int]:
+    """Return the runs of the history that a machine was in, or in which it timed a benchmark. The newest is first."""
+    return run_lists.runs_of(database, machine, benchmark)
+
+
+def exclude(database: Database, names: Sequence[str], reason: str | None) -> list[Exclusion]:
+    """Keep runs out of every analysis, or with no reason let them count again."""
+    if reason is not None and not (reason.strip() and reason.isprintable()):
+        raise InputError("the reason must be one line of text")
+    numbers = [runs.find_run(database, name).id for name in names]
+    runs.exclude(database, numbers, reason)
+    return [Exclusion(run=number, excluded=reason) for number in numbers]
+
+
+def progress(database: Database, run_id: int, most_failures: int) -> Progress:
+    """Return how far a run has got on each machine, and what has failed."""
+    run = runs.find_run(database, run_id)
+    rows: list[MachineProgress] = [
+        {"machine": name, **counts, "to_come": max(0, run.plan.size - run_lists.total(counts))}
+        for name, counts in run_lists.statuses_by_machine(database, run.id).items()
+    ]
+    failures = [
+        FailureRow(machine=result.machine, id=result_id(result), status=result.status, reason=result.reason)
+        for result in results.failures_of(database, run.id, most_failures)
+    ]
+    return Progress(run, rows, failures)
+
+
+def repeat_commands(database: Database, run_id: int, machine: str) -> dict[str, str | None]:
+    """Return the command that measures each result of a machine in a run again, by id, the failed results first.
+
+    A result that `kernelfleet run` did not make has none.
+    """
+    run, described = runs.find_run(database, run_id), machines.machines_of(database, run_id).get(machine)
+    stored = sorted(results.results_of(database, run_id, machine), key=lambda result: result.status not in FAILED)
+    tasks = {case_key(task.benchmark, task.params): task for task in run.plan.tasks if not run.plan.duel}
+    commands: dict[str, str | None] = dict.fromkeys(map(result_id, stored))
+    for result in stored:
+        if task := tasks.get(result.key[1]):
+            words = ["kernelfleet", "run", task.origin if task.origin in run.plan.files else task.benchmark]
+            words += ["-k", result_id(result)]
+            if "source" in task.extras:
+                words += ["--gguf", task.extras["source"]["path"]]
+            commands[result_id(result)] = shlex.join(words + _options(run.plan.settings, result, described))
+    return commands
+
+
+def _options(settings: Settings, result: Result, machine: Machine | None) -> list[str]:
+    words = ["--isa", machine.hardware.isa] if machine else []
+    words += ["--on", result.machine]
+    if settings.check:
+        words.append("--check")
+    if settings.cpus:
+        words += ["--cpus", ",".join(map(str, settings.cpus))]
+    if settings.budget != Settings.budget:
+        words += ["--budget", f"{settings.budget:g}"]
+    if settings.timeout != Settings.timeout:
+        words += ["--timeout", f"{settings.timeout:g}"]
+    return words

@@ -1,0 +1,17 @@
+"""Read the hashes that an earlier release stored as today's, so that a new hash function splits no history."""
+
+from collections import defaultdict
+
+import sqlalchemy as sa
+
+from kernelfleet.orchestrator.store.schema import former_hashes
+
+#: By case key and variant: today's hash by the former one.
+Translations = dict[tuple[str, str], dict[str | None, str]]
+
+
+def read_translations(connection: sa.Connection) -> Translations:
+    found: Translations = defaultdict(dict)
+    for row in connection.execute(sa.select(former_hashes)):
+        found[row.case_key, row.variant][row.former] = row.current
+    return dict(found)

@@ -1,0 +1,119 @@
+"""The machines: as they were last seen, as they were in a run, and under their former names."""
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from kernelfleet.kernels.errors import InputError, unknown
+from kernelfleet.orchestrator.model.runs import RUNNING
+from kernelfleet.orchestrator.store import schema, series
+from kernelfleet.orchestrator.store.database import Database
+from kernelfleet.orchestrator.store.runs import STATUS_COLUMNS, status_of
+from kernelfleet.orchestrator.store.schema import acknowledgements, environments, former_names, machines, run_machines
+from kernelfleet.orchestrator.store.scope import among, ids_matching, names_of
+from kernelfleet.orchestrator.store.upserts import add_new
+from kernelfleet.workers.model.records import Hardware, Machine
+
+
+class SeenMachine(NamedTuple):
+    machine: Machine
+    last_seen: str
+
+
+def list_machines(database: Database) -> list[SeenMachine]:
+    """Return each machine that has been seen, as it was last, in order of name."""
+    query = sa.select(machines.c.name, machines.c.hardware, environments.c.facts, machines.c.last_seen)
+    with database.reading() as connection:
+        rows = connection.execute(query.select_from(machines.join(environments))).all()
+    return [SeenMachine(Machine(name, Hardware(**hardware), facts), at) for name, hardware, facts, at in sorted(rows)]
+
+
+def machines_by_name(database: Database) -> dict[str, Machine]:
+    return {seen.machine.name: seen.machine for seen in list_machines(database)}
+
+
+def machines_of(database: Database, run_id: int) -> dict[str, Machine]:
+    """Return a run's machines as they were then. One that never joined is left out."""
+    joined = run_machines.join(machines).join(environments, run_machines.c.environment_id == environments.c.id)
+    query = sa.select(machines.c.name, run_machines.c.hardware, environments.c.facts).select_from(joined)
+    with database.reading() as connection:
+        rows = connection.execute(query.where(run_machines.c.run_id == run_id))
+        return {name: Machine(name, Hardware(**hardware), facts) for name, hardware, facts in rows}
+
+
+def names_matching(database: Database, patterns: Sequence[str] = ()) -> set[str]:
+    """Return the machines that match any of these names or patterns, or with none all of them."""
+    with database.reading() as connection:
+        names = names_of(connection, machines.c.name)
+    return {names[number] for number in (ids_matching("machine", patterns, names) if patterns else names)}
+
+
+def names_in_runs(database: Database, run_ids: Collection[int]) -> list[str]:
+    members = sa.select(run_machines.c.machine_id).where(among(run_machines.c.run_id, run_ids))
+    with database.reading() as connection:
+        return sorted(connection.scalars(sa.select(machines.c.name).where(machines.c.id.in_(members))))
+
+
+def names_that_timed(database: Database, benchmarks: Sequence[str]) -> list[str]:
+    cases = sa.select(schema.cases.c.id).where(schema.cases.c.benchmark.in_(benchmarks))
+    timed = sa.select(schema.series.c.machine_id).where(schema.series.c.case_id.in_(cases), schema.series.c.timed)
+    with database.reading() as connection:
+        return sorted(connection.scalars(sa.select(machines.c.name).where(machines.c.id.in_(timed))))
+
+
+def environments_by_id(database: Database) -> dict[int, dict[str, str]]:
+    with database.reading() as connection:
+        return {row.id: row.facts for row in connection.execute(sa.select(environments))}
+
+
+def present_names(connection: sa.Connection) -> dict[str, str]:
+    """Return each renamed machine's name by its former one, unless another machine has taken that since."""
+    query = sa.select(former_names).where(former_names.c.name.not_in(sa.select(machines.c.name)))
+    return {row.name: row.machine for row in connection.execute(query)}
+
+
+def rename(database: Database, old: str, new: str) -> dict[str, str]:
+    """Join the history of ``old`` to that of ``new``, and those of their ISA caps. Return the new names by the old."""
+    with database.writing() as connection:
+        rows = {row.name: row for row in connection.execute(sa.select(machines))}
+        renamed = {name: new + name[len(old) :] for name in rows if name == old or name.startswith(f"{old}+")}
+        if not renamed:
+            raise unknown("machine", old, rows)
+        if old == new or renamed.keys() & renamed.values():
+            raise InputError(f"the new name must differ from {old!r} and from its caps")
+        for before, after in renamed.items():
+            _refuse_if_measuring(connection, rows[before])
+            if after in rows:
+                _merge(connection, rows[before], rows[after])
+            else:
+                connection.execute(machines.update().where(machines.c.name == before), {"name": after})
+            its_notes = acknowledgements.c.machine == before
+            notes = connection.execute(sa.select(acknowledgements).where(its_notes)).all()
+            connection.execute(acknowledgements.delete().where(its_notes))
+            add_new(connection, acknowledgements, [note._asdict() | {"machine": after} for note in notes])
+            connection.execute(former_names.delete().where(former_names.c.name.in_((before, after))))
+            connection.execute(former_names.update().where(former_names.c.machine == before), {"machine": after})
+            connection.execute(former_names.insert(), {"name": before, "machine": after})
+    return renamed
+
+
+def _refuse_if_measuring(connection: sa.Connection, machine: sa.Row[Any]) -> None:
+    query = sa.select(*STATUS_COLUMNS).join(run_machines).where(run_machines.c.machine_id == machine.id)
+    for run in connection.execute(query.where(schema.runs.c.status == RUNNING)).all():
+        if status_of(run) == RUNNING:
+            raise InputError(f"run {run.id} is measuring {machine.name}; rename it when that has ended")
+
+
+def _merge(connection: sa.Connection, old: sa.Row[Any], new: sa.Row[Any]) -> None:
+    runs_of_each = [sa.select(run_machines.c.run_id).where(run_machines.c.machine_id == one.id) for one in (old, new)]
+    shared_run = connection.scalar(sa.intersect(*runs_of_each))
+    if shared_run is not None:
+        raise InputError(f"{old.name} and {new.name} are both in run {shared_run}, so they are not one host")
+    for table in (schema.results, run_machines):
+        connection.execute(table.update().where(table.c.machine_id == old.id), {"machine_id": new.id})
+    series.rebuild(connection, [old.id, new.id])
+    connection.execute(machines.delete().where(machines.c.id == old.id))
+    if (old.last_seen or "") > (new.last_seen or ""):
+        facts = {name: value for name, value in old._asdict().items() if name not in ("id", "name")}
+        connection.execute(machines.update().where(machines.c.id == new.id), facts)

@@ -1,0 +1,107 @@
+"""Read results back whole."""
+
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+import sqlalchemy as sa
+
+from kernelfleet.orchestrator.store.database import Database
+from kernelfleet.orchestrator.store.hashes import Translations, read_translations
+from kernelfleet.orchestrator.store.schema import IN_HISTORY, RUN_ORDER, cases, machines, results, run_machines, runs
+from kernelfleet.workers.model.records import FAILED, Result
+
+_COLUMNS = [results.c[field.name] for field in fields(Result) if field.name in results.c]
+
+
+def select_results(samples: bool = True) -> sa.Select[Any]:
+    """Return the query whose rows `result_of` takes."""
+    columns = [column for column in _COLUMNS if samples or "samples" not in column.name]
+    query = sa.select(machines.c.name.label("machine"), cases.c.benchmark, cases.c.params, *columns)
+    return query.select_from(results.join(machines).join(cases))
+
+
+def result_of(row: sa.Row[Any]) -> Result:
+    values = {name: value for name, value in row._asdict().items() if not name.endswith("_id")}
+    values["noise"] = row.noise.split(",") if row.noise else []
+    return Result(**values)
+
+
+def results_of(
+    database: Database, run_id: int, machine: str | None = None, benchmarks: Sequence[str] = ()
+) -> list[Result]:
+    """Return a run's results, or only those of one machine or of some benchmarks."""
+    query = select_results().where(results.c.run_id == run_id)
+    if machine:
+        query = query.where(machines.c.name == machine)
+    if benchmarks:
+        query = query.where(cases.c.benchmark.in_(benchmarks))
+    with database.reading() as connection:
+        return [result_of(row) for row in connection.execute(query)]
+
+
+def failures_of(database: Database, run_id: int, limit: int) -> list[Result]:
+    """Return a run's failed results, and after them its lost ones."""
+    query = select_results(samples=False).where(results.c.run_id == run_id, results.c.status.in_((*FAILED, "lost")))
+    with database.reading() as connection:
+        rows = connection.execute(query.order_by(results.c.status == "lost", results.c.id).limit(limit))
+        return [result_of(row) for row in rows]
+
+
+def recent_results(
+    database: Database,
+    run_id: int | None,
+    benchmarks: Sequence[str],
+    run_count: int,
+    machine_names: Sequence[str] | None = None,
+    in_full: bool = False,
+) -> list[Result]:
+    """Return the timed results of some benchmarks from a few runs of each machine, the oldest first.
+
+    With no run, they are each machine's newest, on the hardware that it has now. For a run, they are those of its
+    machines and hardware, from the nearest runs up to it and then from the first one after it. ``in_full`` adds the
+    samples, and the results that failed, under ``--check`` too.
+    """
+    if run_id:
+        hosts = sa.select(*run_machines.c["machine_id", "hardware_class_id"]).where(run_machines.c.run_id == run_id)
+    else:
+        hosts = sa.select(machines.c.id, machines.c.hardware_class_id)
+    wanted = IN_HISTORY & (results.c.median_ns > 0)
+    if in_full:
+        is_check = runs.c.excluded.is_(None) & (runs.c.kind == "check")
+        wanted |= (IN_HISTORY | is_check) & results.c.status.in_(FAILED)
+    conditions = [
+        wanted,
+        results.c.case_id.in_(sa.select(cases.c.id).where(cases.c.benchmark.in_(benchmarks))),
+        sa.tuple_(results.c.machine_id, results.c.hardware_class_id).in_(hosts),
+    ]
+    if machine_names is not None:
+        conditions.append(results.c.machine_id.in_(sa.select(machines.c.id).where(machines.c.name.in_(machine_names))))
+    each_series = tuple(results.c["machine_id", "case_id", "variant", "device"])
+
+    def nearest(side: sa.ColumnElement[bool], order: Sequence[Any]) -> sa.Subquery:
+        place = sa.func.dense_rank().over(partition_by=each_series, order_by=order).label("place")
+        return sa.select(results.c.id, *each_series, place).join(runs).where(*conditions, side).subquery()
+
+    up_to_run: sa.ColumnElement[bool] = sa.true()
+    if run_id:
+        its_place = sa.select(*RUN_ORDER).where(runs.c.id == run_id).correlate(None).scalar_subquery()
+        up_to_run = sa.tuple_(*RUN_ORDER) <= its_place
+    before = nearest(up_to_run, [column.desc() for column in RUN_ORDER])
+    chosen = results.c.id.in_(sa.select(before.c.id).where(before.c.place <= run_count))
+    if run_id:  # A series that had no result by then is represented by its first one.
+        after = nearest(~up_to_run, RUN_ORDER)
+        is_new = sa.tuple_(*list(after.c)[1:-1]).not_in(sa.select(*list(before.c)[1:-1]))
+        chosen |= results.c.id.in_(sa.select(after.c.id).where(after.c.place == 1, is_new))
+    query = select_results(in_full).join(runs).where(chosen).order_by(*RUN_ORDER, results.c.id)
+    with database.reading() as connection:
+        translations = read_translations(connection)
+        return [_with_current_hashes(result_of(row), translations) for row in connection.execute(query)]
+
+
+def _with_current_hashes(result: Result, translations: Translations) -> Result:
+    current = translations.get((result.key[1], result.variant))
+    if not current:
+        return result
+    definition, code = result.definition_hash, result.code_hash
+    return replace(result, definition_hash=current.get(definition, definition), code_hash=current.get(code, code))

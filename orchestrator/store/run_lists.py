@@ -1,0 +1,186 @@
+"""Queries that list runs, and count how far they got."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from datetime import datetime, timedelta
+from typing import cast
+
+import sqlalchemy as sa
+
+from kernelfleet.orchestrator.model.runs import COMPLETE, RUNNING, RunHead, RunRow, StatusCounts, UnfinishedRun
+from kernelfleet.orchestrator.model.scope import Scope
+from kernelfleet.orchestrator.store.database import Database
+from kernelfleet.orchestrator.store.runs import LAST_STARTED_FIRST, STATUS_COLUMNS, status_of
+from kernelfleet.orchestrator.store.schema import (
+    IN_HISTORY,
+    RUN_ORDER,
+    acknowledgements,
+    cases,
+    machines,
+    results,
+    run_machines,
+    runs,
+    series,
+)
+from kernelfleet.orchestrator.store.scope import among, ids_matching, resolve, run_conditions
+from kernelfleet.workers.model.plan import Plan
+from kernelfleet.workers.model.records import PLANNED_DEVICES, STATUSES, digest
+
+#: Runs that start within this time of each other count as one night's, as when each host has a run of its own.
+ONE_NIGHT = timedelta(hours=12)
+_NEWEST_FIRST = tuple(column.desc() for column in RUN_ORDER)
+
+
+def list_runs(database: Database, limit: int | None = None) -> list[RunRow]:
+    """Return the runs, the last started first, each with its machines and its count of results by status."""
+    newest = sa.select(*(column for column in runs.c if column.name not in ("plan", "hosts")))
+    newest = newest.order_by(*LAST_STARTED_FIRST).limit(limit)
+    shown = newest.with_only_columns(runs.c.id)
+    tally = sa.select(results.c.run_id, results.c.status, sa.func.count()).where(results.c.run_id.in_(shown))
+    members = sa.select(run_machines.c.run_id, machines.c.name).join(machines).where(run_machines.c.run_id.in_(shown))
+    counts: defaultdict[int, Counter[str]] = defaultdict(Counter)
+    names = defaultdict(list)
+    with database.reading() as connection:
+        rows = connection.execute(newest).all()
+        for run_id, status, count in connection.execute(tally.group_by(results.c.run_id, results.c.status)):
+            counts[run_id][status] = count
+        for run_id, name in connection.execute(members):
+            names[run_id].append(name)
+        for row in rows:
+            if status_of(row) != row.status:  # It is abandoned, and what it lost is not stored yet.
+                plan = connection.scalar(sa.select(runs.c.plan).where(runs.c.id == row.id))
+                planned = Plan.from_json(plan).size * len(names[row.id]) if plan else 0
+                counts[row.id]["lost"] += max(0, planned - counts[row.id].total())
+    return [
+        {
+            "run": row.id,
+            "status": status_of(row),
+            "kind": row.kind,
+            "started_at": row.started_at,
+            "finished_at": row.finished_at,
+            "machines": sorted(names[row.id]),
+            "labels": row.labels,
+            "commit": row.git_commit,
+            "branch": row.git_branch,
+            "dirty": row.git_dirty,
+            "version": row.version,
+            "excluded": row.excluded,
+            **_by_status(counts[row.id]),
+        }
+        for row in rows
+    ]
+
+
+def _by_status(counts: Counter[str]) -> StatusCounts:
+    return cast(StatusCounts, {status: counts[status] for status in STATUSES})
+
+
+def total(counts: StatusCounts) -> int:
+    return sum(cast(dict[str, int], counts).values())
+
+
+def run_heads(database: Database, limit: int | None = None, in_history_order: bool = False) -> list[RunHead]:
+    """Return the runs without counting their results: the last started first, or else the newest in the history."""
+    columns = runs.c["id", "kind", "started_at", "git_commit", "git_branch", "git_dirty", "labels", "excluded"]
+    order = _NEWEST_FIRST if in_history_order else LAST_STARTED_FIRST
+    query = sa.select(*columns, IN_HISTORY.label("in_history")).order_by(*order).limit(limit)
+    with database.reading() as connection:
+        return [cast(RunHead, row._asdict()) for row in connection.execute(query)]
+
+
+def runs_of(database: Database, machine: str, benchmark: str | None = None) -> list[int]:
+    """Return the runs of the history that a machine was in, or in which it timed a benchmark. The newest is first."""
+    host = sa.select(machines.c.id).where(machines.c.name == machine).scalar_subquery()
+    chosen = sa.select(run_machines.c.run_id).where(run_machines.c.machine_id == host)
+    if benchmark:
+        its_cases = results.c.case_id.in_(sa.select(cases.c.id).where(cases.c.benchmark == benchmark))
+        chosen = sa.select(results.c.run_id).where(its_cases, results.c.machine_id == host, results.c.median_ns > 0)
+    return _newest_first(database, chosen)
+
+
+def runs_that_timed(database: Database, prefix: str, machine: str | None) -> list[int]:
+    """Return the runs of the history that timed a benchmark whose name starts with ``prefix``. The newest is first."""
+    chosen = sa.select(results.c.run_id).select_from(results.join(machines).join(cases))
+    chosen = chosen.where(results.c.median_ns > 0, cases.c.benchmark.startswith(prefix, autoescape=True))
+    return _newest_first(database, chosen.where(machines.c.name == machine) if machine else chosen)
+
+
+def _newest_first(database: Database, chosen: sa.Select[int]) -> list[int]:
+    query = sa.select(runs.c.id).where(runs.c.id.in_(chosen), IN_HISTORY)
+    with database.reading() as connection:
+        return list(connection.scalars(query.order_by(*_NEWEST_FIRST)))
+
+
+def branches_by_use(database: Database) -> list[str | None]:
+    """Return the branches of the history: the one with the most runs first, and among equals the oldest."""
+    query = sa.select(runs.c.git_branch).where(IN_HISTORY).group_by(runs.c.git_branch)
+    with database.reading() as connection:
+        return list(connection.scalars(query.order_by(sa.func.count().desc(), sa.func.min(runs.c.started_at))))
+
+
+def statuses_by_machine(database: Database, run_id: int) -> dict[str, StatusCounts]:
+    """Count the stored results of each machine of a run, by status. Those of further GPUs were not planned."""
+    tally = sa.select(results.c.machine_id, results.c.status, sa.func.count())
+    tally = tally.where(results.c.run_id == run_id, results.c.device.in_(PLANNED_DEVICES))
+    members = sa.select(machines.c.id, machines.c.name).join(run_machines).where(run_machines.c.run_id == run_id)
+    counts: defaultdict[int, Counter[str]] = defaultdict(Counter)
+    with database.reading() as connection:
+        for machine, status, count in connection.execute(tally.group_by(results.c.machine_id, results.c.status)):
+            counts[machine][status] = count
+        return {name: _by_status(counts[number]) for number, name in connection.execute(members.order_by("name"))}
+
+
+def unfinished_runs(database: Database, scope: Scope, run_ids: Collection[int] | None = None) -> list[UnfinishedRun]:
+    """Return those of the last night's runs that left something in the scope unmeasured.
+
+    Only each machine's last run counts, so a run that failed and was repeated is forgiven. ``run_ids`` narrows the
+    runs that are looked at.
+    """
+    with database.reading() as connection:
+        resolved = resolve(connection, scope)
+        query = sa.select(*STATUS_COLUMNS, runs.c.started_at, run_machines.c.machine_id).join(run_machines)
+        query = query.where(IN_HISTORY, *run_conditions(connection, scope))
+        if run_ids is not None:
+            query = query.where(among(runs.c.id, run_ids))
+        if scope.machines:
+            wanted = ids_matching("machine", scope.machines, resolved.machines)
+            query = query.where(among(run_machines.c.machine_id, wanted))
+        if scope.hardware_classes:
+            wanted = ids_matching("hardware class", scope.hardware_classes, resolved.classes)
+            query = query.where(among(run_machines.c.hardware_class_id, wanted))
+        if scope.since:
+            query = query.where(runs.c.started_at >= scope.since)
+        if scope.until:
+            query = query.where(runs.c.started_at < scope.until)
+        last = connection.execute(query.order_by(*LAST_STARTED_FIRST).limit(1)).first()
+        if last is None:
+            return []
+        evening = (datetime.fromisoformat(last.started_at) - ONE_NIGHT).isoformat()
+        night = connection.execute(query.where(runs.c.started_at >= evening).order_by(runs.c.started_at, runs.c.id))
+        last_runs = {row.machine_id: row for row in night}
+        found = []
+        for run_id, row in sorted({row.id: row for row in last_runs.values() if row.status != COMPLETE}.items()):
+            lost = sa.select(*results.c["case_id", "variant", "machine_id"]).join(runs)
+            lost = lost.where(runs.c.id == run_id, results.c.status == "lost")
+            # A run that lists what it lost may have lost nothing that matters here. Any other might have.
+            if row.status == RUNNING or not connection.execute(lost.limit(1)).first():
+                found.append(UnfinishedRun(run_id, status_of(row)))
+            elif any(
+                resolved.includes(case, variant) and machine in last_runs and last_runs[machine].id == run_id
+                for case, variant, machine in connection.execute(lost.where(*resolved.conditions)).all()
+            ):
+                found.append(UnfinishedRun(run_id, row.status))
+        return found
+
+
+def stamp(database: Database) -> str:
+    """Return a text that changes whenever an analysis could, except for new results of a run that is still going."""
+    queries = (
+        sa.select(sa.func.count(), sa.func.max(runs.c.heartbeat_at)).where(runs.c.status != RUNNING),
+        sa.select(runs.c.id).where(sa.or_(runs.c.excluded.is_not(None), runs.c.status == RUNNING)),
+        sa.select(sa.func.count(), sa.func.max(acknowledgements.c.acknowledged_at)),
+        sa.select(sa.func.max(series.c.result_id)),
+        sa.select(machines.c.name),
+    )
+    with database.reading() as connection:
+        return digest([sorted(map(list, connection.execute(query))) for query in queries])
