@@ -86,7 +86,9 @@ def _one_machine(studies: dict[str, Study], columns: Any) -> None:
     beside = st.container(horizontal=True)
     as_json = policies.export_policy(study.fitted, as_header=False)
     parts.download("Download JSON", "policy.json", lambda: as_json.text, beside)
-    parts.download("Download C header", "policy.h", lambda: policies.export_policy(study.fitted, as_header=True).text, beside)
+    parts.download(
+        "Download C header", "policy.h", lambda: policies.export_policy(study.fitted, as_header=True).text, beside
+    )
     parts.notes(as_json.warnings)
 
 

@@ -62,7 +62,9 @@ def _series(rows: list[HistoryRow], changes: list[RegressionRow]) -> None:
     chosen = named[parts.one("Change", "change", list(named), where=details[0])] if named else None
     with lead:
         if chosen:
-            parts.answer(f"{_what_happened(chosen)} from {chosen['at'][:10]}. What changed then: {what_changed([chosen])}.")
+            parts.answer(
+                f"{_what_happened(chosen)} from {chosen['at'][:10]}. What changed then: {what_changed([chosen])}."
+            )
             details[1].code("\n".join(_facts_of(chosen)), None, wrap_lines=True)
         else:
             latest = span(rows[-1]["median_ns"] or 0).strip()
@@ -73,7 +75,11 @@ def _series(rows: list[HistoryRow], changes: list[RegressionRow]) -> None:
     columns = {"measured_at": "measured (UTC)", "run": "run", "time": "time", "commit": "commit", "branch": "branch"}
 
     def cells(row: HistoryRow) -> Datum:
-        return {"time": span(row["median_ns"] or 0), "measured_at": row["measured_at"][:19], "noise": row["noise"] or None}
+        return {
+            "time": span(row["median_ns"] or 0),
+            "measured_at": row["measured_at"][:19],
+            "noise": row["noise"] or None,
+        }
 
     parts.table("history", rows[::-1], columns | {"noise": "disturbed by"}, cells)
 
@@ -100,9 +106,17 @@ def _facts_of(change: RegressionRow) -> list[str]:
     return [plain(f"{name}: {value}") for name, value in facts.items() if value]
 
 
-def _chart(rows: Sequence[HistoryRow], changes: Sequence[RegressionRow], chosen: RegressionRow | None, where: Any) -> None:
+def _chart(
+    rows: Sequence[HistoryRow], changes: Sequence[RegressionRow], chosen: RegressionRow | None, where: Any
+) -> None:
     points: list[Datum] = [
-        {**row, "at": row["measured_at"], "line": _line_of(row), "time": span(row["median_ns"] or 0), "faint": bool(row["noise"])}
+        {
+            **row,
+            "at": row["measured_at"],
+            "line": _line_of(row),
+            "time": span(row["median_ns"] or 0),
+            "faint": bool(row["noise"]),
+        }
         for row in rows
     ]
     rules: list[Datum] = [{"at": row["at"], "change": _size_of(row), "chosen": row is chosen} for row in changes]

@@ -39,14 +39,21 @@ def view(database: Database) -> None:
     # Of a case's rankings on different clocks, the one with the most machines stands for it.
     sizes = Counter((row["case"], row["ranking"]) for row in answer.rows)
     widest = {case: number for (case, number), _ in reversed(sizes.most_common())}
-    shared = [row for row in answer.rows if row["ranking"] == widest[row["case"]] and sizes[row["case"], row["ranking"]] > 1]
+    shared = [
+        row for row in answer.rows if row["ranking"] == widest[row["case"]] and sizes[row["case"], row["ranking"]] > 1
+    ]
     _lead(shared, len(widest))
     _heat_map(shared or [row for row in answer.rows if row["ranking"] == 1], names)
     columns: dict[str, Any] = {"case": "case", "machine": "machine", "variant": "best variant", "time": "time"}
     columns |= {"speed": parts.number("speed", "%.2f×"), "ceiling_share": parts.percent("of ceiling")}
     columns |= {"ceiling": "ceiling", "clock": "clock", "branch": "branch", "remarks": "remarks"}
     rows = sorted(answer.rows, key=lambda row: sizes[row["case"], widest[row["case"]]] == 1)
-    parts.table("fastest", rows, columns, lambda row: {"time": span(row["median_ns"]), "remarks": fastest.remarks_on(row) or None})
+    parts.table(
+        "fastest",
+        rows,
+        columns,
+        lambda row: {"time": span(row["median_ns"]), "remarks": fastest.remarks_on(row) or None},
+    )
     parts.notes(answer.notes)
     parts.section("Roofline")
     _roofline(database, rows, names)

@@ -56,7 +56,11 @@ def view(database: Database) -> None:
 
 def _described(head: RunHead) -> str:
     facts = [f"{head['kind']}, started {to_the_second(head['started_at'])}", (head["git_commit"] or "")[:10]]
-    facts += [head["git_branch"] or "", plain(head["labels"]), f"excluded: {head['excluded']}" if head["excluded"] else ""]
+    facts += [
+        head["git_branch"] or "",
+        plain(head["labels"]),
+        f"excluded: {head['excluded']}" if head["excluded"] else "",
+    ]
     return plain(", ".join(filter(None, facts)))
 
 
@@ -88,7 +92,9 @@ def _progress(progress: Progress) -> None:
     parts.section("Failures")
     if not progress.failures:
         st.text("None.")
-    parts.table("failures", progress.failures, {"machine": "machine", "id": "result", "status": "status", "reason": "reason"})
+    parts.table(
+        "failures", progress.failures, {"machine": "machine", "id": "result", "status": "status", "reason": "reason"}
+    )
 
 
 def _repeat(database: Database, number: int, machines: list[str]) -> None:

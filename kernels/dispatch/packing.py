@@ -7,8 +7,8 @@ backend of each variant, the largest measured size of each row, and the times. A
 from collections.abc import Mapping
 
 from kernelfleet.kernels.dispatch import links
-from kernelfleet.kernels.dispatch.surface import Surface
 from kernelfleet.kernels.dispatch.request import Op
+from kernelfleet.kernels.dispatch.surface import Surface
 
 START, VARIANTS, ROWS, COLUMNS, LOW, SMALLEST, TIE, ENTRY = range(8)
 UPLOAD_AT, DOWNLOAD_AT, PROMOTION_AT = (len(Op) * ENTRY + 2 * links.LENGTHS * link for link in range(3))

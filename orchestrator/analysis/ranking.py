@@ -74,7 +74,10 @@ def rankings(rows: Sequence[LatestRow]) -> list[list[Placing]]:
 def _timings(row: LatestRow) -> dict[Clock, Timing]:
     """Return a result's time on each clock on which it can be compared."""
     median, clock = row["median_ns"], row["clock"] if row["clock"] in (*_CPU_CLOCKS, "device") else None
-    own = Timing(row, clock, Estimate(median, row["low_ns"] or median, row["high_ns"] or median))
+    low, high = row["low_ns"], row["high_ns"]
+    if not (low and high and low <= median <= high):  # An imported result may have no usable interval.
+        low = high = median
+    own = Timing(row, clock, Estimate(median, low, high))
     found = {clock: own}
     if row["device"] == CPU and median > _CLOCKS_AGREE_ABOVE_NS:
         found = dict.fromkeys(_CPU_CLOCKS, own)

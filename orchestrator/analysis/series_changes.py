@@ -80,7 +80,7 @@ class SeriesChange:
 
 
 def segments(points: Sequence[Point]) -> list[list[Point]]:
-    """Split timed points wherever the definition or the hardware class changes. Times across that are not comparable."""
+    """Split timed points wherever the definition or the hardware class changes. Times do not compare across that."""
     key = operator.attrgetter("definition_hash", "hardware_class_id")
     return [list(group) for _, group in itertools.groupby(points, key)]
 
@@ -162,7 +162,9 @@ def failure_of(series: Series, environments: Environments) -> SeriesChange | Non
         "reason": f"{newest.status}: {newest.reason}",
     }
     # A failed result lacks facts that a timed one has, which is no change.
-    known = first._replace(threads=(last_good or first).threads, code_hash=first.code_hash or (last_good or first).code_hash)
+    known = first._replace(
+        threads=(last_good or first).threads, code_hash=first.code_hash or (last_good or first).code_hash
+    )
     start = _possible_start(last_good, known, 1.0, environments)
     return SeriesChange(facts, series.subject, [start], 0.0, (first.measured_at, first.measured_at))
 

@@ -10,7 +10,25 @@ from collections.abc import Callable
 import typer
 
 from kernelfleet.kernels.errors import InfrastructureError, InputError
-from kernelfleet.orchestrator.cli import benchmarks, ceilings, compare, copying, dashboard, dispatch, export, fastest, history, importing, machines, measure, outliers, regressions, results, runs, submit
+from kernelfleet.orchestrator.cli import (
+    benchmarks,
+    ceilings,
+    compare,
+    copying,
+    dashboard,
+    dispatch,
+    export,
+    fastest,
+    history,
+    importing,
+    machines,
+    measure,
+    outliers,
+    regressions,
+    results,
+    runs,
+    submit,
+)
 from kernelfleet.orchestrator.cli.output import say
 
 app = typer.Typer(

@@ -14,9 +14,9 @@ from typer import Argument, Exit, Option
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.orchestrator.cli.options import Db, Format, Output, Shown
 from kernelfleet.orchestrator.cli.output import say, show, table, write_out
+from kernelfleet.orchestrator.formats.sizes import parse_shape, parse_size, size_text
 from kernelfleet.orchestrator.formats.text import plain, span
 from kernelfleet.orchestrator.model.outcome import INCOMPLETE
-from kernelfleet.orchestrator.formats.sizes import parse_shape, parse_size, size_text
 
 if TYPE_CHECKING:
     from kernelfleet.kernels.dispatch import Backend, FittedPolicy, Policy

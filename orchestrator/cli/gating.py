@@ -24,7 +24,7 @@ def gate_options(threshold: str | None, strict: bool, default: float = GateOptio
 def _parse_percent(text: str) -> float:
     """Read ``5%`` or ``5`` as 0.05. Other tools would take ``0.05`` or ``1.05`` for the same, so those are refused."""
     found = re.fullmatch(r"\s*\+?(\d{1,6}(?:\.\d*)?|\.\d+)\s*(%?)\s*", text)
-    percent = float(found[1]) if found else 0
+    percent = float(found[1]) if found else 0.0
     if found and not found[2] and percent < 2 and not percent.is_integer():
         raise InputError(f"--threshold {text} could be a percentage, a fraction or a ratio; write it with %, as in 5%")
     if not _LEAST_PERCENT <= percent <= _MOST_PERCENT:

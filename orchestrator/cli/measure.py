@@ -1,7 +1,6 @@
 """``run``, and the options that it shares with ``submit``."""
 
 import dataclasses
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
@@ -10,10 +9,9 @@ import typer
 from typer import Option
 
 from kernelfleet.kernels.errors import InputError
-from kernelfleet.orchestrator.analysis.ceilings import IMPOSSIBLE
 from kernelfleet.orchestrator.cli.options import Db, Filters, Format, Isa, Shown, Targets, expanding
 from kernelfleet.orchestrator.cli.output import say, show
-from kernelfleet.workers.model.plan import Plan, Settings
+from kernelfleet.workers.model.plan import Settings
 
 if TYPE_CHECKING:
     from kernelfleet.orchestrator.services.measuring import Order, Request

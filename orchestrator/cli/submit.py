@@ -1,7 +1,6 @@
 """``submit`` and ``jobs``: runs whose driver is on the cluster."""
 
-import os
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option

@@ -59,7 +59,9 @@ class Hosts(Protocol):
 
     nodes: list[Node]
 
-    def gather(self, missing: Callable[[Sequence[Node]], list[str]], patience: float, say: Callable[[str], None]) -> None:
+    def gather(
+        self, missing: Callable[[Sequence[Node]], list[str]], patience: float, say: Callable[[str], None]
+    ) -> None:
         """Fill ``nodes``, and wait up to ``patience`` seconds for more while ``missing`` names any."""
 
     def dismiss(self, stored: Collection[Node]) -> None:

@@ -102,7 +102,13 @@ class JobServer:
         with self._talking():
             ours = [found for found in self._client.list_jobs() if (found.submission_id or "").startswith(PREFIX)]
         return [
-            JobRow(job=str(found.submission_id), status=found.status.value.lower(), exit_code=found.driver_exit_code, started_at=_timestamp(found.start_time), finished_at=_timestamp(found.end_time))
+            JobRow(
+                job=str(found.submission_id),
+                status=found.status.value.lower(),
+                exit_code=found.driver_exit_code,
+                started_at=_timestamp(found.start_time),
+                finished_at=_timestamp(found.end_time),
+            )
             for found in sorted(ours, key=lambda found: found.start_time or 0, reverse=True)
         ]
 

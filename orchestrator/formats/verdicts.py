@@ -75,7 +75,7 @@ def _line(cells: Sequence[str]) -> str:
 
 
 def _code(text: str) -> str:
-    """Put text in a code span, where nothing is markup, a link or a mention. Only a table's bar still needs escaping."""
+    """Put text in a code span, where nothing is markup, a link or a mention. Only a table's bar needs escaping."""
     if not text:
         return ""
     text = plain(text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…").replace("|", r"\|")

@@ -7,7 +7,7 @@ from kernelfleet.workers.stats.significance import Verdict
 
 
 class SideFacts(TypedDict):
-    """A side that lacks the variant has no status. Its count is of the results, or pairs of processes, that were used."""
+    """A side that lacks the variant has no status. A count is of the results or pairs of processes used."""
 
     base_ns: float | None
     base_count: int

@@ -10,7 +10,7 @@ __all__ = ["Database", "change_stamp", "connect", "for_child_process", "for_job"
 
 
 def connect(where: str | None = None, write: bool = False, read_only: bool = False) -> AbstractContextManager[Database]:
-    """Open a path or a URL, or else the default database. Only ``write`` creates one, and ``read_only`` never writes."""
+    """Open a path or a URL, or else the default. Only ``write`` creates a database, and ``read_only`` never writes."""
     if write and job_settings():
         location.outlasting_a_job(where)
     return open_database(where, write=write, read_only=read_only)

@@ -7,11 +7,10 @@ from kernelfleet.orchestrator.formats.writers import flat, google_benchmark, los
 from kernelfleet.orchestrator.formats.writers.flat import FlatResult
 from kernelfleet.orchestrator.formats.writers.layouts import LAYOUTS
 from kernelfleet.orchestrator.model.transfer import Item
-from kernelfleet.orchestrator.services.results import Report
-from kernelfleet.orchestrator.store import Database, history, reading
+from kernelfleet.orchestrator.services.results import run_report
+from kernelfleet.orchestrator.store import Database, machines, run_lists
 from kernelfleet.orchestrator.store.exporting import read_all
 from kernelfleet.orchestrator.store.runs import find_run
-from kernelfleet.orchestrator.store.scope import Scope
 from kernelfleet.workers.model.records import Machine, Result
 
 
@@ -32,10 +31,8 @@ def in_layout(database: Database, layout: str, run: str | None = None, machine: 
     """
     _check_machine(database, machine)
     suite = LAYOUTS[layout].suite if layout in LAYOUTS else ""
-    for candidate in [run] if run else reading.runs_that_timed(database, suite, machine):
-        found = find_run(database, candidate)
-        assert found is not None
-        report = Report.load(database, found)
+    for candidate in [run] if run else run_lists.runs_that_timed(database, suite, machine):
+        report = run_report(database, candidate)
         texts = {}
         for name, results in report.by_machine().items():
             is_chosen = machine in (None, name) and name in report.machines
@@ -62,6 +59,6 @@ def _items(database: Database, run: str | None, machine: str | None) -> Iterator
 
 def _check_machine(database: Database, machine: str | None) -> None:
     if machine:
-        names = history.machines_in(database, Scope())
+        names = machines.names_matching(database)
         if machine not in names:
             raise unknown("machine", machine, names)

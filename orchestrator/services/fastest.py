@@ -151,7 +151,9 @@ def _candidates(database: Database, scope: Scope) -> tuple[dict[str, list[Latest
         for row in failed[:_MOST_NAMED]
     ]
     if len(failed) > _MOST_NAMED:
-        notes.append(f"left out {len(failed) - _MOST_NAMED:,} more that are failing; `kernelfleet regressions` lists them")
+        notes.append(
+            f"left out {len(failed) - _MOST_NAMED:,} more that are failing; `kernelfleet regressions` lists them"
+        )
     if on_other_branches:
         notes.append(f"left out {count(on_other_branches, 'result')} on other branches; --branch chooses one")
     if outdated:
@@ -161,7 +163,7 @@ def _candidates(database: Database, scope: Scope) -> tuple[dict[str, list[Latest
 
 def roofline(database: Database, names: Sequence[str], benchmarks: Sequence[str], threaded: bool) -> Roofline:
     """Place each case's best float32 variant under its machine's limits, on one core or on all."""
-    points = []
+    points: list[RooflinePoint] = []
     for rows in _candidates(database, Scope(names, benchmarks=benchmarks))[0].values():
         best = {}
         for row in sorted(rows, key=lambda row: -row["median_ns"]):

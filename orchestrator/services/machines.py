@@ -47,7 +47,7 @@ class DifferingFact(TypedDict):
 
 
 def machine_row(machine: Machine, last_seen: str | None = None) -> MachineRow:
-    row = {"machine": machine.name, "hardware_class": machine.hardware.class_key}
+    row: dict[str, object] = {"machine": machine.name, "hardware_class": machine.hardware.class_key}
     row |= asdict(machine.hardware) | {"environment": machine.environment}
     return cast(MachineRow, row | {"last_seen": last_seen} if last_seen else row)
 

@@ -80,5 +80,7 @@ def _about_unknown_hardware(groups: list[list[str]]) -> str:
     cure = "`import --hardware` says what they are"
     if len(groups) == 1:
         return f"{count(len(groups[0]), 'host')} of unknown hardware are only taken to be twins; {cure}"
-    named = "; ".join(", ".join(group) if len(group) <= 5 else f"{group[0]} and {len(group) - 1} more" for group in groups)
-    return f"the hosts of unknown hardware fall into {len(groups)} groups by speed, which are judged apart ({named}); {cure}"
+    named = "; ".join(
+        ", ".join(group) if len(group) <= 5 else f"{group[0]} and {len(group) - 1} more" for group in groups
+    )
+    return f"hosts of unknown hardware fall into {len(groups)} groups by speed, judged apart ({named}); {cure}"

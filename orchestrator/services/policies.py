@@ -154,4 +154,6 @@ def export_policy(policy: FittedPolicy, as_header: bool, prefix: str = "kf") -> 
     """Write a policy as a JSON table, or as a C header whose names start with ``prefix``."""
     missing = ", ".join(op.name.lower() for op in Op if op not in policy.ops)
     warnings = [f"too few results for {missing}; the table has no viable backend for those"] if missing else []
-    return ExportedPolicy(header.to_header(policy, prefix) if as_header else table_file.to_json(policy) + "\n", warnings)
+    return ExportedPolicy(
+        header.to_header(policy, prefix) if as_header else table_file.to_json(policy) + "\n", warnings
+    )

@@ -7,9 +7,10 @@ from typing import Any, cast
 import sqlalchemy as sa
 
 from kernelfleet.orchestrator.model.transfer import Incoming, Item, LastSeen, RunRecord, Setting, Standalone
-from kernelfleet.orchestrator.store import reading, schema
+from kernelfleet.orchestrator.store import schema
 from kernelfleet.orchestrator.store.database import Database
 from kernelfleet.orchestrator.store.importing import STANDALONE_TABLES
+from kernelfleet.orchestrator.store.results import result_of, select_results
 from kernelfleet.orchestrator.store.schema import cases, former_hashes, machines, results, run_machines, runs
 from kernelfleet.workers.model.records import Hardware, Machine
 
@@ -51,7 +52,7 @@ class Snapshot:
         head = Incoming(cast(RunRecord, record), {name: self._machine(row) for name, row in members.items()})
         yield head
 
-        query = reading.select_results().where(results.c.run_id == run_id, is_chosen).order_by(results.c.id)
+        query = select_results().where(results.c.run_id == run_id, is_chosen).order_by(results.c.id)
         query = query.add_columns(results.c.hardware_class_id, results.c.environment_id)
         for rows in self._connection.execute(query.execution_options(yield_per=_RESULTS_PER_ITEM)).partitions():
             settings = {
@@ -59,7 +60,7 @@ class Snapshot:
                 for position, row in enumerate(rows)
                 if _setting_ids(row) != _setting_ids(members[row.machine])
             }
-            yield replace(head, results=[reading.result_of(row) for row in rows], settings=settings)
+            yield replace(head, results=[result_of(row) for row in rows], settings=settings)
 
     def outside_runs(self) -> Iterator[LastSeen | Standalone]:
         """Yield everything that belongs to no run."""

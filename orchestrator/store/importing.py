@@ -9,8 +9,8 @@ from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.model.transfer import Incoming, Item, LastSeen, RunRecord, Standalone, StandaloneKind
 from kernelfleet.orchestrator.store import bulk, reimporting, schema, series
 from kernelfleet.orchestrator.store.bulk import Member, Origin, Placed
-from kernelfleet.orchestrator.store.curating import present_names
 from kernelfleet.orchestrator.store.database import Database
+from kernelfleet.orchestrator.store.machines import present_names
 from kernelfleet.orchestrator.store.scope import among
 from kernelfleet.orchestrator.store.upserts import add_new, ids_for, stored_ids
 

@@ -34,7 +34,7 @@ def _this_driver() -> dict[str, str | int]:
     return {"space": _process_space(), "pid": os.getpid()}
 
 
-def status_of(row: sa.Row[Any]) -> str:
+def status_of(row: Any) -> str:
     """Return a run's true status. One that is stored as running is abandoned if its driver is dead or silent."""
     if row.status != RUNNING:
         return str(row.status)

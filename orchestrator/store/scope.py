@@ -75,7 +75,7 @@ def run_conditions(connection: sa.Connection, scope: Scope) -> list[Condition]:
 
 def names_of(connection: sa.Connection, column: sa.Column[str]) -> dict[int, str]:
     """Return a table's names by id."""
-    return {number: name for number, name in connection.execute(sa.select(column.table.c.id, column))}
+    return {row[0]: row[1] for row in connection.execute(sa.select(column.table.c.id, column))}
 
 
 def _cases(connection: sa.Connection, scope: Scope) -> tuple[dict[int, StoredCase], set[tuple[int, str]] | None]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import sqlalchemy as sa
 
+from kernelfleet.orchestrator.model.runs import ABANDONED, DRIVER_DIED, RUNNING, Run
 from kernelfleet.orchestrator.store import bulk, runs, schema
 from kernelfleet.orchestrator.store.bulk import Member, Origin, Placed
 from kernelfleet.orchestrator.store.database import Database
@@ -13,7 +14,7 @@ from kernelfleet.workers.model.records import Key, Machine, Result, now, slot
 class RunWriter:
     """Writes one run to the database. Each method is one transaction, and may be tried again if it fails."""
 
-    def __init__(self, database: Database, run: runs.Run) -> None:
+    def __init__(self, database: Database, run: Run) -> None:
         self._database = database
         self._run = run
         with database.writing() as connection:
@@ -61,7 +62,7 @@ class RunWriter:
             rows = connection.execute(query)
             return {(names[machine], cases[case], slot(variant, device)) for machine, case, variant, device in rows}
 
-    def add(self, results: Sequence[Result], status: str = runs.RUNNING) -> None:
+    def add(self, results: Sequence[Result], status: str = RUNNING) -> None:
         """Store results, with the run's status and heartbeat."""
         placed = [Placed(result, self._origins[result.machine], self._case_ids[result.key[1]]) for result in results]
         with self._database.writing() as connection:
@@ -78,5 +79,5 @@ def close_abandoned(database: Database) -> None:
     """Close each run whose driver died, so that every result that it planned has a status."""
     for run_id in runs.abandoned_runs(database):
         run = runs.find_run(database, run_id)
-        if run and run.status == runs.ABANDONED:
-            RunWriter(database, run).close(runs.ABANDONED, runs.DRIVER_DIED)
+        if run and run.status == ABANDONED:
+            RunWriter(database, run).close(ABANDONED, DRIVER_DIED)

@@ -102,7 +102,10 @@ def charts(page):
 
 def test_fleet(page, server):
     text = visit(page, server, "")
-    assert "5 machines in 3 hardware classes. 1 host sick, of 3 with twins. 1 open regression." in text
+    assert (
+        "5 machines in 3 hardware classes. 1 host sick, of 3 with twins; 2 hosts with a failing variant. 2 open findings."
+        in text
+    )
     assert charts(page) == 1
     page.get_by_text(f"kernel 6.1 → {TRAP}").wait_for(state="attached")
 
@@ -120,7 +123,7 @@ def test_machines(page, server):
 def test_kernels(page, server):
     assert "simd is the fastest, alone or tied, on 1 of 1 case." in visit(page, server, "kernels")
     assert charts(page) == 3
-    assert "iterating is cheaper than a whole block by simd" in visit(page, server, "kernels", benchmark="q4k_iter")
+    assert "faster than dequantising the whole block with simd" in visit(page, server, "kernels", benchmark="q4k_iter")
     visit(page, server, "kernels", benchmark="op")
     choose(page, "Machine", TRAP)
 

@@ -15,10 +15,10 @@ from kernelfleet.orchestrator.formats import recognition as imports
 from kernelfleet.orchestrator.formats.source import Source
 from kernelfleet.orchestrator.formats.writers import lossless
 from kernelfleet.orchestrator.services.copying import copy
-from kernelfleet.orchestrator.services.results import Report
-from kernelfleet.orchestrator.store import migrate, open_database, reading
+from kernelfleet.orchestrator.services.results import run_report
+from kernelfleet.orchestrator.store import migrate, open_database
 from kernelfleet.orchestrator.store.importing import put_all
-from kernelfleet.orchestrator.store.runs import find_run
+from kernelfleet.orchestrator.store.results import results_of
 
 HERE = Path(__file__).parent
 
@@ -44,7 +44,7 @@ def test_a_database_opens_whole(sample, tmp_path, location):
     path = shutil.copy(sample, tmp_path)
     before = tables(path)
     with open_database(path) as database, open_database(location, write=True) as other:
-        rows = Report.load(database, find_run(database, 1)).rows(samples=True)
+        rows = run_report(database, 1).rows(samples=True)
         copy(database, other)
     assert [(row["variant"], row["status"]) for row in rows] == [
         ("scalar", "ok"),
@@ -89,7 +89,7 @@ def test_a_results_file_opens_whole(sample, location):
     lines = list(map(json.loads, sample.read_text().splitlines()))
     with open_database(location, write=True) as database:
         runs = put_all(database, imports.read(Source(sample))[1]).runs
-        stored = [asdict(result) | {"type": "result"} for run in runs for result in reading.results_of(database, run)]
+        stored = [asdict(result) | {"type": "result"} for run in runs for result in results_of(database, run)]
     written = [line for line in lines if line["type"] == "result"]
     assert len(stored) == len(written) and all(any(line.items() <= one.items() for one in stored) for line in written)
     if any(line["type"] == "acknowledgement" for line in lines):

@@ -8,7 +8,7 @@ from support.fixtures import HARDWARE, PROVENANCE, machine, timed
 
 from kernelfleet.orchestrator.analysis.break_even import BlockCosts
 from kernelfleet.orchestrator.analysis.ceilings import ceilings_of, share_of
-from kernelfleet.orchestrator.services.results import load_ceilings
+from kernelfleet.orchestrator.services.ceilings import load_ceilings
 from kernelfleet.orchestrator.store import open_database, runs
 from kernelfleet.orchestrator.store.writing import RunWriter
 from kernelfleet.workers.model.plan import Plan, Task
@@ -79,7 +79,7 @@ def test_a_runs_ceilings_are_the_best_recent_ones_of_the_same_hardware(location)
         for ns in (None, 50, 200, 100, 200, 200, 200):
             store(database, [peak(ns) if ns else timed()])
         store(database, [timed()], cpu="Another CPU")
-        rates = [load_ceilings(database, run).get("m") for run in (1, 3, 7, 8)]
+        rates = [load_ceilings(database, run).cpus.get("m") for run in (1, 3, 7, 8)]
     assert [rate and rate[False].ops_per_cycle["f32"] for rate in rates] == [64, 64, 32, None]
 
 
@@ -117,7 +117,10 @@ def test_a_layout_comes_from_the_newest_run_that_has_it(db, layout, text):
 def test_the_report_shows_shares_ceilings_and_break_even(db):
     shown = kernelfleet("results", "--run", 1, "--db", db).stdout
     assert "50% f32 peak" in shown
-    assert "breaks even at K = 4.5 against simd" in shown
+    assert (
+        "up to 4.5 values of a Q4_K block with the iterator is faster than dequantising the whole block with simd"
+        in shown
+    )
     assert {
         "machine": "m",
         "threads": 1,

@@ -9,7 +9,7 @@ from support.commands import SAMPLES, kernelfleet, rows, start
 from support.fixtures import PROVENANCE, machine, plan, timed
 from support.postgres import free_port
 
-from kernelfleet.orchestrator.cli.output import duration
+from kernelfleet.orchestrator.formats.text import duration
 from kernelfleet.orchestrator.store import open_database, runs
 from kernelfleet.orchestrator.store.writing import RunWriter
 

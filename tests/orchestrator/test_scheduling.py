@@ -9,8 +9,9 @@ from support.simulated import Quiet, SimulatedLink
 from kernelfleet.kernels.errors import InfrastructureError, InputError
 from kernelfleet.orchestrator.fleet import scheduler
 from kernelfleet.orchestrator.fleet.hosts import Node, Wanted, assign
-from kernelfleet.orchestrator.services import measuring as campaign
-from kernelfleet.orchestrator.store import open_database, reading, runs
+from kernelfleet.orchestrator.services import measuring
+from kernelfleet.orchestrator.store import open_database, runs
+from kernelfleet.orchestrator.store.results import results_of
 from kernelfleet.orchestrator.store.writing import RunWriter
 from kernelfleet.workers.model.events import Ended
 
@@ -65,9 +66,9 @@ def test_a_host_that_joins_under_another_name_completes_the_run(location):
     with open_database(location, write=True) as database:
         run = runs.start_run(database, plan(), PROVENANCE, {}, {})
         wanted, late = Wanted(expect=["b"]), Node("b", SimulatedLink(plan()), [machine("b+sse2")])
-        assert campaign.measure(database, run, assign([], wanted, []), Quiet())[0] == "incomplete"
-        assert campaign.measure(database, run, assign([late], wanted, [], ["b"]), Quiet())[0] == "complete"
-        assert [(r.machine, r.status) for r in reading.results_of(database, 1)] == [("b+sse2", "ok")] * 6
+        assert measuring.measure(database, run, assign([], wanted, []), Quiet())[0] == "incomplete"
+        assert measuring.measure(database, run, assign([late], wanted, [], ["b"]), Quiet())[0] == "complete"
+        assert [(r.machine, r.status) for r in results_of(database, 1)] == [("b+sse2", "ok")] * 6
 
 
 def test_a_name_is_measured_once_and_never_shared_by_two_hosts():
@@ -89,14 +90,14 @@ class Dying(SimulatedLink):
 def carry_out(database, chosen, **links):
     run = runs.start_run(database, chosen, PROVENANCE, {}, {})
     assignment = assign([node(name, link(chosen)) for name, link in links.items()], Wanted(), [])
-    return campaign.measure(database, run, assignment, Quiet())
+    return measuring.measure(database, run, assignment, Quiet())
 
 
 def test_a_frozen_or_dead_node_loses_only_its_own_remaining_results(location, monkeypatch):
     monkeypatch.setattr(scheduler, "SILENT_SECONDS", 0.3)
     with open_database(location, write=True) as database:
         status, finished = carry_out(database, plan(), well=SimulatedLink, frozen=Silent, dead=Dying)
-        results = reading.results_of(database, 1)
+        results = results_of(database, 1)
     assert (status, [found.host for found in finished]) == ("incomplete", ["well"])
     assert sorted((r.machine, r.reason or "") for r in results) == sorted(
         [("well", "")] * 6 + [("frozen", ""), ("dead", "")] * 2

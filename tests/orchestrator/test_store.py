@@ -12,8 +12,11 @@ from support.postgres import PASSWORD, free_port
 
 from kernelfleet.kernels.errors import InfrastructureError, InputError
 from kernelfleet.orchestrator.services.copying import copy
-from kernelfleet.orchestrator.services.results import Report
-from kernelfleet.orchestrator.store import migrate, open_database, reading, runs, schema, upserts
+from kernelfleet.orchestrator.services.results import run_report
+from kernelfleet.orchestrator.store import migrate, open_database, runs, schema, upserts
+from kernelfleet.orchestrator.store.machines import list_machines, machines_of
+from kernelfleet.orchestrator.store.results import results_of
+from kernelfleet.orchestrator.store.run_lists import list_runs
 from kernelfleet.orchestrator.store.writing import RunWriter, close_abandoned
 
 
@@ -43,14 +46,14 @@ def test_a_result_comes_back_whole_and_in_utc(database, monkeypatch, in_bulk):
     facts = {"python_samples_ns": [0.1, 1e12], "noise": ["steal", "clock"], "footprint_bytes": 2**33, "cold": True}
     result = timed(samples=[1 / 3, 2 / 3], measured_at="2031-01-01T09:00:00.000001+09:00", **facts)
     writer.add([result])
-    assert reading.results_of(database, run.id) == [replace(result, measured_at="2031-01-01T00:00:00.000001+00:00")]
-    assert reading.machines_of(database, run.id) == {"m": machine("m")}
+    assert results_of(database, run.id) == [replace(result, measured_at="2031-01-01T00:00:00.000001+00:00")]
+    assert machines_of(database, run.id) == {"m": machine("m")}
 
 
 def test_any_reason_can_be_stored(database):
     run, writer = begin(database)
     writer.add(plan().tasks[0].unmeasured("m", "crashed", "a\0b\udcff'; DROP TABLE results; --"))
-    assert reading.results_of(database, run.id)[0].reason == r"a\0b\udcff'; DROP TABLE results; --"
+    assert results_of(database, run.id)[0].reason == r"a\0b\udcff'; DROP TABLE results; --"
 
 
 @pytest.mark.parametrize("in_bulk", [False, True])
@@ -60,7 +63,7 @@ def test_only_a_lost_result_is_replaced(database, monkeypatch, in_bulk):
     lost = plan().tasks[0].unmeasured("m", "lost", "gone")
     for results in (lost, [timed("a", [1.0])], [timed("a", [2.0])], lost):
         writer.add(results)
-    stored = {r.variant: (r.status, r.median_ns, r.reason) for r in reading.results_of(database, run.id)}
+    stored = {r.variant: (r.status, r.median_ns, r.reason) for r in results_of(database, run.id)}
     assert stored == {"a": ("ok", 1.0, None), "b": ("lost", None, "gone")}
 
 
@@ -68,15 +71,15 @@ def test_closing_a_run_gives_every_planned_result_a_status(database):
     _, writer = begin(database, machine("m"), machine("twin"))
     writer.add([timed()])
     writer.close("interrupted", "stopped")
-    (row,) = reading.list_runs(database)
+    (row,) = list_runs(database)
     assert (row["status"], row["ok"], row["lost"], row["machines"]) == ("interrupted", 1, 11, ["m", "twin"])
 
 
 def test_an_old_run_keeps_the_machine_as_it_was(database):
     first, _ = begin(database, machine("m"))
     begin(database, machine("m", cpu="Newer CPU"))
-    assert reading.machines_of(database, first.id)["m"].hardware.cpu == "Test CPU"
-    assert [found.hardware.cpu for found, _ in reading.list_machines(database)] == ["Newer CPU"]
+    assert machines_of(database, first.id)["m"].hardware.cpu == "Test CPU"
+    assert [found.hardware.cpu for found, _ in list_machines(database)] == ["Newer CPU"]
 
 
 def test_a_run_whose_driver_fell_silent_is_not_running(database):
@@ -86,10 +89,10 @@ def test_a_run_whose_driver_fell_silent_is_not_running(database):
         runs.take_over(database, run)
     with database.writing() as connection:
         connection.execute(schema.runs.update(), {"heartbeat_at": "2001-01-01T00:00:00+00:00"})
-    assert [reading.list_runs(database)[0][key] for key in ("status", "lost")] == ["abandoned", 6]
-    assert len(Report.load(database, runs.find_run(database, run.id)).results) == 6
+    assert [list_runs(database)[0][key] for key in ("status", "lost")] == ["abandoned", 6]
+    assert len(run_report(database, run.id).results) == 6
     close_abandoned(database)
-    assert {result.reason for result in reading.results_of(database, run.id)} == {"the run's driver died"}
+    assert {result.reason for result in results_of(database, run.id)} == {"the run's driver died"}
 
 
 def test_a_newer_database_is_refused_untouched(location):
@@ -170,13 +173,13 @@ def writers_at_once(count, location, cases):
 def test_six_processes_can_open_a_new_database_at_once(location):
     assert [writer.wait() for writer in writers_at_once(6, location, 2)] == [0] * 6
     with open_database(location) as database:
-        assert [row["ok"] for row in reading.list_runs(database)] == [4] * 6
+        assert [row["ok"] for row in list_runs(database)] == [4] * 6
 
 
 def test_a_reader_sees_true_counts_while_two_runs_write(database, location):
     writers, totals = writers_at_once(2, location, 150), []
     while any(writer.poll() is None for writer in writers):
-        found = reading.list_runs(database)
+        found = list_runs(database)
         assert all(row["ok"] % 2 == 0 and (row["status"] != "complete" or row["ok"] == 300) for row in found)
         totals.append(sum(row["ok"] for row in found))
     assert [writer.returncode for writer in writers] == [0, 0]
@@ -194,8 +197,8 @@ def test_a_history_is_copied_whole_and_only_once(database, tmp_path):
         assert copy(source, database) == [{"source_run": 1, "run": 2, "added": 12}]
         writer.add([timed("b")], "incomplete")
         assert copy(source, database) == [{"source_run": 1, "run": 2, "added": 0}]
-        for read in (reading.results_of, reading.machines_of):
+        for read in (results_of, machines_of):
             assert sorted(map(repr, read(database, 2))) == sorted(map(repr, read(source, 1)))
-        assert reading.list_runs(database)[0] == reading.list_runs(source)[0] | {"run": 2}
+        assert list_runs(database)[0] == list_runs(source)[0] | {"run": 2}
         assert runs.find_run(database, 2).plan == run.plan
     assert begin(database)[0].id == 3

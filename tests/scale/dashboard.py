@@ -16,7 +16,8 @@ from support.histories import day, load
 
 from kernelfleet.orchestrator.model.transfer import Incoming
 from kernelfleet.orchestrator.services import policies
-from kernelfleet.orchestrator.store import open_database, reading
+from kernelfleet.orchestrator.store import open_database
+from kernelfleet.orchestrator.store.machines import list_machines
 
 TITLES = ("Machines", "Kernels", "Dispatch", "History", "Runs", "Fleet")
 peak = 0
@@ -44,7 +45,7 @@ def tour(page, when, analysed):
 
 
 with open_database(sys.argv[1]) as database:
-    machines = {} if policies.measured_machines(database) else {m.name: m for m, _ in reading.list_machines(database)}
+    machines = {} if policies.measured_machines(database) else {m.name: m for m, _ in list_machines(database)}
 run = {"uid": "dispatch", "started_at": day(0)}
 load(sys.argv[1], (Incoming(run, {name: machine}, modelled(CPU, name)) for name, machine in machines.items()))
 

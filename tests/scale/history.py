@@ -12,8 +12,9 @@ from dataclasses import replace
 from support.commands import KERNELFLEET
 from support.histories import load, nightly
 
-from kernelfleet.orchestrator.store import browsing, history, open_database
-from kernelfleet.orchestrator.store.scope import Scope
+from kernelfleet.orchestrator.model.scope import Scope
+from kernelfleet.orchestrator.store import history, open_database
+from kernelfleet.orchestrator.store.run_lists import run_heads
 
 MACHINES = [f"host-{index:03}" for index in range(200)]
 
@@ -44,7 +45,7 @@ def median_seconds(query, times):
 
 def main(location, nights):
     with open_database(location, write=True) as database:
-        if not browsing.run_heads(database):
+        if not run_heads(database):
             load(location, made_up(nights))
         if database.url.get_backend_name() == "postgresql":
             with database.writing() as connection:  # As autovacuum would have by now.

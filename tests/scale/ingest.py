@@ -9,8 +9,9 @@ from support.postgres import Postgres
 from support.simulated import Quiet, SimulatedLink
 
 from kernelfleet.orchestrator.fleet.hosts import Node, Wanted, assign
-from kernelfleet.orchestrator.services import measuring as campaign
-from kernelfleet.orchestrator.store import open_database, reading, runs
+from kernelfleet.orchestrator.services import measuring
+from kernelfleet.orchestrator.store import open_database, runs
+from kernelfleet.orchestrator.store.run_lists import list_runs
 
 PLAN = plan(cases=25, variants="abcdefgh")
 
@@ -20,8 +21,8 @@ def ingest(title, location, workers):
     with open_database(location, write=True) as database:
         start = time.monotonic()
         run = runs.start_run(database, PLAN, PROVENANCE, {}, {})
-        status, _ = campaign.measure(database, run, assign(nodes, Wanted(), []), Quiet())
-        seconds, stored = time.monotonic() - start, reading.list_runs(database)[0]["ok"]
+        status, _ = measuring.measure(database, run, assign(nodes, Wanted(), []), Quiet())
+        seconds, stored = time.monotonic() - start, list_runs(database)[0]["ok"]
     assert (status, stored) == ("complete", workers * PLAN.size)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(f"{title:10} {workers:5} simulated workers: {stored / seconds:7,.0f} results/s, peak {peak:.0f} MB")

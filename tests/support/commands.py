@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -27,7 +28,14 @@ def shared(path):
 def start(*arguments, cwd=None, prefix=(), **variables):
     command = [*prefix, *KERNELFLEET, *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(command, cwd=cwd, env=os.environ | variables, start_new_session=True, **pipes)
+    return subprocess.Popen(
+        command, cwd=cwd, env=os.environ | variables, start_new_session=True, preexec_fn=_heed_ctrl_c, **pipes
+    )
+
+
+def _heed_ctrl_c():
+    """A shell starts a background job with SIGINT ignored, and the commands under test would inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def finish(process, timeout=240):

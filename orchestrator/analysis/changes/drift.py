@@ -32,7 +32,7 @@ class Drift(NamedTuple):
 
 
 def find_drift(logs: np.ndarray, least: float) -> Drift | None:
-    """Fit a level, a steady ramp and another level to log times. Return it if it rises or falls by ``least`` or more."""
+    """Fit a level, a steady ramp and another level to log times. Return it if it moves by ``least`` or more."""
     count = len(logs)
     if count <= SHORTEST:
         return None

@@ -175,9 +175,28 @@ class Study:
         return offloaded[-1] if offloaded else None
 
     def choices(self) -> list[Choice]:
-        return [self._choice(op, use, point) for op in self.fitted.ops for use in (FIT, TEST) for point in self.points(op, use)]
+        return [
+            self._choice(op, use, point)
+            for op in self.fitted.ops
+            for use in (FIT, TEST)
+            for point in self.points(op, use)
+        ]
 
     def _choice(self, op: Op, use: str, point: Point) -> Choice:
         static, fitted = (Picked(point, self.pickers[name](point.request)) for name in ("static", "fitted"))
         size, batch, _ = extent(point.request)
-        return Choice(op=op.name.lower(), case=point.name, set=use, bytes=size, batch=batch, inputs="gpu" if point.request.gpu_bytes else "cpu", best=static.best, backend=self._timings.backends[op][static.best].name, best_ns=point.times[static.best], static=static.pick, static_regret=static.regret, fitted=fitted.pick, fitted_regret=fitted.regret)
+        return Choice(
+            op=op.name.lower(),
+            case=point.name,
+            set=use,
+            bytes=size,
+            batch=batch,
+            inputs="gpu" if point.request.gpu_bytes else "cpu",
+            best=static.best,
+            backend=self._timings.backends[op][static.best].name,
+            best_ns=point.times[static.best],
+            static=static.pick,
+            static_regret=static.regret,
+            fitted=fitted.pick,
+            fitted_regret=fitted.regret,
+        )

@@ -85,4 +85,6 @@ def _usable(results: Iterable[Result], gpu: str) -> list[Result]:
 
     current = list(filter(is_current, ours))
     wrong = {(r.benchmark, r.variant) for r in current if r.status == "wrong"}
-    return [r for r in current if r.median_ns and (r.benchmark, r.variant) not in wrong and last_status[r.key] not in FAILED]
+    return [
+        r for r in current if r.median_ns and (r.benchmark, r.variant) not in wrong and last_status[r.key] not in FAILED
+    ]

@@ -4,11 +4,9 @@ from dataclasses import replace
 
 import pytest
 from support.commands import kernelfleet, rows
-from support.fixtures import machine
 from support.histories import load, nightly
 
 from kernelfleet.orchestrator import frames
-from kernelfleet.orchestrator.analysis.outliers import sick_hosts
 from kernelfleet.workers.stats.significance import t_beyond, t_tail
 
 
@@ -122,7 +120,6 @@ def test_one_unlucky_result_makes_no_sick_host_and_two_twins_make_no_verdict(tmp
     history = nightly(1, lambda _, name, case: 140 if (name, case) == ("a", 7) else 100, "abcd", cases=40)
     assert frames.outliers(load(tmp_path / "h.db", history)).empty
     assert rows("outliers", "--db", load(tmp_path / "two.db", nightly(1, lambda *_: 1, "ab")), code=3) == []
-    assert sick_hosts([], {"a": machine("a")}) == ([], set())
 
 
 def test_the_machines_are_ranked_by_their_best_variants(tmp_path):

@@ -15,10 +15,12 @@ from kernelfleet.orchestrator.formats import recognition as imports
 from kernelfleet.orchestrator.formats import source as sources
 from kernelfleet.orchestrator.formats.options import ImportOptions
 from kernelfleet.orchestrator.formats.source import Source
-from kernelfleet.orchestrator.services import regressions as questions
-from kernelfleet.orchestrator.store import curating, open_database, runs, schema
+from kernelfleet.orchestrator.model.scope import Scope
+from kernelfleet.orchestrator.services.regressions import acknowledge, regressions
+from kernelfleet.orchestrator.store import open_database, runs, schema
 from kernelfleet.orchestrator.store.importing import put_all
-from kernelfleet.orchestrator.store.scope import Scope
+from kernelfleet.orchestrator.store.machines import rename
+from kernelfleet.orchestrator.store.runs import exclude
 from kernelfleet.orchestrator.store.writing import RunWriter
 
 CLEAN = "time,machine,benchmark,value,unit\n2030-01-13T08:00:00Z,box,sort,1234.5,us\n"
@@ -246,11 +248,9 @@ def test_export_then_import_loses_nothing(location, postgres, tmp_path):
         writer.enrol([replace(machine("m", cpu="New"), environment={"os": "Other"})])  # As when a run is resumed.
         writer.add([timed("b", device="cuda:1")])
         writer.close("interrupted", "it\nstopped")
-        curating.exclude(database, [run.id], "a test")
-        curating.rename(database, "old", "new")
-        questions.acknowledge(
-            database, Scope(), False, questions.regressions(database, Scope())[0][0]["finding"], "known"
-        )
+        exclude(database, [run.id], "a test")
+        rename(database, "old", "new")
+        acknowledge(database, Scope(), False, regressions(database, Scope()).rows[0]["finding"], "known")
     assert kernelfleet("export", "-o", "all.jsonl", "--db", location, cwd=tmp_path).returncode == 0
     before = everything(location)
     assert all(before.values())

@@ -4,14 +4,15 @@ from support.commands import kernelfleet, rows
 from support.histories import day, load, nightly
 
 from kernelfleet.orchestrator import frames
-from kernelfleet.orchestrator.services import regressions as questions
-from kernelfleet.orchestrator.store import curating, open_database
-from kernelfleet.orchestrator.store.scope import Scope
+from kernelfleet.orchestrator.model.scope import Scope
+from kernelfleet.orchestrator.services.regressions import acknowledge, regressions
+from kernelfleet.orchestrator.store import open_database
+from kernelfleet.orchestrator.store.machines import rename
 
 
 def changes(path, items, **options):
     with open_database(load(path / "h.db", items)) as database:
-        return questions.regressions(database, Scope(), **options)[0]
+        return regressions(database, Scope(), **options).rows
 
 
 def step(at, ratio=1.2, until=999):
@@ -84,11 +85,11 @@ def test_an_acknowledged_finding_passes_the_gate_and_a_later_one_does_not(locati
     assert rows("regressions", "--db", location) == []
     load(location, nightly(45, time, ["a", "b"]))
     with open_database(location) as database:
-        curating.rename(database, "a", "z")
-        found = [(row["status"], row["note"]) for row in questions.regressions(database, Scope(["z"]))[0]]
+        rename(database, "a", "z")
+        found = [(row["status"], row["note"]) for row in regressions(database, Scope(["z"])).rows]
         assert found == [("open", None), ("acknowledged", "a fix for correctness")]
-        questions.acknowledge(database, Scope(), False, first["finding"], None)
-        assert {row["status"] for row in questions.regressions(database, Scope())[0]} == {"open"}
+        acknowledge(database, Scope(), False, first["finding"], None)
+        assert {row["status"] for row in regressions(database, Scope()).rows} == {"open"}
 
 
 def test_an_excluded_run_leaves_every_analysis_and_can_come_back(location):
@@ -120,7 +121,7 @@ def test_two_hosts_of_one_run_are_not_joined(tmp_path):
         open_database(load(tmp_path / "h.db", nightly(1, step(1), "ab"))) as database,
         pytest.raises(ValueError, match="both in run 1"),
     ):
-        curating.rename(database, "a", "b")
+        rename(database, "a", "b")
 
 
 def test_history_is_narrowed_alike_from_the_command_python_and_sql(location):
@@ -165,7 +166,7 @@ def test_a_cause_that_strikes_again_is_not_covered_by_the_old_note(tmp_path):
     history = nightly(50, lambda i, *_: 100 + 20 * slow(i), environment=lambda i, _: {"governor": str(slow(i))})
     first = next(row for row in changes(tmp_path, history) if row["status"] == "recovered")
     with open_database(str(tmp_path / "h.db")) as database:
-        questions.acknowledge(database, Scope(), False, first["finding"], "known")
+        acknowledge(database, Scope(), False, first["finding"], "known")
     assert [row["at"] for row in changes(tmp_path, []) if row["status"] == "open"] == [day(40)]
 
 

@@ -1,4 +1,4 @@
-"""``run`` with no address, on real Ray."""
+"""``run`` on this host: directly, and with ``--address local`` on a real private Ray."""
 
 import ipaddress
 import os
@@ -14,6 +14,7 @@ import pytest
 from support.commands import ROOT, SAMPLES, finish, kernelfleet, rows, start, wait_for
 
 STEPS = SAMPLES / "steps.py"
+ON_RAY = ("--address", "local")
 
 
 def is_loopback(text):
@@ -50,7 +51,7 @@ def test_a_run_measures_stores_and_prints_and_leaves_nothing(tmp_path):
     home = tmp_path / "home"
     home.mkdir()
     arguments = ("run", ROOT / "examples/saxpy.py", "-k", "n=1000]", "--isa", f"native,{cap}", "--label", "why=test")
-    process = start(*arguments, "--budget", 0.02, cwd=tmp_path, HOME=str(home))
+    process = start(*arguments, *ON_RAY, "--budget", 0.02, cwd=tmp_path, HOME=str(home))
     family, bound = follow(process, lambda: process.poll() is not None)
     done = finish(process)
     assert done.returncode == 0, done.stderr
@@ -81,7 +82,7 @@ def test_a_wrong_variant_is_a_finding_and_only_loopback_is_contacted(tmp_path):
         tmp_path / "trace",
     ]
     filters = ("-k", "tiny zeros", "-k", "fixed/right")
-    found = rows("run", SAMPLES / "misbehaving.py", *filters, code=1, cwd=tmp_path, prefix=trace)
+    found = rows("run", SAMPLES / "misbehaving.py", *filters, *ON_RAY, code=1, cwd=tmp_path, prefix=trace)
     assert [row["status"] for row in found] == ["wrong", "ok"]
     addresses = set(re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"([^"]+)"', (tmp_path / "trace").read_text()))
     assert addresses
@@ -94,12 +95,18 @@ def stored(folder):
 
 
 @pytest.mark.parametrize(
-    ("number", "code", "status"), [(signal.SIGINT, 130, "interrupted"), (signal.SIGKILL, -9, "abandoned")]
+    ("number", "code", "status", "address"),
+    [
+        (signal.SIGINT, 130, "interrupted", ()),
+        (signal.SIGKILL, -9, "abandoned", ()),
+        (signal.SIGKILL, -9, "abandoned", ON_RAY),
+    ],
+    ids=["ctrl-c", "killed", "killed on ray"],
 )
-def test_a_run_stopped_after_three_of_six_resumes_to_exactly_six(tmp_path, number, code, status):
+def test_a_run_stopped_after_three_of_six_resumes_to_exactly_six(tmp_path, number, code, status, address):
     if number == signal.SIGKILL and sys.platform != "linux":
         pytest.skip("only Linux ends a killed process's children at once")
-    process = start("run", STEPS, "--budget", 0.01, cwd=tmp_path, STEP_SECONDS="0.5", STEP_GATE=str(tmp_path))
+    process = start("run", STEPS, *address, "--budget", 0.01, cwd=tmp_path, STEP_SECONDS="0.5", STEP_GATE=str(tmp_path))
     family, _ = follow(process, lambda: "3/6" in process.stderr.readline())
     wait_for(lambda: stored(tmp_path) >= 3)
     (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
@@ -113,8 +120,17 @@ def test_a_run_stopped_after_three_of_six_resumes_to_exactly_six(tmp_path, numbe
     assert after[: len(before)] == before
 
 
+@pytest.mark.parametrize("command", [("run", "steps.py"), ("ab", ".", ".", "steps.py")], ids=["run", "ab"])
+def test_with_no_address_ray_is_not_even_imported(tmp_path, command):
+    shutil.copy(STEPS, tmp_path)
+    (tmp_path / "traps").mkdir()
+    (tmp_path / "traps/ray.py").write_text("raise AssertionError('Ray was imported')")
+    found = rows(*command, "-k", "n=1]", "--budget", 0.01, cwd=tmp_path, PYTHONPATH=str(tmp_path / "traps"))
+    assert [row["machine"] for row in found] == ["here"]
+
+
 def test_ctrl_c_while_ray_starts_leaves_nothing(tmp_path):
-    process = start("run", STEPS, cwd=tmp_path)
+    process = start("run", STEPS, *ON_RAY, cwd=tmp_path)
     family, _ = follow(process, lambda: any("raylet" in c.name() for c in psutil.Process(process.pid).children()))
     os.killpg(process.pid, signal.SIGINT)
     later, _ = follow(process, lambda: process.poll() is not None)

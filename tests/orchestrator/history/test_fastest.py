@@ -1,0 +1,125 @@
+"""``fastest`` sets like against like, and everything agrees on which result is the newest."""
+
+from dataclasses import replace
+
+import pytest
+from support.commands import kernelfleet
+from support.dispatch_results import CPU, modelled
+from support.fixtures import machine, timed
+from support.histories import day, load
+
+from kernelfleet.kernels.dispatch import Op
+from kernelfleet.orchestrator import frames
+from kernelfleet.orchestrator.model.scope import Scope
+from kernelfleet.orchestrator.model.transfer import Incoming
+from kernelfleet.orchestrator.services.ceilings import list_ceilings
+from kernelfleet.orchestrator.services.database import connect
+from kernelfleet.orchestrator.services.fastest import fastest
+from kernelfleet.orchestrator.services.policies import study_of
+
+
+def night(index, *results, **run):
+    head = {"uid": f"night{index}", "started_at": day(index), "git_branch": "main"} | run
+    results = [replace(result, measured_at=day(index)) for result in results]
+    return Incoming(head, {result.machine: machine(result.machine) for result in results}, results)
+
+
+def took(name, variant, ns, python=None, **facts):
+    return timed(variant, [ns] * 6, name, python_samples_ns=[python] * 6 if python else [], **facts)
+
+
+def crashed(name, variant, status="crashed"):
+    return replace(took(name, variant, 1), status=status, reason="boom", median_ns=None, samples_ns=[])
+
+
+def ranked(location, *nights, fields=("rank", "machine", "variant", "median_ns"), **scope):
+    with connect(load(location, nights)) as database:
+        return [tuple(row[name] for name in fields) for row in fastest(database, Scope(**scope)).rows]
+
+
+@pytest.fixture
+def db(tmp_path):
+    return tmp_path / "h.db"
+
+
+@pytest.mark.parametrize("scope", [{}, {"until": day(9)}], ids=["by pointer", "by scan"])
+def test_a_variant_whose_newest_result_failed_never_wins(location, scope):
+    nights = [night(0, took("a", "quick", 1), took("a", "plain", 4)), night(1, crashed("a", "quick"))]
+    assert ranked(location, *nights, **scope) == [(1, "a", "plain", 4)]
+    assert ranked(location, night(2, crashed("a", "quick", "skipped")), **scope) == [(1, "a", "plain", 4)]
+    assert ranked(location, night(3, took("a", "quick", 2)), **scope) == [(1, "a", "quick", 2)]
+
+
+def test_a_jitted_variant_meets_a_python_one_on_the_python_clock(db):
+    results = [took("a", "jitted", 20, python=400), took("a", "numpy", 300, clock="python")]
+    results += [took("b", "jitted", 10, python=350), took("b", "numpy", 500, clock="python")]
+    assert ranked(db, night(0, *results), fields=("machine", "variant", "median_ns", "clock")) == [
+        ("a", "numpy", 300, "python"),
+        ("b", "jitted", 350, "python"),
+    ]
+
+
+def test_a_gpu_meets_a_cpu_with_its_launch_and_wait(db):
+    results = [took("gpu", "cuda", 2_000, python=9_000, clock="device", device="cuda:0")]
+    assert ranked(db, night(0, *results, took("cpu", "numpy", 5_000, clock="python"))) == [
+        (1, "cpu", "numpy", 5_000),
+        (2, "gpu", "cuda", 9_000),
+    ]
+
+
+@pytest.mark.parametrize(("scale", "rankings"), [(1, [1, 2]), (1e6, [1, 1])])
+def test_short_calls_with_no_clock_in_common_are_ranked_apart(db, scale, rankings):
+    results = [took("a", "jitted", 20 * scale), took("b", "numpy", 300 * scale, clock="python")]
+    assert ranked(db, night(0, *results), fields=["ranking"]) == [(number,) for number in rankings]
+
+
+@pytest.mark.parametrize("trunk", ["main", "develop"])
+def test_a_newer_run_on_a_side_branch_decides_nothing(db, trunk):
+    nights = [night(0, took("a", "v", 10), took("b", "v", 20), git_branch=trunk)]
+    nights += [night(1, took("b", "v", 1), git_branch="experiment")]
+    assert ranked(db, *nights, fields=("machine", "branch")) == [("a", trunk), ("b", trunk)]
+    assert ranked(db, branch="experiment") == [(1, "b", "v", 1)]
+
+
+def test_ties_and_disturbance_are_shown(db):
+    results = [took("a", "v", 100), took("a", "w", 101), took("b", "v", 101, noise=["steal"]), took("c", "v", 150)]
+    assert ranked(db, night(0, *results), fields=("rank", "tied_machines", "tied_variants", "noise")) == [
+        (1, ["b"], ["w"], []),
+        (1, ["a"], [], ["steal"]),
+        (3, [], [], []),
+    ]
+    shown = kernelfleet("fastest", "--db", db).stdout
+    assert "ties with a; disturbed (steal)" in shown
+    assert "main" in shown
+
+
+def test_importing_old_runs_leaves_the_newest_ceilings_and_policy(location):
+    def measured(index, slowness):
+        peak = replace(
+            took("m", "fma", 100 * slowness, flops=6400, arithmetic="f32", cpu_ghz=2.0), benchmark="peak_f32"
+        )
+        choices = [
+            replace(r, median_ns=r.median_ns * slowness, python_samples_ns=[])
+            for r in modelled(CPU, "m", ops=[Op.COPY])
+        ]
+        return night(index, peak, *choices)
+
+    def answers():
+        with connect(location) as database:
+            return list_ceilings(database), study_of(database, "m").fitted.ops
+
+    load(location, [measured(index, 2) for index in range(10, 15)])
+    before = answers()
+    load(location, [measured(index, 1) for index in range(5)])
+    assert answers() == before
+
+
+def test_an_old_commit_that_is_measured_late_is_not_the_newest(location):
+    commits = [("new", 0, 5), ("old", 1, 2)]
+    nights = [
+        night(10 + i, took("m", "v", 1 + i), git_commit=name, committed_at=day(made)) for name, i, made in commits
+    ]
+    load(location, nights)
+    assert list(frames.history(location).commit) == ["old", "new"]
+    assert list(frames.latest(location).commit) == ["new"]
+    assert list(frames.latest(location, until=day(99)).commit) == ["new"]
