@@ -27,6 +27,7 @@ class Tensor:
 
 
 def tensors_of(path: Path) -> list[Tensor]:
+    """Return a model's Q4_K tensors, or raise InputError if it has none or cannot be read."""
     import gguf
 
     class Reader(gguf.GGUFReader):
@@ -67,6 +68,7 @@ def tensors_of(path: Path) -> list[Tensor]:
 
 
 def read_blocks(count: int, path: str, file_bytes: int, offset: int) -> np.ndarray:
+    """Map ``count`` blocks of a model, or raise Unavailable if this host does not have the same file."""
     if not Path(path).is_file() or Path(path).stat().st_size != file_bytes:
         raise Unavailable(f"this host has no file of {file_bytes:,} bytes at {path}")
     return np.asarray(np.memmap(path, np.uint8, "c", offset, (count, BLOCK_BYTES)))

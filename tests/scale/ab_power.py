@@ -12,6 +12,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from ab_benchmark import BENCHMARK
+
 from kernelfleet.orchestrator.analysis.ab import verdicts
 from kernelfleet.workers.host.worker import Worker
 from kernelfleet.workers.model.plan import Settings
@@ -19,29 +21,6 @@ from kernelfleet.workers.model.records import Result
 from kernelfleet.workers.planning.ab_plan import ab_plan
 from kernelfleet.workers.planning.ab_sides import sides_of
 
-BENCHMARK = """
-import numba
-import numpy as np
-from kernelfleet.kernels import Case, benchmark, grid
-
-@benchmark(grid(n=[int(4000 * 1.6**size) for size in range(10)], passes=[1, 3]), reference=lambda x, _: 2 * x + 1)
-def scale(rng, n, passes):
-    x = rng.random(n, np.float32)
-    return Case(x, passes, out=np.empty_like(x))
-
-@numba.njit(cache=True)
-def sweep(x, out):
-    for i in range(len(x)):
-        out[i] = np.sqrt(x[i] * x[i]) * np.float32(2) + np.float32(1)
-
-@scale.variant("loop")
-@numba.njit(cache=True)
-def loop(x, passes, out):
-    work = passes * len(x)
-    work += work // 10 * (work == {ten}) + work // 20 * (work == {five})
-    for start in range(0, work, len(x)):
-        sweep(x[: work - start], out)
-"""
 WORK = [passes * int(4000 * 1.6**size) for size in range(10) for passes in (1, 3)]
 
 

@@ -49,7 +49,7 @@ CAPS = {
 
 
 def parse_isas(text: str) -> tuple[str, ...]:
-    """``native,avx2,sse2``"""
+    """Parse a list of caps such as ``native,avx2,sse2``."""
     names = tuple(dict.fromkeys(text.lower().replace(",", " ").split()))
     for name in names or [text]:
         if name != NATIVE and name not in CAPS:
@@ -58,10 +58,12 @@ def parse_isas(text: str) -> tuple[str, ...]:
 
 
 def can_run(hardware: Hardware, isa: str) -> bool:
+    """Say whether a host has every feature of a cap."""
     return isa == NATIVE or CAPS[isa].features <= set(hardware.features)
 
 
 def capped(hardware: Hardware, isa: str) -> Hardware:
+    """Return the hardware as it appears under a cap, or raise InputError if the host cannot run that."""
     if not can_run(hardware, isa):
         raise InputError(f"this host ({hardware.cpu}) cannot run the {isa} instruction set")
     return hardware if isa == NATIVE else replace(hardware, features=sorted(CAPS[isa].features), isa=isa)

@@ -34,6 +34,7 @@ class Cpuinfo:
 
 
 def parse(text: str) -> Cpuinfo:
+    """Parse the text of /proc/cpuinfo."""
     blocks: dict[int, dict[str, str]] = {}
     block: dict[str, str] = {}
     for line in text.splitlines():
@@ -72,7 +73,7 @@ def _arm_kinds(blocks: dict[int, dict[str, str]]) -> dict[str, list[int]]:
 
 
 def _intel_kinds(blocks: dict[int, dict[str, str]]) -> dict[str, list[int]]:
-    """Hybrid parts show the same flags on every core, but only the performance cores have two threads."""
+    """Split a hybrid CPU's cores by kind. All show the same flags, but only performance cores have two threads."""
     core_of = {cpu: (block.get("physical id"), block.get("core id")) for cpu, block in blocks.items()}
     threads = Counter(core_of.values())
     if next(iter(blocks.values())).get("vendor_id") != "GenuineIntel" or set(threads.values()) != {1, 2}:

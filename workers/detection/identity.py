@@ -16,13 +16,13 @@ def machine_name(host: str, isa: str) -> str:
 
 
 def boot_id() -> str:
-    """The same for every container on one running kernel."""
+    """Return an id that every container on one running kernel shares."""
     path = Path("/proc/sys/kernel/random/boot_id")
     return path.read_text().strip() if path.exists() else socket.gethostname()
 
 
 def code_hash() -> str:
-    """Of everything of kernelfleet's that runs on a host."""
+    """Hash everything of kernelfleet's that runs on a host."""
     from kernelfleet.kernels import hostfiles
 
     packages = Path(hostfiles.__file__).parent, Path(__file__).parents[1]

@@ -1,5 +1,6 @@
 """What a container leaves of its host: CPU sets, CPU quotas and memory limits, under cgroups v1 and v2."""
 
+import functools
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,18 +9,29 @@ import psutil
 
 from kernelfleet.workers.detection.system_files import ROOT, cpu_list, read
 
+#: cgroups v1 writes "no limit" as a number near 2**63.
+_UNLIMITED = 1 << 62
 
-def _groups(root: Path, controller: str) -> Iterator[Path]:
-    """This process's group and its ancestors, since a limit on any of them binds."""
-    for line in read(root / "proc/self/cgroup").splitlines():
+
+def _groups(root: Path, controller: str) -> list[Path]:
+    """Return this process's group and its ancestors, since a limit on any of them binds."""
+    return _parse_groups(root, controller, read(root / "proc/self/cgroup"))
+
+
+@functools.cache
+def _parse_groups(root: Path, controller: str, membership: str) -> list[Path]:
+    groups = []
+    for line in membership.splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             own = Path(path.lstrip("/"))
-            for group in (own, *own.parents):
-                yield root / "sys/fs/cgroup" / (controller if controllers else "") / group
+            mount = root / "sys/fs/cgroup" / (controller if controllers else "")
+            groups += [mount / group for group in (own, *own.parents)]
+    return groups
 
 
 def allowed_cpus(affinity: set[int], root: Path = ROOT) -> list[int]:
+    """Narrow an affinity mask to the CPUs that the cgroups allow."""
     for group in _groups(root, "cpuset"):
         if text := read(group / "cpuset.cpus.effective") or read(group / "cpuset.effective_cpus"):
             affinity = affinity & set(cpu_list(text)) or affinity
@@ -27,7 +39,7 @@ def allowed_cpus(affinity: set[int], root: Path = ROOT) -> list[int]:
 
 
 def cpu_quota(root: Path = ROOT) -> int | None:
-    """How many threads can run flat out without being throttled; at least one."""
+    """Return how many threads can run flat out without being throttled; at least one."""
     quotas = []
     for group in _groups(root, "cpu"):
         pair = read(group / "cpu.max").split() or [read(group / "cpu.cfs_quota_us"), read(group / "cpu.cfs_period_us")]
@@ -43,13 +55,16 @@ def _memory_limits(root: Path) -> Iterator[tuple[Path, int]]:
 
 
 def total_memory(root: Path = ROOT) -> int:
+    """Return the host's bytes of memory, or the cgroups' limit if that is less."""
     return min([psutil.virtual_memory().total, *(limit for _, limit in _memory_limits(root))])
 
 
 def free_memory(root: Path = ROOT) -> int:
-    """Bytes that can still be taken. The page cache counts as free."""
+    """Return the bytes that can still be taken. The page cache counts as free."""
     free = [psutil.virtual_memory().available]
     for group, limit in _memory_limits(root):
+        if limit >= _UNLIMITED:
+            continue
         usage = dict(line.split() for line in read(group / "memory.stat").splitlines())
         free.append(limit - sum(int(usage.get(key, 0)) for key in ("anon", "shmem", "total_rss", "total_shmem")))
     return min(free)

@@ -16,7 +16,7 @@ def default_isas() -> tuple[str, ...]:
 
 
 def process_environment(isa: str) -> dict[str, str]:
-    """The variables of a process that runs under a cap. Stray numba targets are dropped: they would mislabel it."""
+    """Return the variables of a process under a cap. Stray numba targets are dropped: they would mislabel it."""
     inherited = {
         name: value for name, value in os.environ.items() if name not in ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES")
     }
@@ -24,7 +24,10 @@ def process_environment(isa: str) -> dict[str, str]:
 
 
 def describe(hardware: Hardware, isa: str) -> Machine:
-    """The environment is read in a process of its own, because a cap changes which BLAS kernel is loaded."""
+    """Return the machine that this host is under a cap.
+
+    Its environment is read in a process of its own, because a cap changes which BLAS kernel is loaded.
+    """
     hardware = capped(hardware, isa)
     command = [sys.executable, "-P", "-m", f"{__package__}.environment"]
     reply = subprocess.run(command, env=process_environment(isa), capture_output=True, text=True)

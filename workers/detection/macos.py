@@ -11,7 +11,7 @@ def sysctl() -> str:
 
 
 def parse(text: str) -> tuple[Cpuinfo, dict[str, int]]:
-    """The CPU, and the bytes of each cache level of its fastest cores."""
+    """Return the CPU, and the bytes of each cache level of its fastest cores."""
     values = {key: value.strip() for key, _, value in (line.partition(":") for line in text.splitlines())}
     options = [
         key.rpartition(".")[2] for key, value in values.items() if key.startswith("hw.optional.") and value == "1"

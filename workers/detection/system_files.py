@@ -9,7 +9,7 @@ _MOST_CPUS = 1 << 16
 
 
 def read(path: Path) -> str:
-    """The file's text, or nothing."""
+    """Return a file's text, or an empty string if it cannot be read."""
     try:
         return path.read_text(errors="replace").strip()
     except OSError:
@@ -17,7 +17,7 @@ def read(path: Path) -> str:
 
 
 def cpu_list(text: str) -> list[int]:
-    """``0-3,8`` as numbers."""
+    """Parse a list of CPUs such as ``0-3,8``."""
     cpus: set[int] = set()
     for part in filter(None, text.replace(" ", "").split(",")):
         first, dash, last = part.partition("-")

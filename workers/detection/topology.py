@@ -11,7 +11,7 @@ UNIFORM = "uniform"
 
 
 def core_classes(cpus: Sequence[int], hinted: dict[str, list[int]], root: Path = ROOT) -> dict[str, list[int]]:
-    """The given CPUs by kind of core, the strongest first. ``hinted`` is what /proc/cpuinfo could tell."""
+    """Group CPUs by kind of core, the strongest first. ``hinted`` is what /proc/cpuinfo could tell."""
     kinds = {
         name: cpu_list(read(root / "sys/devices" / unit / "cpus"))
         for name, unit in (("performance", "cpu_core"), ("efficiency", "cpu_atom"), ("low-power", "cpu_lowpower"))
@@ -31,13 +31,13 @@ def _by_capacity(cpus: Sequence[int], root: Path) -> dict[str, list[int]]:
 
 
 def one_per_core(cpus: Sequence[int], root: Path = ROOT) -> list[int]:
-    """Without the second hardware thread of any core."""
+    """Keep only the first hardware thread of each core."""
     cores = {read(root / _CPUS / f"cpu{cpu}/topology/thread_siblings_list") or cpu: cpu for cpu in reversed(cpus)}
     return sorted(cores.values())
 
 
 def caches(cpus: Sequence[int], root: Path = ROOT) -> tuple[dict[str, int], dict[str, int]]:
-    """Bytes of data cache at each level: what the first CPU can use, and what all of them can between them."""
+    """Return the bytes of data cache at each level, for the first CPU and for all of them together."""
     instances: dict[str, dict[str, int]] = {}
     for cpu in cpus:
         for cache in sorted((root / _CPUS / f"cpu{cpu}/cache").glob("index*")):

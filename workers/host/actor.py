@@ -11,12 +11,11 @@ from kernelfleet.workers.detection import identity
 @ray.remote
 class NodeWorker:
     def join(self, plan: dict[str, Any], code_hash: str, variables: dict[str, str]) -> dict[str, Any]:
-        """The host's name and its machines, or else the problem."""
+        """Return the host's name, with its machines or else the problem that keeps it from measuring."""
         os.environ.update(variables)
         reply: dict[str, Any] = {"host": identity.host_name(), "boot_id": identity.boot_id()}
-        reply["isas"] = (
-            plan["settings"]["isas"] or os.environ.get("KERNELFLEET_ISA", "native").replace(",", " ").split()
-        )
+        default_isas = os.environ.get("KERNELFLEET_ISA", "native").replace(",", " ").split()
+        reply["isas"] = plan["settings"]["isas"] or default_isas
         try:
             import kernelfleet.kernels.jit  # noqa: F401  The measuring process will need numba.
             from kernelfleet.workers.host.worker import Worker
@@ -32,6 +31,7 @@ class NodeWorker:
         return reply | {"machines": self._worker.machines, "impossible_isas": self._worker.impossible_isas}
 
     def start(self, run_uid: str, names: list[str], done: set[Any], machine_count: int) -> list[Any]:
+        """Start measuring in the background. It returns no events, in the form that `collect` does."""
         from kernelfleet.workers.host.background import BackgroundWorker
 
         self._background = BackgroundWorker(self._worker, run_uid, names, done, machine_count)

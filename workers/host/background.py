@@ -1,4 +1,4 @@
-"""A worker measuring in the background, at its own pace, while a driver collects what it has to say."""
+"""Runs a worker in a thread, at its own pace, while a driver collects its events."""
 
 import queue
 import threading
@@ -47,12 +47,13 @@ class BackgroundWorker:
             self._events.put([Ended(f"the worker failed with {one_line(error)}")])
 
     def _keep(self, results: list[Result]) -> None:
+        """Write results to the spool, unless they are lost, and queue them for the driver."""
         if results and results[0].status != "lost":
             self._spools[results[0].machine].append(*results)
         self._events.put(results)
 
     def collect(self, seconds: float) -> list[Event]:
-        """What has happened since the last call, waiting this long for something."""
+        """Return the events since the last call, waiting up to ``seconds`` for the first."""
         events: list[Event] = []
         with suppress(queue.Empty):
             events += self._events.get(timeout=seconds)
@@ -61,8 +62,9 @@ class BackgroundWorker:
         return events
 
     def stop(self, stored: bool) -> None:
-        """``stored`` says that the database has every result, so that the host need not keep them."""
+        """Stop measuring. ``stored`` says that the database has every result, so the host need not keep them."""
         self._stopping.set()
         self._thread.join(5)
-        for spool in self._spools.values() if stored else ():
-            spool.discard()
+        if stored:
+            for spool in self._spools.values():
+                spool.discard()

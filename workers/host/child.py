@@ -27,6 +27,7 @@ from kernelfleet.workers.model.records import Result
 #: Importing and compiling make many objects and little garbage. At Python's default of 700, collecting it takes a
 #: fifth of the start-up.
 _OBJECTS_PER_COLLECTION = 1_000_000
+_GROWTH_PER_COLLECTION_KIB = 128 << 10
 
 
 def _end_with_parent(parent: int) -> None:
@@ -43,6 +44,11 @@ def _end_with_parent(parent: int) -> None:
             Path("/proc/self/oom_score_adj").write_text("1000")
     else:
         threading.Thread(target=poll, daemon=True).start()
+
+
+def _peak_kib() -> int:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak >> 10 if sys.platform == "darwin" else peak
 
 
 def _serve(connection: Connection, memory: mmap.mmap, setup: ChildSetup) -> None:
@@ -63,6 +69,7 @@ def _serve(connection: Connection, memory: mmap.mmap, setup: ChildSetup) -> None
     HOST.threads, HOST.caches, HOST.all_caches = len(setup.cpus), hardware.caches, hardware.all_caches
     library = Library(setup.benchmarks, setup.files)
     context = Context(setup.machine, setup.settings, setup.core_class, Pools(setup.cpus), report, wait_for_turn)
+    peak_when_collected = _peak_kib()
     while True:
         message = connection.recv()
         task = from_plain(Task, message["task"])
@@ -75,7 +82,9 @@ def _serve(connection: Connection, memory: mmap.mmap, setup: ChildSetup) -> None
         except ProcessPoisoned:
             os._exit(0)
         # Arrays that are held in reference cycles must not pile up from case to case.
-        gc.collect(0)
+        if _peak_kib() > peak_when_collected + _GROWTH_PER_COLLECTION_KIB:
+            gc.collect()
+            peak_when_collected = _peak_kib()
         connection.send({"type": "done"})
 
 

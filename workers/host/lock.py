@@ -24,7 +24,10 @@ def _take(descriptor: int) -> bool:
 
 
 class HostLock:
-    """A waiter holds the turnstile, so whoever has just released the lock cannot take it straight back."""
+    """A file lock that waiters get in turn.
+
+    A waiter holds a second lock, the turnstile, so whoever has just released the first cannot take it straight back.
+    """
 
     def __init__(self) -> None:
         # Not the temporary folder of the environment: schedulers give each job its own.
@@ -37,6 +40,7 @@ class HostLock:
             ) from error
 
     def try_acquire(self) -> bool:
+        """Take the lock if it is free. Otherwise queue for it, and return False."""
         acquired = _take(self._turnstile) and _take(self._lock)
         if acquired:
             fcntl.flock(self._turnstile, fcntl.LOCK_UN)

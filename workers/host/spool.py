@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from kernelfleet.kernels.hostfiles import host_folder
+from kernelfleet.workers.model.plain import from_plain
 from kernelfleet.workers.model.records import Result, digest
 
 KEEP_DAYS = 30
@@ -28,10 +29,11 @@ class Spool:
             file.write("".join("\n" + json.dumps(asdict(result)) for result in results).encode())
 
     def read(self) -> list[Result]:
+        """Return the results that were kept, without any line that was cut short."""
         results = []
         for line in self._path.read_bytes().splitlines() if self._path.exists() else []:
             with suppress(ValueError):
-                results.append(Result(**json.loads(line)))
+                results.append(from_plain(Result, json.loads(line)))
         return results
 
     def discard(self) -> None:

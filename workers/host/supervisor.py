@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -24,7 +25,7 @@ from kernelfleet.workers.model.plan import Task
 from kernelfleet.workers.model.records import Result, Status
 from kernelfleet.workers.planning.user_files import importing_from
 
-_POLL_SECONDS = 0.1
+_POLL_MILLISECONDS = 100
 #: How long a child that has closed its pipe gets to exit. On a crowded host that can take seconds.
 _EXIT_SECONDS = 15
 #: An operator sends these too, and so does Ray as it ends a worker.
@@ -67,12 +68,14 @@ class _Child:
         self._resources = ExitStack()
         self._connection, childs_end = Pipe()
         self._resources.enter_context(self._connection)
+        self._poller = select.poll()  # The connection's own poll builds a new one at every call.
+        self._poller.register(self._connection, select.POLLIN)
         self._log = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         with childs_end, tempfile.TemporaryFile() as shared:
             shared.truncate(watch.SIZE)
             self._memory = self._resources.enter_context(mmap.mmap(shared.fileno(), watch.SIZE))
             descriptors = (childs_end.fileno(), shared.fileno())
-            self._process = psutil.Popen(
+            self._process = subprocess.Popen(
                 [*_command(setup), str(os.getpid()), *map(str, descriptors)],
                 env=_environment(setup),
                 pass_fds=descriptors,
@@ -99,7 +102,7 @@ class _Child:
             self._connection.send({"type": "task", "task": asdict(task), "memory": allowed - resident})
             yield None
             while True:
-                if not self._connection.poll(_POLL_SECONDS):
+                if not self._poller.poll(_POLL_MILLISECONDS):
                     self._check_limits(task, allowed)
                     yield None
                     continue
@@ -124,7 +127,7 @@ class _Child:
 
     def _resident_bytes(self) -> int:
         try:
-            return self._process.memory_info().rss
+            return psutil.Process(self._process.pid).memory_info().rss
         except psutil.Error:
             return 0
 
@@ -143,7 +146,7 @@ class _Child:
             raise _ChildFailed(None, "skipped", f"too large for this host's memory: it needs {limit}")
 
     def _cause_of_death(self, task: Task) -> _ChildFailed:
-        with suppress(psutil.TimeoutExpired):
+        with suppress(subprocess.TimeoutExpired):
             self._process.wait(_EXIT_SECONDS)
         code = self._process.returncode or 0
         variant, _ = watch.read(self._memory, task.variants)

@@ -62,12 +62,12 @@ class Buffers:
                 self._slabs[position].all[...] = self.case.inputs[position]
 
     def with_guards(self, position: int) -> np.ndarray:
-        """The bytes of an argument's first copy, between `GUARD` bytes on each side."""
+        """Return the bytes of an argument's first copy, between `GUARD` bytes on each side."""
         slab = self._slabs[position]
         return slab.rows[0, : slab.span + 2 * GUARD]
 
     def overrun(self) -> str | None:
-        """Which guard has been written to, if any."""
+        """Say which guard has been written to, if any."""
         for position, slab in self._slabs.items():
             for side, edge in zip(("before the start", "past the end"), slab.guards, strict=True):
                 if (edge != self._guard).any():
@@ -76,7 +76,7 @@ class Buffers:
 
 
 def cold_copies(footprint: int, written: int, cache_bytes: int) -> int:
-    """Enough copies that each has left the caches when its turn comes again.
+    """Return how many copies it takes for each to have left the caches when its turn comes again.
 
     Outputs do not count: a variant that streams them past the caches would find its inputs still there. But inputs
     count for at least a quarter of the case, or a case that is mostly output would take all of memory.

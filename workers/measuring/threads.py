@@ -43,6 +43,7 @@ class Pools:
         self.cpus = list(cpus)
         self._modules = 0
         self._count = 0
+        self._idle_clocks: dict[int, int] = {}
 
     def release(self) -> None:
         """Allow every thread and CPU, between measurements. A library sizes its pool by the CPUs that it sees."""
@@ -100,10 +101,14 @@ class Pools:
         if not _LINUX:
             time.sleep(0.2)
             return True
+        # A pool that has not run since it was last found idle needs no further watching.
+        if helper_clocks() == self._idle_clocks and not any(map(_is_runnable, self._idle_clocks)):
+            return True
         deadline = time.monotonic() + 0.5
         while time.monotonic() < deadline:
             before = helper_clocks()
             time.sleep(0.0005)
             if helper_clocks() == before and not any(map(_is_runnable, before)):
+                self._idle_clocks = before
                 return True
         return False

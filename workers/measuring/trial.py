@@ -62,7 +62,8 @@ class Trial:
         self._rng = random.Random()
         rotation = Rotation()
         variants = [self._benchmark.variants[name] for name in task.variants]
-        self._alive = [VariantRun(variant, context.pools, watch, rotation) for variant in variants]
+        short_samples = task.short_samples and self._benchmark.cold is False
+        self._alive = [VariantRun(variant, context.pools, watch, rotation, short_samples) for variant in variants]
 
     def run(self, memory: int) -> None:
         """Report a result for each variant, using at most ``memory`` bytes. May raise `ProcessPoisoned`."""

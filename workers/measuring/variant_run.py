@@ -14,9 +14,13 @@ from kernelfleet.workers.host.watch import Watch
 from kernelfleet.workers.measuring.buffers import Buffers
 from kernelfleet.workers.measuring.threads import Pools
 from kernelfleet.workers.measuring.timers import Arguments, Batch, NativeCode, Timer, Timing
+from kernelfleet.workers.model.records import CPU
 
 #: Samples are short so that rounds are short. What disturbs one variant then disturbs its rivals too.
 SAMPLE_NS = 400_000
+#: In ``ab``, the two sides' samples are closer in time if they are shorter still. The ratio of a pair of processes is
+#: then no noisier, and was up to three times less noisy.
+SHORT_SAMPLE_NS = 100_000
 #: Above this, a call spends too little of its time refilling caches and waking threads to need a lead-in.
 LEAD_IN_BELOW_NS = 10_000_000
 COLD_LEAD_IN_NS = 4_000_000
@@ -38,12 +42,15 @@ class Rotation:
 
 
 class VariantRun:
-    def __init__(self, variant: Variant, pools: Pools, watch: Watch, rotation: Rotation) -> None:
+    def __init__(self, variant: Variant, pools: Pools, watch: Watch, rotation: Rotation, short_samples: bool) -> None:
         self.variant = variant
         self.device = DEVICES[variant.device]
         self._pools, self._watch, self._rotation = pools, watch, rotation
         self._wanted_threads = len(pools.cpus) if variant.threads == "all" else variant.threads
         self._pinned = self._wanted_threads == 1
+        # Threads and GPUs take a while to wake after the other side's turn, which a short sample would not hide.
+        is_short = short_samples and variant.threads == 1 and variant.device == CPU
+        self._sample_ns = SHORT_SAMPLE_NS if is_short else SAMPLE_NS
         self._placement: Placement | None = None
         self._sets: list[Arguments] = []
         self._native: NativeCode | None = None
@@ -146,7 +153,7 @@ class VariantRun:
                 )
         with self._running():
             timing.call_ns = self._run_until_steady(timing)
-        timing.calls_per_sample = math.ceil(SAMPLE_NS / timing.call_ns)
+        timing.calls_per_sample = math.ceil(self._sample_ns / timing.call_ns)
         self.measuring_s += time.monotonic() - start
         return timing
 
@@ -158,7 +165,7 @@ class VariantRun:
         while True:
             self._placement.restore()
             call_ns = self._rotation.run(timing.batch, calls)
-            wanted = math.ceil(SAMPLE_NS / call_ns)
+            wanted = math.ceil(self._sample_ns / call_ns)
             if wanted > 2 * calls:
                 calls, times = min(wanted, 100 * calls), []
                 continue

@@ -11,7 +11,8 @@ from kernelfleet.workers.measuring.buffers import Buffers
 from kernelfleet.workers.model.plan import Task
 from kernelfleet.workers.model.records import case_key
 
-_CHUNK = 1 << 16
+#: Elements compared at a time. Their float64 copies then stay in the cache, and need no new pages from the OS.
+_CHUNK = 1 << 13
 
 
 class Wrong(Exception):
@@ -23,7 +24,7 @@ class Overrun(Wrong):
 
 
 def build(benchmark: Benchmark, task: Task, draw: int = 0) -> Case:
-    """The same case and draw give the same values on every host."""
+    """Build a case. The same case and ``draw`` give the same values on every host."""
     rng = np.random.default_rng([zlib.crc32(case_key(benchmark.name, task.params).encode()), draw])
     case = benchmark.build(rng, **task.params, **task.extras)
     if not isinstance(case, Case):
@@ -32,7 +33,7 @@ def build(benchmark: Benchmark, task: Task, draw: int = 0) -> Case:
 
 
 def with_new_values(benchmark: Benchmark, task: Task, case: Case) -> Case:
-    """The case again, with inputs of the same layout but other values."""
+    """Return the case again, with inputs of the same layout but other values."""
     rng = np.random.default_rng(1)
     inputs: Sequence[Any] = case.substitute(rng) if case.substitute else build(benchmark, task, draw=1).inputs
     fits = list(map(_layout, inputs)) == list(map(_layout, case.inputs))
@@ -46,7 +47,7 @@ def with_new_values(benchmark: Benchmark, task: Task, case: Case) -> Case:
 
 
 def _altered(inputs: Sequence[Any], rng: np.random.Generator) -> list[Any]:
-    """Fixed inputs, changed in a way that is likely to leave them valid.
+    """Change fixed inputs in a way that is likely to leave them valid.
 
     Floats are scaled, which keeps signs, order and symmetry. Integers may be indices or packed data, so they are
     only reordered, and only if there are no floats.
@@ -71,7 +72,7 @@ def _layout(value: Any) -> Any:
 
 
 def _same(first: Any, second: Any) -> bool:
-    """Bit for bit, so that a NaN equals itself. Only arrays are compared."""
+    """Compare arrays bit for bit, so that a NaN equals itself. Anything else counts as the same."""
     if not isinstance(first, np.ndarray):
         return True
     bits = np.dtype(f"u{first.itemsize}" if first.itemsize in (1, 2, 4, 8) else f"V{first.itemsize}")
@@ -79,6 +80,8 @@ def _same(first: Any, second: Any) -> bool:
 
 
 def true_outputs(reference: Callable[..., Any], case: Case) -> list[np.ndarray]:
+    """Call the reference on read-only views of the inputs, and check the shapes that it returns."""
+
     def frozen(value: Any) -> Any:
         return np.broadcast_to(value, value.shape) if isinstance(value, np.ndarray) else value
 
@@ -124,7 +127,10 @@ def _poison(out: np.ndarray, right: np.ndarray) -> None:
 
 
 def compare(answer: np.ndarray, right: np.ndarray, tolerance: float) -> float:
-    """The largest error relative to the largest true value. An absolute bound would pass zeros for tiny values."""
+    """Return the largest error relative to the largest true value, or raise `Wrong`.
+
+    An absolute bound would pass zeros where the true values are tiny.
+    """
     exact = answer.dtype.kind in "iub"
     wide = np.complex128 if "c" in (answer.dtype.kind, right.dtype.kind) else np.float64
     got, want = answer.reshape(-1), right.reshape(-1)
@@ -141,16 +147,20 @@ def compare(answer: np.ndarray, right: np.ndarray, tolerance: float) -> float:
                 raise fault("integers must be exact", start + int(differs.argmax()))
             continue
         ours, theirs = ours.astype(wide), theirs.astype(wide)
-        if (missing := np.isnan(ours)).any():
-            raise fault("the output holds NaN, or was not written", start + int(missing.argmax()))
         with np.errstate(invalid="ignore"):
-            gaps = np.where(ours == theirs, 0, abs(ours - theirs))
+            gaps, sizes = abs(ours - theirs), abs(theirs)
+        if not np.isfinite(gaps.max()):
+            if (missing := np.isnan(ours)).any():
+                raise fault("the output holds NaN, or was not written", start + int(missing.argmax()))
+            # An infinity is right where the reference has the same one, and does not set the scale.
+            gaps[ours == theirs] = 0
+            sizes[~np.isfinite(sizes)] = 0
         at = int(gaps.argmax())
         if not np.isfinite(gaps[at]):
             raise fault("one side is not finite", start + at)
         if gaps[at] > worst:
             worst, worst_at = float(gaps[at]), start + at
-        scale = max(scale, float(np.max(abs(theirs), initial=0, where=np.isfinite(theirs))))
+        scale = max(scale, float(sizes.max()))
     if worst > tolerance * scale:
         size = f"{worst / scale:.2g} of the output's scale" if scale else "where every true value is 0"
         raise fault(f"error {size} (tolerance {tolerance:g})", worst_at)

@@ -26,6 +26,8 @@ class Task:
     from_python: bool = False
     #: Ask before each round, so that another process can take its rounds in between.
     in_step: bool = False
+    #: When in step, take shorter samples where that is safe.
+    short_samples: bool = False
     #: The kind of GPU of each variant in ``on_gpu``. The first release's plans lack this, as it knew only one kind.
     gpu_kinds: dict[str, str] = field(default_factory=dict)
 

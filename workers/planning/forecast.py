@@ -14,7 +14,7 @@ _START_SECONDS, _WARM_UP_SECONDS, _COLD_SECONDS = 10, 0.01, 0.4
 
 
 def estimate_seconds(plan: Plan, benchmarks: Mapping[str, Benchmark]) -> float:
-    """For a machine with this host's instruction set, with its kernels already compiled."""
+    """Estimate a plan's length on a machine with this host's instruction set, with its kernels already compiled."""
     features = detect_hardware().features
 
     def runs(variant: Variant, task: Task) -> bool:
@@ -31,13 +31,15 @@ def estimate_seconds(plan: Plan, benchmarks: Mapping[str, Benchmark]) -> float:
         sampling = 0 if plan.settings.check else max(plan.settings.budget * benchmark.effort, FEWEST * call)
         variants = sum(runs(benchmark.variants[name], task) for name in task.variants)
         building = size / _BUILT + 4 * flops / _FLOPS + _COLD_SECONDS * benchmark.is_cold(task.params)
-        return variants and building + variants * (sampling + _UNTIMED_CALLS * call + _WARM_UP_SECONDS)
+        if not variants:
+            return 0
+        return building + variants * (sampling + _UNTIMED_CALLS * call + _WARM_UP_SECONDS)
 
     return _START_SECONDS + max(1, len(plan.settings.isas)) * sum(map(seconds, plan.tasks))
 
 
 def forecast(plan: Plan, benchmarks: Mapping[str, Benchmark]) -> str | None:
-    """A sentence for a run of more than a minute."""
+    """Return a sentence that says how long a run will take, or None if it is under a minute."""
     try:
         minutes = estimate_seconds(plan, benchmarks) / 60
     except Exception:  # A benchmark's own size function failed, which its results will say.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 
 def matching(ids: set[str], filters: Sequence[str]) -> set[str]:
-    """What any filter matches: a whole id, or else every id that holds all of the filter's words.
+    """Return the ids that any filter matches: a whole id, or else every id that holds all of the filter's words.
 
     An id also answers to its short form, ``linear/simd``.
     """

@@ -15,7 +15,7 @@ MAX_CHARACTERS = 8 << 20
 
 
 def gather(path: Path) -> dict[str, str]:
-    """A file that has been loaded, with the modules and packages that were imported from its folder."""
+    """Return the text of a file that has been loaded, and of the modules that were imported from its folder."""
     folder, paths = path.parent, {path}
     for name, module in list(sys.modules.items()):
         file, top = getattr(module, "__dict__", {}).get("__file__"), name.partition(".")[0]
@@ -29,7 +29,7 @@ def gather(path: Path) -> dict[str, str]:
 
 
 def locate(origin: str, texts: dict[str, str]) -> Path:
-    """The file itself where this host has it unchanged, so that data beside it is found; otherwise a copy."""
+    """Return the file itself if this host has it unchanged, so that data beside it is found. Otherwise make a copy."""
     path = Path(origin)
     try:
         if all(_text(path.parent / name) == text for name, text in texts.items()):
@@ -50,11 +50,12 @@ def locate(origin: str, texts: dict[str, str]) -> Path:
 
 
 def importing_from(path: Sequence[str], environment: Mapping[str, str]) -> dict[str, str]:
+    """Return an environment in which Python imports from these folders first."""
     return {**environment, "PYTHONPATH": os.pathsep.join(filter(None, [*path, environment.get("PYTHONPATH")]))}
 
 
 def gather_tree(root: Path) -> dict[str, str]:
-    """Every module of a project, but for hidden folders and virtual environments."""
+    """Return the text of every module of a project, except in hidden folders and virtual environments."""
     texts, size = {}, 0
     for folder, inner, names in os.walk(root, followlinks=True):
         here = Path(folder)

@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
+from kernelfleet.workers.host import first_release
 from kernelfleet.workers.host.messages import ChildSetup
 from kernelfleet.workers.host.supervisor import Supervisor
 from kernelfleet.workers.model.comparison import Comparison
@@ -76,6 +77,7 @@ class _Side:
         self._files = {benchmark: str(root / path) for benchmark, path in code["files"].items()}
         self._origins = code["modules"] | self._files
         self._import_path = import_path(root, root / code["folder"])
+        self.is_first_release = first_release.is_on(self._import_path)
 
     def setup(self, cases: Sequence[_Case]) -> ChildSetup:
         setup = self._assignment.child_setup([self.own_task(*case) for case in cases])
@@ -139,6 +141,8 @@ class _Pair:
         """Add this pair's times to some comparisons of one case."""
         if self._number in (0, SCREENING_PAIRS):
             yield Began(self._assignment.machine.name, task)
+        # Both sides must sample alike, and the first release knows only one length.
+        task = replace(task, short_samples=not any(side.is_first_release for side in self._sides))
         waiting = list(comparisons)
         while waiting:
             # One task uses one call path for all its variants.

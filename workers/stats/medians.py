@@ -23,22 +23,24 @@ class Estimate(NamedTuple):
 
 @functools.cache
 def _trimmed(count: int) -> int:
-    """How many samples can go from each end while the rest still span the median 95 times in 100 (a sign test)."""
+    """Return how many samples can go from each end while the rest span the median 95 times in 100 (a sign test)."""
     if count > 2_000:  # The normal approximation is as good by then, and exact tails take minutes.
         return int((count - 1.96 * math.sqrt(count) - 1) / 2)
-    tail, rank = 1, 0
-    while 40 * (tail := tail + math.comb(count, rank + 1)) <= 2**count:
+    rank, tail = 0, 1 + count  # The outcomes, of 2**count, that have at most rank + 1 samples below the median.
+    while 40 * tail <= 2**count:
         rank += 1
+        tail += math.comb(count, rank + 1)
     return rank
 
 
 def estimate(samples: Sequence[float]) -> Estimate:
+    """Return the median and its 95% interval."""
     ordered = sorted(samples)
     cut = _trimmed(len(ordered))
     return Estimate(statistics.median(ordered), ordered[cut], ordered[-1 - cut])
 
 
 def paired_ratio(top: Sequence[float], bottom: Sequence[float]) -> Estimate:
-    """``top / bottom`` over the rounds that both ran, so that what slowed a whole round cancels."""
+    """Estimate ``top / bottom`` over the rounds that both ran, so that what slowed a whole round cancels."""
     logs = estimate([math.log(a / b) for a, b in zip(top, bottom, strict=False)])
     return Estimate(*map(math.exp, logs))

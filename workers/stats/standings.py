@@ -18,7 +18,7 @@ class Standing:
 
 
 def speed_up(result: Result, over: Result) -> Estimate | None:
-    """How many times faster ``result`` is, on a call path that both were timed on."""
+    """Estimate how many times faster ``result`` is, on a call path that both were timed on."""
 
     def paths(one: Result) -> dict[str | None, list[float]]:
         return {one.clock: one.samples_ns} | ({"python": one.python_samples_ns} if one.python_samples_ns else {})
@@ -34,12 +34,14 @@ def _clearly_faster(result: Result, than: Result) -> bool:
 
 
 def standings(case: Sequence[Result]) -> dict[str, Standing]:
-    """By variant, for those that were timed in shared rounds. Imported ones were not."""
+    """Rank the variants of one case that were timed in shared rounds. Imported ones were not."""
     timed = [result for result in case if result.samples_ns and result.clock]
     rivals = [result for result in timed if result.role != "yardstick"]
     unbeaten = [result for result in rivals if not any(_clearly_faster(other, result) for other in rivals)]
     comparable = len(rivals) > 1 and all(speed_up(one, other) for one in unbeaten for other in unbeaten)
-    rank = None if not comparable else "winner" if len(unbeaten) == 1 else "tie"
+    rank = None
+    if comparable:
+        rank = "winner" if len(unbeaten) == 1 else "tie"
 
     def least(result: Result, others: Iterable[Result]) -> float | None:
         return min((ratio.median for other in others if (ratio := speed_up(result, other))), default=None)
@@ -55,6 +57,7 @@ def standings(case: Sequence[Result]) -> dict[str, Standing]:
 
 
 def by_case(results: Iterable[Result]) -> list[list[Result]]:
+    """Group results by machine, case and device."""
     cases: dict[tuple[str, ...], list[Result]] = {}
     for result in results:
         cases.setdefault((*result.key[:2], result.device), []).append(result)
@@ -62,7 +65,7 @@ def by_case(results: Iterable[Result]) -> list[list[Result]]:
 
 
 def too_slow(results: Iterable[Result], must_beat: Mapping[str, Mapping[str, str]]) -> list[tuple[Result, str]]:
-    """Each result that is not faster than the variant it must beat, with that variant's name."""
+    """Return each result that is not faster than the variant it must beat, with that variant's name."""
     found = []
     for case in by_case(results):
         variants = {result.variant: result for result in case}
@@ -74,7 +77,7 @@ def too_slow(results: Iterable[Result], must_beat: Mapping[str, Mapping[str, str
 
 
 def exit_code(statuses: Iterable[str], slow: bool) -> int:
-    """3 if anything was lost or nothing was tried; else 1 for a finding; else 0."""
+    """Return 3 if anything was lost or nothing was tried; else 1 for a finding; else 0."""
     seen = set(statuses)
     if "lost" in seen or not seen - {"skipped"}:
         return 3

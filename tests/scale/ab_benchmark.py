@@ -1,0 +1,28 @@
+"""The table of 20 small cases that ab_power.py and ab_speed.py compare with itself.
+
+The cases whose work is ``ten`` and ``five`` do 10% and 5% more.
+"""
+
+BENCHMARK = """
+import numba
+import numpy as np
+from kernelfleet.kernels import Case, benchmark, grid
+
+@benchmark(grid(n=[int(4000 * 1.6**size) for size in range(10)], passes=[1, 3]), reference=lambda x, _: 2 * x + 1)
+def scale(rng, n, passes):
+    x = rng.random(n, np.float32)
+    return Case(x, passes, out=np.empty_like(x))
+
+@numba.njit(cache=True)
+def sweep(x, out):
+    for i in range(len(x)):
+        out[i] = np.sqrt(x[i] * x[i]) * np.float32(2) + np.float32(1)
+
+@scale.variant("loop")
+@numba.njit(cache=True)
+def loop(x, passes, out):
+    work = passes * len(x)
+    work += work // 10 * (work == {ten}) + work // 20 * (work == {five})
+    for start in range(0, work, len(x)):
+        sweep(x[: work - start], out)
+"""
