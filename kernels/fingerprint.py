@@ -25,6 +25,8 @@ from kernelfleet.kernels.api import Benchmark, Variant
 from kernelfleet.kernels.host import Host
 from kernelfleet.kernels.reproducibility import Namespace, OwnCode, describes_target, is_assigned, statements_of
 
+#: Objects are followed no deeper than this, so that a long linked list cannot exhaust the stack.
+_MOST_DEPTH = 60
 _NUMBA_OPTIONS = ("fastmath", "parallel", "boundscheck")
 _SPECIAL_METHODS = ("__init__", "__post_init__", "__call__", "__getitem__")
 
@@ -41,23 +43,24 @@ def hashes_of(benchmark: Benchmark, variant: Variant) -> Hashes:
     if benchmark.version is None:
         # A case's parameters are passed by name, so for these two functions the order of the names matters.
         parameters = {name for case in benchmark.timed for name in case}
-        by_name = [(function, parameters) for function in (benchmark.build, benchmark.cold)]
-        definition = fingerprint(benchmark.build, variant.reference, benchmark.cold, called_by_name=by_name)
+        # A reference from a library counts by name, so that upgrading the library splits no history.
+        hasher = _Hasher(_own_code([benchmark.build]))
+        for function in (benchmark.build, benchmark.cold):
+            hasher.note_keywords(function, parameters)
+        definition = hasher.hash((benchmark.build, variant.reference, benchmark.cold))
     else:
         definition = fingerprint("version", benchmark.version)
     return Hashes(definition, fingerprint(variant.function, variant.prepare))
 
 
-def fingerprint(*roots: Any, called_by_name: Iterable[tuple[Any, Iterable[str]]] = ()) -> str:
-    """Hash functions and values, with all that they reach. Installed libraries count by name alone.
+def fingerprint(*roots: Any) -> str:
+    """Hash functions and values, with all that they reach. Libraries other than their own count by name alone."""
+    return _Hasher(_own_code(roots)).hash(roots)
 
-    ``called_by_name`` lists functions that the caller passes keyword arguments to, with those keywords.
-    """
-    packages = {"kernelfleet"} | {str(getattr(root, "__module__", "")).partition(".")[0] for root in roots}
-    hasher = _Hasher(OwnCode(packages - {"", "builtins", "functools", "numpy"}))
-    for function, keywords in called_by_name:
-        hasher.note_keywords(function, keywords)
-    return _digest([hasher.describe(roots, trust_arrays=True), *hasher.keyword_positions()])
+
+def _own_code(roots: Iterable[Any]) -> OwnCode:
+    packages = {str(getattr(root, "__module__", "")).partition(".")[0] for root in roots}
+    return OwnCode({"kernelfleet"} | (packages - {"", "numpy", *sys.stdlib_module_names}))
 
 
 def _digest(parts: Iterable[str]) -> str:
@@ -67,16 +70,21 @@ def _digest(parts: Iterable[str]) -> str:
 class _Hasher:
     def __init__(self, own: OwnCode) -> None:
         self._own = own
+        self._depth = 0
         #: Each object met so far, with its digest. Holding the object keeps its id from being used again.
         self._seen: dict[int, tuple[Any, str]] = {}
         self._seen_globals: set[tuple[int, str]] = set()
         self._functions: list[FunctionType] = []
         self._keywords: set[tuple[str, str]] = set()
 
+    def hash(self, roots: tuple[Any, ...]) -> str:
+        return _digest([self.describe(roots, trust_arrays=True), *self._keyword_positions()])
+
     def note_keywords(self, function: Any, keywords: Iterable[str]) -> None:
+        """Record that a function is called with these keyword arguments."""
         self._keywords |= {(getattr(function, "__name__", ""), keyword) for keyword in keywords}
 
-    def keyword_positions(self) -> Iterator[str]:
+    def _keyword_positions(self) -> Iterator[str]:
         """Describe the parameters that are passed by name. Unlike other locals, swapping two changes the meaning."""
         for index, function in enumerate(self._functions):
             code = function.__code__
@@ -95,8 +103,12 @@ class _Hasher:
         if isinstance(value, bool | int | float | complex | str | bytes | range | slice | None):
             return ascii(value)
         if id(value) not in self._seen:
+            if self._depth >= _MOST_DEPTH:
+                return "too deep"
+            self._depth += 1
             self._seen[id(value)] = value, "cycle"
             self._seen[id(value)] = value, _digest(self._parts(value, trust_arrays))
+            self._depth -= 1
         return self._seen[id(value)][1]
 
     def _parts(self, value: Any, trust_arrays: bool) -> list[str]:

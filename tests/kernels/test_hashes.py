@@ -167,3 +167,18 @@ def test_the_cases_that_ran_before_do_not_move_a_hash(tmp_path):
     together = measure_all(tmp_path / "one.py", tmp_path / "two.py", check=True)
     [alone] = measure_all(tmp_path / "two.py", k=["n=2"], check=True)
     assert {result.definition_hash for result in together if result.benchmark == "two"} == {alone.definition_hash}
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "functools.reduce(lambda inner, _: [inner], range(5000), [])",
+        "{1: 2, 'a': 3, (4, None): {5.0}, np.float32: np.dtype('i1')}",
+        "[np.zeros(0), np.array(1.0), np.array([{}, None]), np.array(['2020'], 'M8[D]'), np.ones((3, 4)).T[::2]]",
+        "[]\nODD.append(ODD)",
+        "[np.ma.masked_array([1, 2], [0, 1]), np.zeros(2, 'i4,f4'), os, open, object(), iter([1])]",
+    ],
+)
+def test_an_unusual_constant_has_a_steady_hash(tmp_path, value):
+    source = SOURCE.replace("MEMO = {}", f"MEMO = {{}}\nODD = {value}").replace("TABLE[0]", "ODD")
+    assert changed(tmp_path, source, source) == NEITHER
