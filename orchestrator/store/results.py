@@ -66,12 +66,10 @@ def recent_results(
         hosts = sa.select(*run_machines.c["machine_id", "hardware_class_id"]).where(run_machines.c.run_id == run_id)
     else:
         hosts = sa.select(machines.c.id, machines.c.hardware_class_id)
-    wanted: sa.ColumnElement[bool] = IN_HISTORY & (results.c.median_ns > 0)
-    if in_full:
-        is_check = runs.c.excluded.is_(None) & (runs.c.kind == "check")
-        wanted = sa.or_(wanted, (IN_HISTORY | is_check) & results.c.status.in_(FAILED))
+    is_check = runs.c.excluded.is_(None) & (runs.c.kind == "check")
+    is_timed, is_failed = IN_HISTORY & (results.c.median_ns > 0), (IN_HISTORY | is_check) & results.c.status.in_(FAILED)
     conditions = [
-        wanted,
+        is_timed | is_failed if in_full else is_timed,
         results.c.case_id.in_(sa.select(cases.c.id).where(cases.c.benchmark.in_(benchmarks))),
         sa.tuple_(results.c.machine_id, results.c.hardware_class_id).in_(hosts),
     ]

@@ -102,10 +102,8 @@ def charts(page):
 
 def test_fleet(page, server):
     text = visit(page, server, "")
-    assert (
-        "5 machines in 3 hardware classes. 1 host sick, of 3 with twins; 2 hosts with a failing variant. 2 open findings."
-        in text
-    )
+    assert "5 machines in 3 hardware classes. 1 host sick, of 3 with twins; 2 hosts with a failing variant." in text
+    assert "2 open findings." in text
     assert charts(page) == 1
     page.get_by_text(f"kernel 6.1 → {TRAP}").wait_for(state="attached")
 

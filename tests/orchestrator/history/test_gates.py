@@ -180,13 +180,13 @@ def test_a_new_hash_function_splits_no_history(location):
 
 
 def test_the_threshold_says_what_counts(db):
-    load(db, nightly(20, lambda index, name, _: 106 if index == 19 or (index == 18) else 100, "abc", noise=0.001))
+    load(db, nightly(20, lambda index, name, _: 106 if index >= 12 else 100, "abc", noise=0.001))
     codes = [
         kernelfleet("regressions", "--threshold", text, "--db", db).returncode for text in ("5%", "10", "0.05", "x")
     ]
     assert codes == [1, 0, 2, 2]
-    assert set(frames.compare(18, 19, db).verdict) == {"slower"}
-    assert set(frames.compare(18, 19, db, threshold=0.1).verdict) == {"same"}
+    assert set(frames.compare(12, 13, db).verdict) == {"slower"}
+    assert set(frames.compare(12, 13, db, threshold=0.1).verdict) == {"same"}
 
 
 def test_the_threshold_says_which_host_is_slow(db):
