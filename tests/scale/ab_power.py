@@ -20,6 +20,7 @@ from kernelfleet.workers.model.plan import Settings
 from kernelfleet.workers.model.records import Result
 from kernelfleet.workers.planning.ab_plan import ab_plan
 from kernelfleet.workers.planning.ab_sides import sides_of
+from kernelfleet.workers.stats.paired import PairedTest
 
 WORK = [passes * int(4000 * 1.6**size) for size in range(10) for passes in (1, 3)]
 
@@ -33,7 +34,7 @@ def attempt(ten, five):
         sides = sides_of([f"{folder}/base", f"{folder}/head"], Path(folder))
         plan = ab_plan(sides, ["bench.py"], [], Settings(), fleet=False)
         results = [event for event in Worker(plan).run() if isinstance(event, Result)]
-    return {row["params"]["n"] * row["params"]["passes"]: row for row in verdicts(results)}
+    return {row["params"]["n"] * row["params"]["passes"]: row for row in verdicts(results, PairedTest())}
 
 
 def main(tries):
