@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 Dates = enum.StrEnum("Dates", "dmy mdy")
 Decimal = enum.StrEnum("Decimal", "point comma")
+Metric = enum.StrEnum("Metric", "real_time cpu_time")
 _WARNINGS_SHOWN = 20
 
 
@@ -31,12 +32,19 @@ def import_files(
     ] = None,
     branch: Annotated[str | None, Option(metavar="NAME")] = None,
     label: Annotated[list[str] | None, Option(metavar="K=V", help="Stored with each run. Repeatable.")] = None,
+    time: Annotated[
+        str | None, Option("--time", metavar="TIME", help="Of results that have no date. Default: the file's own.")
+    ] = None,
+    metric: Annotated[Metric, Option(help="Which of Google Benchmark's times to take.")] = Metric.real_time,
     dates: Annotated[Dates | None, Option(help="Whether 01/02/2024 has its day or its month first.")] = None,
     decimal: Annotated[Decimal | None, Option(help="In CSV, the decimal mark.")] = None,
     db: Db = None,
     shown: Shown = Format.table,
 ) -> None:
-    """Import Google Benchmark, llama-bench, pytest-benchmark, CSV or kernelfleet's own files. Safe to repeat."""
+    """Import other tools' results, CSV, or kernelfleet's own files. Safe to repeat.
+
+    The tools are Google Benchmark, llama-bench, pytest-benchmark, nvbench, asv, hyperfine and test-backend-ops.
+    """
     from kernelfleet.orchestrator.services import importing
     from kernelfleet.orchestrator.services.database import connect
     from kernelfleet.workers.planning.provenance import parse_labels
@@ -48,6 +56,8 @@ def import_files(
         commit_time=commit_time,
         branch=branch,
         labels=parse_labels(label or []),
+        time=time,
+        metric=metric.value,
         dates=dates,
         decimal=decimal,
     )

@@ -4,42 +4,56 @@ import re
 from collections.abc import Iterable
 
 from kernelfleet.kernels.errors import InputError
+from kernelfleet.orchestrator.formats.source import Ambiguous
 from kernelfleet.orchestrator.formats.timestamps import order_shown
 
 _SPACING = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))")
+#: The decimal mark and the thousands separator of each convention.
 _MARKS = {"point": (".", ","), "comma": (",", ".")}
 _FORMS = {
     name: re.compile(rf"\+?(\d*|[1-9]\d{{0,2}}(\{thousands}\d{{2,3}})*\{thousands}\d{{3}})(\{mark}\d*)?([eE][+-]?\d+)?")
     for name, (mark, thousands) in _MARKS.items()
 }
+_PLAIN = re.compile(r"[0-9]+(\.[0-9]+)?")
 
 
-def _readings(text: str) -> list[str]:
-    return [name for name, form in _FORMS.items() if form.fullmatch(_SPACING.sub("", text))]
+def _conventions(text: str) -> list[str]:
+    """Return the conventions in which the text is a number."""
+    unspaced = _SPACING.sub("", text)
+    return [name for name, form in _FORMS.items() if form.fullmatch(unspaced)]
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
-    """``point`` or ``comma``, by the first cell that can be read only one way."""
-    return next((found[0] for cell in cells if len(found := _readings(cell)) == 1), None)
+    """Return ``point`` or ``comma``, going by the first cell that can be read in only one way."""
+    for cell in cells:
+        if not cell.isdigit():
+            conventions = _conventions(cell)
+            if len(conventions) == 1:
+                return conventions[0]
+    return None
 
 
 def number(text: str, decimal: str | None, delimiter: str) -> float:
-    readings = _readings(text)
-    if not readings or not re.search(r"\d", text.lower().partition("e")[0]):
-        raise InputError(f"the value {text!r} is not a positive number")
+    """Return a cell's positive number, given the file's decimal mark if that is known."""
+    if (decimal == "point" or text.isdigit()) and _PLAIN.fullmatch(text):
+        return float(text)
+    conventions = _conventions(text)
+    if not conventions or not re.search(r"\d", text.lower().partition("e")[0]):
+        raise InputError(f"the value {text[:60]!r} is not a positive number")
     if decimal is None:
         # The delimiter says which mark the file's writer uses for decimals, and so settles a cell that has it.
         decimal = "comma" if delimiter == ";" else "point"
         if _MARKS[decimal][1] in text:
-            raise InputError(f"the value {text!r} is ambiguous; give --decimal point or --decimal comma")
-    if decimal not in readings:
-        raise InputError(f"the value {text!r} does not have a decimal {decimal}, as the file's other values do")
+            raise Ambiguous(f"the value {text!r} is ambiguous; give --decimal point or --decimal comma")
+    if decimal not in conventions:
+        raise Ambiguous(f"the value {text!r} does not have a decimal {decimal}, as the file's other values do")
     mark, thousands = _MARKS[decimal]
     return float(_SPACING.sub("", text).replace(thousands, "").replace(mark, "."))
 
 
 def date_order(cells: Iterable[str]) -> str | None:
-    shown = {order: cell for cell in cells if (order := order_shown(cell)) in ("dmy", "mdy")}
-    if len(shown) > 1:
-        raise InputError(f"its dates disagree: {shown['dmy']!r} has the day first, and {shown['mdy']!r} the month")
-    return next(iter(shown), None)
+    """Return ``dmy`` or ``mdy``, if any of the dates shows which it is."""
+    examples = {order_shown(cell): cell for cell in cells}
+    if "dmy" in examples and "mdy" in examples:
+        raise Ambiguous(f"its dates disagree: {examples['dmy']!r} has the day first, and {examples['mdy']!r} the month")
+    return next((order for order in ("dmy", "mdy") if order in examples), None)

@@ -16,6 +16,10 @@ class ImportOptions:
     commit_time: str | None = None
     branch: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
+    #: When the results were measured, for a tool that does not record it.
+    time: str | None = None
+    #: Which of Google Benchmark's times to take: ``real_time`` or ``cpu_time``.
+    metric: str = "real_time"
     #: ``dmy`` or ``mdy``, for a date such as 01/02/2024.
     dates: str | None = None
     #: ``point`` or ``comma``, for a number such as 1,234.
@@ -26,8 +30,9 @@ class ImportOptions:
             value = getattr(self, name)
             if value and not value.isprintable():
                 raise InputError(f"--{name} must be printable text, not {value[:60]!r}")
-        if self.commit_time:
-            moment(self.commit_time, self.dates)
+        for time in (self.time, self.commit_time):
+            if time:
+                moment(time, self.dates)
 
     def applied_to(self, run: RunRecord) -> RunRecord:
         """Return a run with the commit, commit time, branch and labels that the user gave."""

@@ -14,18 +14,23 @@ _UNITS = {"h": "hours", "d": "days", "w": "weeks"}
 
 
 def order_shown(text: str) -> str | None:
-    """``dmy`` or ``mdy`` if a date in numbers shows which it is, ``?`` if it could be either, and otherwise None."""
+    """Return ``dmy`` or ``mdy`` if a date in numbers shows which it is, ``?`` if it could be either, and else None."""
     found = _DAY_AND_MONTH.search(text)
-    if found and len(found[4]) == 2 and int(found[1]) > 12 and found[2] != ".":
-        return "?"  # 24/01/15 may have its year first.
-    if not found or int(found[1]) == int(found[3]):
+    if not found:
         return None
-    return "mdy" if int(found[3]) > 12 else "dmy" if int(found[1]) > 12 or found[2] == "." else "?"
+    first, separator, second, year = int(found[1]), found[2], int(found[3]), found[4]
+    if len(year) == 2 and first > 12 and separator != ".":
+        return "?"  # 24/01/15 may have its year first.
+    if first == second:
+        return None
+    if second > 12:
+        return "mdy"
+    return "dmy" if first > 12 or separator == "." else "?"
 
 
 @functools.lru_cache(4096)
 def moment(text: str, order: str | None = None) -> str:
-    """``order`` settles a date such as 01/02/2024."""
+    """Return a written time as ISO 8601 in UTC. ``order`` settles a date such as 01/02/2024."""
     shown = order_shown(text)
     if shown == "?" and order is None:
         raise InputError(f"the date {text!r} is ambiguous: it does not show which part is the day")
@@ -58,7 +63,7 @@ def _parse(text: str, day_first: bool) -> datetime:
 
 
 def moment_or_age(text: str | None) -> str | None:
-    """Also ``12h``, ``30d`` or ``2w``, counted back from now."""
+    """Return a time as `moment` does, or the time that was ``12h``, ``30d`` or ``2w`` ago."""
     if age := re.fullmatch(r"(\d{1,4})\s*([hdw])", text or ""):
         return (datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])})).isoformat()
     return None if text is None else moment(text.strip())

@@ -1,9 +1,10 @@
 """The items that travel between a database and a file, or between two databases."""
 
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Required, TypedDict
 
-from kernelfleet.workers.model.records import Machine, Result
+from kernelfleet.workers.model.records import Hardware, Machine, Result
 
 
 class RunRecord(TypedDict, total=False):
@@ -35,6 +36,27 @@ class Setting(NamedTuple):
     environment: dict[str, str] | None
 
 
+class StoredSeries(NamedTuple):
+    """The name of a series that is in the database, and the environment of one of its results."""
+
+    benchmark: str
+    params: dict[str, Any]
+    variant: str
+    device: str
+    environment: dict[str, str]
+
+
+class Lineage(NamedTuple):
+    """How to find the series that a result continues, if kernelfleet 0.1 stored it under another name.
+
+    That release left facts such as the executable out of a name. A result may continue a stored series if
+    ``of_result`` and ``of_stored`` give the same key for the two. ``of_stored`` gives None for a name of today.
+    """
+
+    of_stored: Callable[[StoredSeries], Hashable | None]
+    of_result: Callable[[Result, Machine], Iterable[Hashable]]
+
+
 @dataclass
 class Incoming:
     """A run with its machines and results. A large run comes as several of these, which share ``run``."""
@@ -47,6 +69,9 @@ class Incoming:
     settings: dict[int, Setting] = field(default_factory=dict)
     #: Its results may be stored under other runs already, as those of a CSV that was exported from here are.
     may_be_stored: bool = False
+    lineage: Lineage | None = None
+    #: The hardware that kernelfleet 0.1 read from the same text, for each machine where that differs.
+    former_hardware: dict[str, Hardware] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import TypedDict
 
 from kernelfleet.kernels.errors import InputError
-from kernelfleet.orchestrator.formats import commits, recognition
+from kernelfleet.orchestrator.formats import commits, files
 from kernelfleet.orchestrator.formats.options import ImportOptions
-from kernelfleet.orchestrator.formats.source import Source
 from kernelfleet.orchestrator.model.transfer import Item
 from kernelfleet.orchestrator.store import Database
 from kernelfleet.orchestrator.store.importing import put_all
@@ -41,7 +40,7 @@ class ImportedFile(TypedDict):
 def open_file(path: Path, options: ImportOptions) -> OpenedFile:
     """Recognise a file and begin to read it, so that most bad files are refused before a database is created."""
     try:
-        name, items = recognition.read(Source(path, options))
+        name, items = files.read(path, options)
         first = list(itertools.islice(items, 1))
     except OSError as error:
         raise InputError(error.strerror) from None

@@ -1,7 +1,7 @@
 """Turning machines, cases and results into rows. Live runs, imports and copies all write through these functions."""
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, fields
 from typing import Any, NamedTuple
 
@@ -9,14 +9,18 @@ import sqlalchemy as sa
 
 from kernelfleet.orchestrator.model.transfer import Setting
 from kernelfleet.orchestrator.store import schema
-from kernelfleet.orchestrator.store.upserts import add_new, ids_for, insert, upsert_results
+from kernelfleet.orchestrator.store.upserts import add_new, ids_for, insert, insert_columns
 from kernelfleet.workers.model.plan import Task
-from kernelfleet.workers.model.records import Machine, Result, case_key, digest
+from kernelfleet.workers.model.records import Machine, Result, digest
 
 #: The fields of a result that are columns of the same name.
 COLUMNS = [field.name for field in fields(Result) if field.name in schema.results.c]
 _values_of = operator.attrgetter(*COLUMNS)
-_REASON, _NOISE = COLUMNS.index("reason"), COLUMNS.index("noise")
+_RESULT_COLUMNS = [*COLUMNS, "run_id", "machine_id", "hardware_class_id", "environment_id", "case_id"]
+_REPLACED = ", ".join(f"{name} = excluded.{name}" for name in _RESULT_COLUMNS if name not in schema.RESULT_KEY)
+_REPLACE_IF_LOST = (
+    f"ON CONFLICT ({', '.join(schema.RESULT_KEY)}) DO UPDATE SET {_REPLACED} WHERE results.status = 'lost'"
+)
 _DESCRIPTION = ("hardware_class_id", "environment_id", "hardware")
 
 
@@ -45,12 +49,9 @@ class Placed(NamedTuple):
     case_id: int
 
 
-def put_cases(connection: sa.Connection, cases: Iterable[Task | Result]) -> dict[str, int]:
-    """Store the cases that are new, and return every case's id by its key."""
-    rows = [
-        {"key": case_key(case.benchmark, case.params), "benchmark": case.benchmark, "params": case.params}
-        for case in cases
-    ]
+def put_cases(connection: sa.Connection, cases: Mapping[str, Task | Result]) -> dict[str, int]:
+    """Store the cases that are new, and return every case's id. Both go by the case's key."""
+    rows = [{"key": key, "benchmark": case.benchmark, "params": case.params} for key, case in cases.items()]
     return ids_for(connection, schema.cases, "key", rows)
 
 
@@ -118,21 +119,25 @@ def put_last_seen(connection: sa.Connection, sightings: Sequence[tuple[Machine, 
 
 def put_results(connection: sa.Connection, results: Sequence[Placed]) -> None:
     """Store results with their former hashes. A result that is stored already stays, unless it is lost."""
-    rows = []
+    if not results:
+        return
+    rows = [(*_values_of(result), *origin, case_id) for result, origin, case_id in results]
+    columns: dict[str, Sequence[Any]] = dict(zip(_RESULT_COLUMNS, zip(*rows, strict=True), strict=True))
+    columns["noise"] = [",".join(flags) if flags else None for flags in columns["noise"]]
+    columns["reason"] = [reason and _storable(reason) for reason in columns["reason"]]
+    insert_columns(connection, schema.results, columns, _REPLACE_IF_LOST)
+
     former_hashes: dict[tuple[str, str, str], str] = {}
-    for result, origin, case_id in results:
-        row = [*_values_of(result), *origin, case_id]
-        row[_NOISE] = ",".join(result.noise) or None
-        if result.reason:
-            # A reason quotes whatever a variant raised or printed, and PostgreSQL takes only valid text without NUL.
-            row[_REASON] = result.reason.replace("\0", r"\0").encode(errors="backslashreplace").decode()
-        rows.append(row)
+    for result, _, _ in results:
         for former, current in result.former_hashes.items():
             former_hashes.setdefault((result.key[1], result.variant, former), current)
-    if rows:
-        upsert_results(connection, [*COLUMNS, *Origin._fields, "case_id"], rows)
     links = [
         {"case_key": case, "variant": variant, "former": former, "current": current}
         for (case, variant, former), current in sorted(former_hashes.items())
     ]
     add_new(connection, schema.former_hashes, links)
+
+
+def _storable(reason: str) -> str:
+    """Escape what PostgreSQL would refuse in a reason, which quotes whatever a variant raised or printed."""
+    return reason.replace("\0", r"\0").encode(errors="backslashreplace").decode()

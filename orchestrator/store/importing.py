@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -9,10 +10,12 @@ from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.model.transfer import Incoming, Item, LastSeen, RunRecord, Standalone, StandaloneKind
 from kernelfleet.orchestrator.store import bulk, reimporting, schema, series
 from kernelfleet.orchestrator.store.bulk import Member, Origin, Placed
+from kernelfleet.orchestrator.store.continuing import Continuations
 from kernelfleet.orchestrator.store.database import Database
 from kernelfleet.orchestrator.store.machines import present_names
 from kernelfleet.orchestrator.store.scope import among
 from kernelfleet.orchestrator.store.upserts import add_new, ids_for, stored_ids
+from kernelfleet.workers.model.records import case_key
 
 STANDALONE_TABLES: dict[StandaloneKind, sa.Table] = {
     "acknowledgement": schema.acknowledgements,
@@ -20,6 +23,7 @@ STANDALONE_TABLES: dict[StandaloneKind, sa.Table] = {
     "former_hash": schema.former_hashes,
 }
 _RESULTS_PER_BATCH = 5_000
+_SQLITE_CACHE_KIB = 48 << 10
 #: Takes commits, and returns the time of each one that it knows.
 CommitTimes = Callable[[Collection[str]], dict[str, str]]
 
@@ -50,8 +54,7 @@ def put_all(
         importer = _Importer(connection, commit_times, refuse_conflicts)
         for item in items:
             importer.take(item)
-        importer.flush()
-        series.share_commit_times(connection)
+        importer.finish()
     return importer.stored
 
 
@@ -64,8 +67,13 @@ class _Importer:
         self._commit_times = commit_times
         self._refuse_conflicts = refuse_conflicts
         self._present_names = present_names(connection)
+        self._continuations = Continuations(connection, self._present_names)
         self._batch: list[Incoming] = []
         self._batch_size = 0
+        self._last_result_before = connection.scalar(sa.select(sa.func.max(schema.results.c.id))) or 0
+        self._runs_with_replaced: set[int] = set()
+        if connection.dialect.name == "sqlite":  # With its default of 2 MB, it writes each index page many times.
+            connection.exec_driver_sql(f"PRAGMA cache_size = -{_SQLITE_CACHE_KIB}")
 
     def take(self, item: Item) -> None:
         if isinstance(item, Incoming):
@@ -73,24 +81,27 @@ class _Importer:
             self._batch.append(item)
             self._batch_size += 1 + len(item.results)
             if self._batch_size >= _RESULTS_PER_BATCH:
-                self.flush()
+                self._flush()
         elif isinstance(item, LastSeen):
-            self.flush()
+            self._flush()
             self._put_last_seen([item], trusted=True)
         elif isinstance(item, Standalone):
             add_new(self._connection, STANDALONE_TABLES[item.kind], [item.fields])
         else:
             self.stored.warnings.append(item.text)
 
-    def flush(self) -> None:
+    def _flush(self) -> None:
         batch, self._batch, self._batch_size = self._batch, [], 0
         if not batch:
             return
         connection = self._connection
+        batch = self._continuations.applied_to(batch)
         names = {name: self._name_here(name) for incoming in batch for name in incoming.machines}
         self.stored.machines.update(names.values())
         ids = bulk.put_machine_names(connection, names.values())
-        batch = reimporting.without_repeats(connection, batch, {name: ids[here] for name, here in names.items()})
+        if self._last_result_before:
+            machine_ids = {name: ids[here] for name, here in names.items()}
+            batch = reimporting.without_repeats(connection, batch, machine_ids, self._last_result_before)
 
         runs = self._completed([incoming.run for incoming in batch])
         known = stored_ids(connection, schema.runs, "uid", list(runs))
@@ -144,8 +155,11 @@ class _Importer:
 
     def _placed(self, batch: Sequence[Incoming], origins: Iterable[Origin]) -> list[Placed]:
         """Give each result its ids. ``origins`` has one for each machine of each item, in their order."""
-        case_ids = bulk.put_cases(self._connection, (result for incoming in batch for result in incoming.results))
-        remaining, placed = iter(origins), []
+        results = [result for incoming in batch for result in incoming.results]
+        keys = [case_key(result.benchmark, result.params) for result in results]
+        case_ids = bulk.put_cases(self._connection, dict(zip(keys, results, strict=True)))
+        remaining = iter(origins)
+        placed: list[Placed] = []
         for incoming in batch:
             origin_of = {name: next(remaining) for name in incoming.machines}
             own_settings = {}
@@ -156,19 +170,12 @@ class _Importer:
                 origin = origin_of[result.machine]
                 if position in own_settings:
                     origin = Origin(origin.run_id, origin.machine_id, *own_settings[position])
-                placed.append(Placed(result, origin, case_ids[result.key[1]]))
+                placed.append(Placed(result, origin, case_ids[keys[len(placed)]]))
         return placed
 
     def _put_results(self, placed: Sequence[Placed], known_runs: set[int]) -> None:
         """Store the results that are new or that replace a lost one. Only ``known_runs`` can have any stored."""
-        table = schema.results
-        same_cases = (
-            among(table.c.machine_id, {one.origin.machine_id for one in placed}),
-            among(table.c.case_id, {one.case_id for one in placed}),
-        )
-        query = sa.select(*table.c[schema.RESULT_KEY], table.c.status, table.c.median_ns)
-        rows = self._connection.execute(query.where(among(table.c.run_id, known_runs), *same_cases))
-        stored = {row[:-2]: row[-2:] for row in rows}
+        stored = self._stored_outcomes(placed, known_runs)
         new = {}
         for one in placed:
             result = one.result
@@ -179,15 +186,35 @@ class _Importer:
                 new[key] = one
                 if status == "lost":
                     self.stored.replaced += 1
+                    self._runs_with_replaced.add(one.origin.run_id)
             elif self._refuse_conflicts and median and result.median_ns and abs(median / result.median_ns - 1) > 1e-6:
                 raise InputError(
                     f"{result.benchmark} on {result.machine} at {result.measured_at} is stored already, as "
                     f"{median:g} ns and not {result.median_ns:g}; a new measurement needs its own time or commit"
                 )
-        if new:
-            bulk.put_results(self._connection, list(new.values()))
-            series.refresh(self._connection, sa.and_(among(table.c.run_id, {key[0] for key in new}), *same_cases))
+        bulk.put_results(self._connection, list(new.values()))
         self.stored.added += len(new)
+
+    def _stored_outcomes(self, placed: Sequence[Placed], run_ids: set[int]) -> dict[tuple[Any, ...], Sequence[Any]]:
+        """Return the status and median of each stored result that one of these could repeat, by its key."""
+        if not run_ids:
+            return {}
+        table = schema.results
+        query = sa.select(*table.c[schema.RESULT_KEY], table.c.status, table.c.median_ns).where(
+            among(table.c.run_id, run_ids),
+            among(table.c.machine_id, {one.origin.machine_id for one in placed}),
+            among(table.c.case_id, {one.case_id for one in placed}),
+        )
+        return {tuple(row[:-2]): row[-2:] for row in self._connection.execute(query)}
+
+    def finish(self) -> None:
+        """Store the last batch, and bring the table of series up to date."""
+        self._flush()
+        if self.stored.added:
+            series.refresh(self._connection, schema.results.c.id > self._last_result_before)
+        if self._runs_with_replaced:
+            series.refresh(self._connection, among(schema.results.c.run_id, self._runs_with_replaced))
+        series.share_commit_times(self._connection)
 
 
 def _with_defaults(run: RunRecord) -> RunRecord:

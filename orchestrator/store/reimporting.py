@@ -31,11 +31,11 @@ def _conflict(stored: dict[str, str], offered: dict[str, str]) -> str | None:
 
 
 def without_repeats(
-    connection: sa.Connection, batch: Sequence[Incoming], machine_ids: Mapping[str, int]
+    connection: sa.Connection, batch: Sequence[Incoming], machine_ids: Mapping[str, int], last_result_id: int
 ) -> list[Incoming]:
     """Leave out each result that is stored with the same time and value, in a run that could be the same one.
 
-    This applies only to items that are marked ``may_be_stored``.
+    This applies only to items that are marked ``may_be_stored``, and to stored results up to ``last_result_id``.
     """
     times = [result.measured_at for incoming in batch if incoming.may_be_stored for result in incoming.results]
     if not times:
@@ -43,7 +43,9 @@ def without_repeats(
     identity = (results.c.machine_id, cases.c.key, *results.c["variant", "device", "measured_at", "median_ns"])
     query = sa.select(*identity, *runs.c["git_commit", "git_branch", "labels"])
     query = query.select_from(results.join(cases).join(runs)).where(
-        among(results.c.machine_id, set(machine_ids.values())), results.c.measured_at.between(min(times), max(times))
+        results.c.id <= last_result_id,
+        among(results.c.machine_id, set(machine_ids.values())),
+        results.c.measured_at.between(min(times), max(times)),
     )
     stored_tags = defaultdict(list)
     for row in connection.execute(query):

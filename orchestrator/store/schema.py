@@ -146,6 +146,7 @@ results = sa.Table(
     *_optional(sa.BigInteger, "calls_per_sample", "written_bytes", "footprint_bytes"),
     sa.Column("threads", sa.Integer),
     sa.Column("cold", sa.Boolean),
+    sa.Column("item_unit", sa.Text),
     *_optional(Samples, "samples_ns", "python_samples_ns"),
     sa.UniqueConstraint(*RESULT_KEY),
     sa.Index("ix_results_series", "case_id", "machine_id", "variant", "measured_at"),

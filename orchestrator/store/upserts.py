@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -27,10 +28,11 @@ def add_new(connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[s
 
 def stored_ids(connection: sa.Connection, table: sa.Table, key: str, values: Sequence[str]) -> dict[str, int]:
     """Return the id of each row whose unique column ``key`` holds one of these values."""
-    ids = {}
+    ids: dict[str, int] = {}
     for start in range(0, len(values), _KEYS_PER_QUERY):
-        query = sa.select(table.c[key], table.c.id).where(table.c[key].in_(values[start : start + _KEYS_PER_QUERY]))
-        ids.update({value: number for value, number in connection.execute(query)})  # noqa: C416
+        part = tuple(values[start : start + _KEYS_PER_QUERY])
+        query = f"SELECT {key}, id FROM {table.name} WHERE {key} IN ({_marks(connection, len(part))})"
+        ids.update({row[0]: row[1] for row in connection.exec_driver_sql(query, part).all()})
     return ids
 
 
@@ -41,46 +43,56 @@ def ids_for(
     by_key = {row[key]: row for row in rows}
     ids = stored_ids(connection, table, key, list(by_key))
     new = [value for value in by_key if value not in ids]
+    if not new:
+        return ids
     if not in_order:
         new.sort()  # Rows are written in one order everywhere, so that two writers cannot deadlock.
-    add_new(connection, table, [by_key[value] for value in new])
+    columns = {name: [by_key[value][name] for value in new] for name in rows[0]}
+    insert_columns(connection, table, columns, "ON CONFLICT DO NOTHING")
     return ids | stored_ids(connection, table, key, new)
 
 
-def upsert_results(connection: sa.Connection, names: Sequence[str], rows: Sequence[list[Any]]) -> None:
-    """Insert rows of results, replacing only those that are lost. The rows are changed in place.
+def insert_columns(
+    connection: sa.Connection, table: sa.Table, columns: Mapping[str, Sequence[Any]], on_conflict: str
+) -> None:
+    """Insert rows that are given as a list of values for each column.
 
-    This goes straight to the driver, because binding forty columns through Core takes longer than storing them.
+    This goes straight to the driver, because binding values through Core takes longer than storing them. For the same
+    reason, a column that is null in every row is left out.
     """
-    _convert_for_driver(connection.dialect, names, rows)
-    columns = ", ".join(names)
-    replaced = ", ".join(f"{name} = excluded.{name}" for name in names if name not in schema.RESULT_KEY)
-    conflict = f"ON CONFLICT ({', '.join(schema.RESULT_KEY)}) DO UPDATE SET {replaced} WHERE results.status = 'lost'"
+    converted = {}
+    for name, values in columns.items():
+        if values.count(None) < len(values):
+            converted[name] = _for_driver(connection.dialect, table.c[name].type, values)
+    names, rows = ", ".join(converted), list(zip(*converted.values(), strict=True))
     if connection.dialect.name == "postgresql" and len(rows) >= _WORTH_COPYING:
-        connection.exec_driver_sql(f"CREATE TEMPORARY TABLE incoming AS SELECT {columns} FROM results WITH NO DATA")
+        connection.exec_driver_sql(f"CREATE TEMPORARY TABLE incoming AS SELECT {names} FROM {table.name} WITH NO DATA")
         cursor: Any = connection.connection.cursor()
         with cursor, cursor.copy("COPY incoming FROM STDIN") as copy:
             for row in rows:
                 copy.write_row(row)
-        connection.exec_driver_sql(f"INSERT INTO results ({columns}) SELECT * FROM incoming {conflict}")
+        connection.exec_driver_sql(f"INSERT INTO {table.name} ({names}) SELECT * FROM incoming {on_conflict}")
         connection.exec_driver_sql("DROP TABLE incoming")
     else:
-        marks = ", ".join(["?" if connection.dialect.name == "sqlite" else "%s"] * len(names))
-        statement = f"INSERT INTO results ({columns}) VALUES ({marks}) {conflict}"
-        connection.exec_driver_sql(statement, list(map(tuple, rows)))
+        marks = _marks(connection, len(converted))
+        connection.exec_driver_sql(f"INSERT INTO {table.name} ({names}) VALUES ({marks}) {on_conflict}", rows)
 
 
-def _convert_for_driver(dialect: sa.Dialect, names: Sequence[str], rows: Sequence[list[Any]]) -> None:
-    """Convert the values of our own column types, as SQLAlchemy would have."""
-    for index, name in enumerate(names):
-        kind = schema.results.c[name].type
-        if not isinstance(kind, sa.TypeDecorator):
-            continue
-        # psycopg takes our types' own values. SQLite needs a time spelt as SQLAlchemy spells it.
-        convert: Any = functools.partial(kind.process_bind_param, dialect=dialect)
-        if dialect.name == "sqlite":
+def _marks(connection: sa.Connection, count: int) -> str:
+    return ", ".join(["?" if connection.dialect.name == "sqlite" else "%s"] * count)
+
+
+def _for_driver(dialect: sa.Dialect, kind: sa.types.TypeEngine[Any], values: Sequence[Any]) -> Sequence[Any]:
+    """Convert a column's values as SQLAlchemy would have."""
+    if isinstance(kind, sa.JSON):
+        distinct = {id(value): value for value in values}  # Imported cases often share one object of parameters.
+        texts = {identity: None if value is None else json.dumps(value) for identity, value in distinct.items()}
+        return [texts[id(value)] for value in values]
+    if not isinstance(kind, sa.TypeDecorator):
+        return values
+    convert: Any = functools.partial(kind.process_bind_param, dialect=dialect)
+    if isinstance(kind, schema.Moment):
+        if dialect.name == "sqlite":  # It needs a time spelt as SQLAlchemy spells it.
             convert = kind.dialect_impl(dialect).bind_processor(dialect)
-        if isinstance(kind, schema.Moment):
-            convert = functools.cache(convert)  # The results of an imported run share one time.
-        for row in rows:
-            row[index] = convert(row[index])
+        convert = functools.cache(convert)  # The results of an imported run share one time.
+    return [convert(value) if value else None for value in values]

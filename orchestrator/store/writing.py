@@ -8,7 +8,7 @@ from kernelfleet.orchestrator.model.runs import ABANDONED, DRIVER_DIED, RUNNING,
 from kernelfleet.orchestrator.store import bulk, runs, schema
 from kernelfleet.orchestrator.store.bulk import Member, Origin, Placed
 from kernelfleet.orchestrator.store.database import Database
-from kernelfleet.workers.model.records import Key, Machine, Result, now, slot
+from kernelfleet.workers.model.records import Key, Machine, Result, case_key, now, slot
 
 
 class RunWriter:
@@ -17,8 +17,9 @@ class RunWriter:
     def __init__(self, database: Database, run: Run) -> None:
         self._database = database
         self._run = run
+        cases = {case_key(task.benchmark, task.params): task for task in run.plan.tasks}
         with database.writing() as connection:
-            self._case_ids = bulk.put_cases(connection, run.plan.tasks)
+            self._case_ids = bulk.put_cases(connection, cases)
             self._origins = self._enrolled(connection)
 
     @property

@@ -11,8 +11,8 @@ import pytest
 
 from kernelfleet.kernels.dispatch import Op, Request, dispatch, load_policy, table_file
 from kernelfleet.orchestrator import frames
-from kernelfleet.orchestrator.formats import recognition as imports
-from kernelfleet.orchestrator.formats.source import Source
+from kernelfleet.orchestrator.formats import files
+from kernelfleet.orchestrator.formats.options import ImportOptions
 from kernelfleet.orchestrator.formats.writers import lossless
 from kernelfleet.orchestrator.services.copying import copy
 from kernelfleet.orchestrator.services.results import run_report
@@ -88,7 +88,7 @@ def test_postgresql_is_migrated_with_its_results(postgres):
 def test_a_results_file_opens_whole(sample, location):
     lines = list(map(json.loads, sample.read_text().splitlines()))
     with open_database(location, write=True) as database:
-        runs = put_all(database, imports.read(Source(sample))[1]).runs
+        runs = put_all(database, files.read(sample, ImportOptions())[1]).runs
         stored = [asdict(result) | {"type": "result"} for run in runs for result in results_of(database, run)]
     written = [line for line in lines if line["type"] == "result"]
     assert len(stored) == len(written) and all(any(line.items() <= one.items() for one in stored) for line in written)

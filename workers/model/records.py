@@ -133,6 +133,8 @@ class Result:
     flops: float | None = None
     bytes: float | None = None
     items: float | None = None
+    #: What ``items`` counts, such as ``tokens``, if that is known.
+    item_unit: str | None = None
     written_bytes: int | None = None
     footprint_bytes: int | None = None
     arithmetic: str | None = None

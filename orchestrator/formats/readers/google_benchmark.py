@@ -1,88 +1,240 @@
-"""Google Benchmark's JSON. Repetitions are samples, and aggregates count only where there are none."""
+"""Google Benchmark's JSON. Repetitions are samples, and aggregates count where the samples are missing or unusable."""
 
+import functools
 import re
-from collections.abc import Iterator
-from typing import Any
+import statistics
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from kernelfleet.kernels.errors import InputError
-from kernelfleet.orchestrator.formats import foreign
-from kernelfleet.orchestrator.formats.source import Source, at
-from kernelfleet.orchestrator.formats.timestamps import moment
-from kernelfleet.orchestrator.model.transfer import Incoming
-from kernelfleet.workers.model.records import Result, digest
+from kernelfleet.orchestrator.formats import foreign, json_output, names, timing
+from kernelfleet.orchestrator.formats.json_output import JsonObject, Output
+from kernelfleet.orchestrator.formats.source import DATA_ERRORS, Source, left_out
+from kernelfleet.orchestrator.formats.timing import Outcome
+from kernelfleet.orchestrator.model.transfer import Item, Lineage, Notice, StoredSeries
+from kernelfleet.workers.model.records import Machine, Result, digest
 
 NAME = "Google Benchmark JSON"
-Row = dict[str, Any]
-_SUFFIX = re.compile(r"(.*)_(mean|median|stddev|cv|BigO|RMS)")
+_AGGREGATE_SUFFIX = re.compile(r"(.*)_(mean|median|stddev|cv|BigO|RMS)")
+_ENVIRONMENT = ("library_version", "library_build_type", "cpu_scaling_enabled")
+#: A benchmark whose real time is this many times its CPU time was kept waiting.
+_WAITING_RATIO = 1.2
+#: A benchmark that asks for one of these clocks expects to wait, as for a GPU or for other threads.
+_EXPECTS_TO_WAIT = re.compile(r"/(real_time|manual_time)(/|$)")
+
+
+class Entry(NamedTuple):
+    """What is kept of one entry in ``benchmarks``. A file may have hundreds of thousands."""
+
+    name: str
+    #: ``mean`` or the like; empty for a repetition; None if only the name's suffix can tell, as before 2019.
+    aggregate: str | None
+    family: int | None
+    #: In nanoseconds, or as it was written if it is no usable time.
+    time: Any
+    was_waiting: bool
+    iterations: int | None
+    repetitions: int | None
+    threads: int | None
+    failure: Outcome | None
 
 
 def recognises(source: Source) -> bool:
-    return source.has_key("context") and source.has_key("benchmarks") and not source.has_key("machine_info")
+    return source.has_keys("benchmarks", "context") and not source.has_keys("machine_info", "fullname")
 
 
-def read(source: Source) -> Iterator[Incoming]:
-    document = source.document
-    with at("context"):
-        context = document["context"]
-        when, cores = moment(context["date"]), foreign.count_of(context.get("num_cpus"))
-        facts = {name: context.get(name) for name in ("library_version", "library_build_type", "cpu_scaling_enabled")}
-        # It names no CPU, but its caches tell most apart.
-        caches = context.get("caches") and digest(context["caches"])
-        machine = foreign.machine_of(source, context.get("host_name"), facts, usable_cores=cores, cpu_signature=caches)
-    with at("benchmarks"):
-        grouped = _grouped(document["benchmarks"])
-    results = []
-    for name, (repetitions, aggregates) in grouped.items():
-        with at(f"benchmark {name!r}"):
-            if outcome := _outcome(repetitions, aggregates):
-                title = foreign.name_of("name", name)
-                results.append(Result(machine.name, title, {}, foreign.DEFAULT, measured_at=when, **outcome))
-    yield foreign.run_of(source, NAME, when, [machine], results)
+def read(source: Source) -> Iterator[Item]:
+    convert = functools.partial(entry_of, metric=source.options.metric)
+    for output in json_output.documents(source.text, "benchmarks", "name", convert):
+        yield from items_of(source, output)
 
 
-def _grouped(rows: list[Row]) -> dict[str, tuple[list[Row], dict[str, Row]]]:
-    if not isinstance(rows, list):
-        raise InputError("it must be a list")
-    names = {row.get("name") for row in rows}
-    found: dict[str, tuple[list[Row], dict[str, Row]]] = {}
-    for index, row in enumerate(rows):
-        with at(f"entry {index + 1}"):
-            name, kind = row.get("run_name") or row["name"], row.get("aggregate_name")
-            # Before 2019 only a suffix marks an aggregate, and a benchmark may really be called BM_mean.
-            marked = "run_type" not in row and (split := _SUFFIX.fullmatch(name)) and f"{split[1]}_stddev" in names
-            if "aggregate_name" not in row and (marked or row.get("run_type") == "aggregate"):
-                name, _, kind = row["name"].rpartition("_")
-            if kind in ("BigO", "RMS") or ("real_time" not in row and row.keys() & {"big_o", "rms"}):
-                continue
-            repetitions, aggregates = found.setdefault(name, ([], {}))
-            if kind:
-                aggregates[kind] = row
-            else:
-                repetitions.append(row)
-    return found
-
-
-def _outcome(repetitions: list[Row], aggregates: dict[str, Row]) -> Row | None:
-    def ns(row: Row) -> float:
-        return foreign.time_ns(row["real_time"], foreign.unit_ns(row.get("time_unit", "ns")))
-
-    timed = [row for row in repetitions if row.get("skipped") is not True]  # A counter may have that name too.
-    if failed := next((row for row in repetitions if row.get("error_occurred")), None):
-        return {"status": "crashed", "reason": str(failed.get("error_message") or "it reported an error")}
-    if repetitions and not timed:
-        return {"status": "skipped", "reason": str(repetitions[0].get("skip_message") or "it was skipped")}
-    if not (one := timed[0] if timed else aggregates.get("median") or aggregates.get("mean")):
-        return None
-    if any(row["real_time"] == 0 for row in timed or [one]):
-        return {"status": "skipped", "reason": "its time was too short for the tool to measure"}
-    facts = {"status": "ok", "threads": foreign.count_of(one.get("threads"))}
-    if timed:
-        return (
-            facts
-            | foreign.from_samples(list(map(ns, timed)))
-            | {"calls_per_sample": foreign.count_of(one.get("iterations"))}
-        )
-    spread, best = (
-        ns(row) if (row := aggregates.get(kind)) and row["real_time"] > 0 else None for kind in ("stddev", "min")
+def entry_of(row: JsonObject, metric: str) -> Entry:
+    name = row.get("run_name") or row["name"]
+    aggregate = row.get("aggregate_name") or ("" if "run_type" in row else None)
+    if not aggregate and row.get("run_type") == "aggregate":
+        name, _, aggregate = row["name"].rpartition("_")
+    if "real_time" not in row and ("big_o" in row or "rms" in row):
+        aggregate = "BigO"
+    names.require_text(name)
+    failure = None
+    if row.get("error_occurred"):
+        failure = Outcome(status="crashed", reason=str(row.get("error_message") or "it reported an error"))
+    elif row.get("skipped") is True:  # A counter may have that name too.
+        failure = Outcome(status="skipped", reason=str(row.get("skip_message") or "it was skipped"))
+    time, unit = row.get(metric), timing.unit_ns(row.get("time_unit", "ns"))
+    real, cpu, family = row.get("real_time"), row.get("cpu_time"), row.get("family_index")
+    return Entry(
+        name,
+        aggregate,
+        family if type(family) is int else None,
+        timing.optional_ns(time, unit) or time,
+        real != cpu
+        and timing.is_time(cpu)
+        and timing.is_time(real)
+        and row["real_time"] > _WAITING_RATIO * row["cpu_time"],
+        timing.count_of(row.get("iterations")),
+        timing.count_of(row.get("repetitions")),
+        timing.count_of(row.get("threads")),
+        failure,
     )
-    return facts | foreign.from_summary(ns(one), spread or 0, foreign.count_of(one.get("repetitions")) or 1, best)
+
+
+def items_of(source: Source, output: Output[Entry], tool: str = NAME) -> Iterator[Item]:
+    """Yield the run that one output holds."""
+    yield from output.notices
+    try:
+        context = output.header["context"]
+        started_at = source.timestamp(context.get("date"))
+        machine = _machine_of(source, context)
+        params: names.Params = {}
+        if context.get("executable"):
+            params["executable"] = names.program_name(context["executable"])
+    except DATA_ERRORS as error:
+        yield left_out("the context of a run", error)
+        return
+    if source.options.metric != "real_time":
+        params["metric"] = source.options.metric
+    by_name = _by_name(output.records)
+    output.records.clear()
+    uid = _uid(tool, started_at if context.get("date") else source.options.time, machine, by_name)
+    run = foreign.run_of(source, uid, started_at, complete=output.complete)
+    yield from foreign.items_of(run, machine, _results(by_name, machine, params, started_at), _LINEAGE)
+    if source.options.metric == "real_time":
+        yield from _waiting_notice(by_name)
+
+
+def _machine_of(source: Source, context: JsonObject) -> Machine:
+    caches = context.get("caches")
+    for cache in caches or ():
+        if isinstance(cache.get("size"), float):  # A locale wrote 32768 as 32.768.
+            cache["size"] = round(cache["size"] * 1000) if cache["size"] < 1000 else cache["size"]
+    # The tool names no CPU, but its caches tell most CPUs apart.
+    signature = digest(caches) if caches else None
+    hardware = foreign.hardware_of(source, cores=timing.count_of(context.get("num_cpus")), signature=signature)
+    environment = {name: context.get(name) for name in _ENVIRONMENT}
+    return foreign.machine_of(source, context.get("host_name"), hardware, environment)
+
+
+def _by_name(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
+    """Group the entries by their benchmark's name, leaving out complexity fits."""
+    with_deviation = {entry.name.removesuffix("_stddev") for entry in entries if entry.name.endswith("_stddev")}
+    by_name = defaultdict(list)
+    for entry in entries:
+        # A benchmark may really be called BM_mean, so a suffix counts only if there is a BM_stddev too.
+        if entry.aggregate is None and with_deviation:
+            suffixed = _AGGREGATE_SUFFIX.fullmatch(entry.name)
+            if suffixed and suffixed[1] in with_deviation:
+                entry = entry._replace(name=suffixed[1], aggregate=suffixed[2])
+        if entry.aggregate not in ("BigO", "RMS"):
+            by_name[entry.name].append(entry)
+    return by_name
+
+
+def _families(entries: list[Entry]) -> list[list[Entry]]:
+    """Split the entries of one name into the benchmarks that share it, in the order in which they were registered."""
+    if len(entries) == 1:
+        return [entries]
+    if all(entry.family is None and entry.repetitions == 1 and not entry.aggregate for entry in entries):
+        return [[entry] for entry in entries]  # Releases before 1.5.4 wrote no family_index.
+    families = defaultdict(list)
+    for entry in entries:
+        families[entry.family or 0].append(entry)
+    return [families[index] for index in sorted(families)]
+
+
+def _results(by_name: dict[str, list[Entry]], machine: Machine, params: names.Params, at: str) -> Iterator[Result]:
+    # family_index itself moves whenever another benchmark is added or filtered out. Its rank among namesakes does not.
+    namesakes: dict[str, int] = {}
+    for written_name, entries in by_name.items():
+        name = names.exact_name(written_name)
+        for family in _families(entries):
+            namesakes[name] = rank = namesakes.get(name, 0) + 1
+            outcome = _outcome(family)
+            yield Result(
+                machine.name,
+                name,
+                params if rank == 1 else params | {"namesake": rank},
+                names.DEFAULT_VARIANT,
+                measured_at=at,
+                threads=family[0].threads,
+                calls_per_sample=_repetitions(family)[0].iterations if "samples_ns" in outcome else None,
+                **outcome,
+            )
+
+
+def _repetitions(entries: Iterable[Entry]) -> list[Entry]:
+    return [entry for entry in entries if not entry.aggregate]
+
+
+def _outcome(entries: Sequence[Entry]) -> Outcome:
+    repetitions = _repetitions(entries)
+    failures = [entry.failure for entry in repetitions if entry.failure]
+    for failure in failures:
+        if failure["status"] == "crashed" or len(failures) == len(repetitions):
+            return failure
+    times = [entry.time for entry in repetitions if not entry.failure]
+    are_usable = bool(times) and all(map(timing.is_time, times))
+    if are_usable and len(repetitions) >= (repetitions[0].repetitions or 1):
+        return timing.from_samples(times)
+    aggregates = {entry.aggregate: entry.time for entry in entries if entry.aggregate and timing.is_time(entry.time)}
+    if "median" in aggregates or ("mean" in aggregates and not times):
+        median = aggregates.get("median") or aggregates["mean"]
+        return timing.from_summary(median, aggregates.get("stddev"), entries[0].repetitions, aggregates.get("min"))
+    if are_usable:
+        return timing.from_samples(times)
+    odd_time = next((time for time in times or [e.time for e in entries] if not timing.is_time(time)), None)
+    if odd_time == 0:
+        return Outcome(status="skipped", reason="its time was too short for the tool to measure")
+    return timing.unusable(odd_time)
+
+
+def _waiting_notice(by_name: dict[str, list[Entry]]) -> Iterator[Notice]:
+    waiting = []
+    for name, entries in by_name.items():
+        if not any(entry.was_waiting for entry in entries):
+            continue
+        timed = _repetitions(entries) or [entry for entry in entries if entry.aggregate in ("median", "mean")]
+        if 2 * sum(entry.was_waiting for entry in timed) >= len(timed) > 0 and not _EXPECTS_TO_WAIT.search(name):
+            waiting.append(name)
+    if waiting:
+        yield Notice(
+            f"real_time is over {_WAITING_RATIO - 1:.0%} above cpu_time in {len(waiting):,} of {len(by_name):,} "
+            f"benchmarks, such as {waiting[0][:200]}; unless they wait on purpose, the host was busy, and "
+            "--metric cpu_time is steadier"
+        )
+
+
+def _uid(tool: str, started_at: str | None, machine: Machine, by_name: dict[str, list[Entry]]) -> str:
+    """Return the uid that kernelfleet 0.1 gave the run, so that a file which it imported is not stored twice."""
+    times = [
+        (machine.name, names.former_case_key(name), names.DEFAULT_VARIANT, _former_median(entries))
+        for name, entries in by_name.items()
+    ]
+    return digest([tool, started_at, sorted(times)])
+
+
+def _former_median(entries: Sequence[Entry]) -> float:
+    """Return the time that kernelfleet 0.1 gave the entries of one name, or 0 if it gave none."""
+    times, aggregates = [], {}
+    for entry in entries:
+        if entry.aggregate:
+            aggregates[entry.aggregate] = entry.time
+        elif entry.failure is None:
+            times.append(entry.time)
+        elif entry.failure["status"] == "crashed":
+            return 0
+    times = times or [aggregates.get("median", aggregates.get("mean"))]
+    return statistics.median(times) if all(map(timing.is_time, times)) else 0
+
+
+def _stored_key(stored: StoredSeries) -> Hashable | None:
+    """Recognise a series that kernelfleet 0.1 stored, which has no parameters."""
+    return None if stored.params or stored.variant != names.DEFAULT_VARIANT else names.tidy(stored.benchmark)
+
+
+def _result_keys(result: Result, machine: Machine) -> list[Hashable]:
+    return [] if "metric" in result.params else [names.loosely(result.benchmark)]
+
+
+_LINEAGE = Lineage(_stored_key, _result_keys)

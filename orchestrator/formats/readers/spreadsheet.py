@@ -1,161 +1,231 @@
-"""CSV, as people save it. Rows with one time and commit are a run, and rows that repeat a result are its samples."""
+"""Our own CSV. Rows with one time and commit are a run, and rows that repeat a result are its samples."""
 
-import csv
-import io
-import itertools
+import functools
 import json
+import math
 import re
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from kernelfleet.kernels.errors import InputError, unknown
-from kernelfleet.orchestrator.formats import cells, foreign
-from kernelfleet.orchestrator.formats.source import Source, at
-from kernelfleet.orchestrator.formats.timestamps import moment, order_shown
-from kernelfleet.orchestrator.model.transfer import Incoming
-from kernelfleet.workers.model.records import STATUSES, Machine, Result, case_key
+from kernelfleet.orchestrator.formats import cells, foreign, names, spreadsheet_rows, timing
+from kernelfleet.orchestrator.formats.source import DATA_ERRORS, Source, left_out
+from kernelfleet.orchestrator.formats.spreadsheet_rows import REQUIRED, Cells, Header
+from kernelfleet.orchestrator.formats.timestamps import order_shown
+from kernelfleet.orchestrator.formats.timing import Outcome
+from kernelfleet.orchestrator.model.transfer import Incoming, Item, Lineage, StoredSeries
+from kernelfleet.workers.model.records import CPU, STATUSES, Machine, Result, case_key, digest
 
 NAME = "CSV"
-REQUIRED = ("time", "machine", "benchmark", "value", "unit")
-OPTIONAL = ("variant", "params", "device", "commit", "branch", "hardware", "environment", "status", "reason")
-Row = dict[str, str]
-_LINES_ABOVE_HEADER = 20
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
+
+
+class _Series(NamedTuple):
+    machine: str
+    case_key: str
+    variant: str
+    device: str
+
+
+class _RunKey(NamedTuple):
+    started_at: str
+    commit: str
+    branch: str
+
+
+@dataclass(slots=True)
+class _Run:
+    committed_at: str | None = None
+    machines: dict[str, Machine] = field(default_factory=dict)
+    #: The samples of each result, or how it failed.
+    results: dict[_Series, list[float] | Outcome] = field(default_factory=dict)
 
 
 def recognises(source: Source) -> bool:
-    return not source.looks_like_json
+    return set(spreadsheet_rows.find_header(source.text).missing) <= {"machine"}
 
 
-def _column(cell: str) -> str:
-    name = " ".join(cell.casefold().split())
-    return "hardware" if name in ("hardware_class", "hardware class") else name
+def read(source: Source) -> Iterator[Item]:
+    if not source.text.isascii() and (bad_byte := _NOT_UTF8.search(source.text)):
+        line = source.text.count("\n", 0, bad_byte.start()) + 1
+        raise InputError(f"line {line}: it is not UTF-8 text; save it as UTF-8")
+    header = _checked_header(source)
+    if source.options.machine:
+        _refuse_several_machines(source, header)
+    table = _Table(source, header)
+    for line, row in spreadsheet_rows.rows(source.text, header):
+        try:
+            if isinstance(row, InputError):
+                raise row
+            table.add(row)
+        except DATA_ERRORS as error:
+            yield left_out(f"line {line}", error)
+    yield from table.runs()
 
 
-def _header(source: Source) -> tuple[int, str, list[str]]:
-    """The line, and the delimiter, that show the most of the columns."""
-    lines = enumerate(itertools.islice(io.StringIO(source.text), _LINES_ABOVE_HEADER))
-    options = [
-        (n, mark, list(map(_column, next(csv.reader([line[:9999]], delimiter=mark, skipinitialspace=True), []))))
-        for n, line in lines
-        for mark in ",;\t|"
-    ]
-    index, delimiter, columns = max(options, key=lambda option: len(set(REQUIRED) & set(option[2])))
-    missing = [name for name in REQUIRED if name not in columns and not (name == "machine" and source.options.machine)]
+def _checked_header(source: Source) -> Header:
+    header = spreadsheet_rows.find_header(source.text)
+    missing = [name for name in header.missing if not (name == "machine" and source.options.machine)]
     if len(missing) > 3:
         raise InputError(f"it is not JSON, nor CSV with the columns {', '.join(REQUIRED)}")
     if missing:
-        raise InputError(f"line {index + 1}: the header lacks {' and '.join(missing)}")
-    if twice := [name for name in REQUIRED + OPTIONAL if columns.count(name) > 1]:
-        raise InputError(f"line {index + 1}: the header has {twice[0]} twice")
-    return index, delimiter, columns
+        raise InputError(f"line {header.line}: the header lacks {' and '.join(missing)}")
+    twice = [name for name in Cells._fields if header.columns.count(name) > 1]
+    if twice:
+        raise InputError(f"line {header.line}: the header has {twice[0]} twice")
+    return header
 
 
-def _rows(source: Source) -> tuple[str, list[tuple[str, Row]]]:
-    above, delimiter, columns = _header(source)
-    lines = itertools.islice(io.StringIO(source.text), above + 1, None)
-    reader, rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), []
-    named = max(index for index, name in enumerate(columns) if name) + 1
-    try:
-        for raw in reader:
-            # Our own export puts a quote before text that a spreadsheet would run.
-            line, values = (
-                f"line {above + 1 + reader.line_num}",
-                [re.sub(r"^'(?=\s*[=+@-])", "", v.strip()) for v in raw],
-            )
-            if any(values[named:]):
-                raise InputError(f"{line}: it has more cells than the header; quote any value that holds {delimiter!r}")
-            if any(values) and list(map(_column, values)) != columns:
-                rows.append((line, dict(itertools.zip_longest(columns, values, fillvalue=""))))
-    except csv.Error as error:
-        raise InputError(f"line {above + 1 + reader.line_num}: {error}") from None
-    return delimiter, rows
+def _readable_rows(source: Source, header: Header) -> Iterator[Cells]:
+    return (row for _, row in spreadsheet_rows.rows(source.text, header) if isinstance(row, Cells))
 
 
-def read(source: Source) -> Iterator[Incoming]:
-    delimiter, rows = _rows(source)
-    order = source.options.dates or cells.date_order({row["time"] for _, row in rows})
-    decimal = source.options.decimal or cells.decimal_mark(row["value"] for _, row in rows)
-    if source.options.machine and len(names := {row.get("machine") for _, row in rows} - {"", None}) > 1:
-        raise InputError(f"it holds {len(names)} machines, so --machine would mix them")
-    machines: dict[tuple[str, ...], Machine] = {}
-    runs: dict[tuple[str, ...], tuple[dict[str, Machine], dict[tuple[str, ...], tuple[Any, list[float]]]]] = {}
-    commit_times: dict[str, str] = {}
-    for line, row in rows:
-        with at(line):
-            if order is None and order_shown(row["time"]) == "?":
-                raise InputError(f"the date {row['time']!r} is ambiguous; give --dates dmy or --dates mdy")
-            when, host = (
-                moment(row["time"], order),
-                tuple(row.get(name, "") for name in ("machine", "hardware", "environment")),
-            )
-            if host not in machines:
-                name = foreign.name_of("machine", source.options.machine or host[0])
-                machines[host] = foreign.machine_of(source, name, _object("environment", host[2]), cpu=host[1])
-            code = [row.get(name) and foreign.name_of(name, row[name]) for name in ("commit", "branch")]
-            if code[0] and row.get("commit_time"):
-                commit_times[code[0]] = moment(row["commit_time"], order)
-            members, results = runs.setdefault(
-                (when, source.options.commit or code[0] or "", source.options.branch or code[1] or ""), ({}, {})
-            )
-            facts = _facts(row, machines[host].name)
-            members[facts["machine"]] = machines[host]
-            key = (facts["machine"], case_key(facts["benchmark"], facts["params"]), facts["variant"], facts["device"])
-            first, samples = results.setdefault(key, (facts, []))
-            if first["status"] != facts["status"]:
-                raise InputError(f"an earlier row of the same result and time is {first['status']}")
-            if facts["status"] == "ok":
-                samples.append(
-                    foreign.time_ns(cells.number(row["value"], decimal, delimiter), foreign.unit_ns(row["unit"]))
-                )
-    for (when, commit, branch), (members, results) in sorted(runs.items()):
-        made = [
-            Result(**facts, measured_at=when, **(foreign.from_samples(s) if s else {})) for facts, s in results.values()
-        ]
-        run = foreign.run_of(
-            source,
-            NAME,
-            when,
-            members.values(),
-            made,
-            [commit, branch, source.options.labels],
-            commit,
-            branch,
-            None,
-            commit_times.get(commit),
+def _refuse_several_machines(source: Source, header: Header) -> None:
+    written = {row.machine for row in _readable_rows(source, header)}
+    machines = {names.tidy(name) for name in written if name}
+    if len(machines) > 1:
+        raise InputError(f"it holds {len(machines)} machines, so --machine would mix them")
+
+
+class _Table:
+    """Gathers rows into runs. Most cells repeat those of earlier rows, so each distinct one is read once."""
+
+    def __init__(self, source: Source, header: Header) -> None:
+        self._source = source
+        self._header = header
+        self._decimal = source.options.decimal or cells.decimal_mark(
+            row.value for row in _readable_rows(source, header)
         )
-        yield replace(run, may_be_stored=True)
+        self._runs: dict[_RunKey, _Run] = {}
+        self._cases: dict[str, tuple[str, names.Params]] = {}
+        self._run_key = functools.lru_cache(4096)(self._read_run_key)
+        self._machine = functools.cache(self._read_machine)
+        self._series = functools.cache(self._read_series)
+
+    def add(self, row: Cells) -> None:
+        key = self._run_key(row.time, row.commit, row.branch)
+        machine = self._machine(row.machine, row.hardware, row.environment)
+        series = self._series(machine.name, row.benchmark, row.params, row.variant, row.device)
+        measured = self._read_value(row)
+        run = self._runs.get(key) or _Run()
+        if row.commit_time and not run.committed_at and row.commit in ("", key.commit):  # --commit may be another.
+            run.committed_at = self._timestamp(row.commit_time)
+        earlier = run.results.setdefault(series, measured)
+        if earlier is not measured:
+            if _status(earlier) != _status(measured):
+                raise InputError(f"an earlier row of the same result and time is {_status(earlier)}")
+            if isinstance(earlier, list) and isinstance(measured, list):
+                earlier += measured
+        run.machines[machine.name] = machine
+        self._runs[key] = run
+
+    def runs(self) -> Iterator[Incoming]:
+        for key in sorted(self._runs):
+            gathered = self._runs.pop(key)
+            uid = digest([NAME, key.started_at, [key.commit, key.branch, self._source.options.labels]])
+            run = foreign.run_of(
+                self._source,
+                uid,
+                key.started_at,
+                commit=key.commit,
+                committed_at=gathered.committed_at,
+                branch=key.branch,
+            )
+            results = [self._result(series, measured, key.started_at) for series, measured in gathered.results.items()]
+            yield Incoming(run, dict(gathered.machines), results, may_be_stored=True, lineage=_LINEAGE)
+
+    def _result(self, series: _Series, measured: list[float] | Outcome, measured_at: str) -> Result:
+        benchmark, params = self._cases[series.case_key]
+        outcome = timing.from_samples(measured) if isinstance(measured, list) else measured
+        return Result(
+            series.machine, benchmark, params, series.variant, device=series.device, measured_at=measured_at, **outcome
+        )
+
+    def _timestamp(self, text: str) -> str:
+        if self._source.options.dates or order_shown(text) is None:
+            return self._source.timestamp(text)
+        return self._source_with_date_order.timestamp(text)
+
+    @functools.cached_property
+    def _source_with_date_order(self) -> Source:
+        """The source, with the order of day and month that any of its dates shows. This reads all the rows."""
+        dates = {date for row in _readable_rows(self._source, self._header) for date in (row.time, row.commit_time)}
+        options = replace(self._source.options, dates=cells.date_order(sorted(dates)))
+        return replace(self._source, options=options)
+
+    def _read_run_key(self, time: str, commit: str, branch: str) -> _RunKey:
+        if not time:
+            raise InputError("it has no time")
+        options = self._source.options
+        return _RunKey(
+            self._timestamp(time),
+            options.commit or (commit and names.short_name("commit", commit)),
+            options.branch or (branch and names.short_name("branch", branch)),
+        )
+
+    def _read_machine(self, name: str, hardware: str, environment: str) -> Machine:
+        name = names.short_name("machine", self._source.options.machine or name)
+        facts = _flat_object("environment", environment)
+        return foreign.machine_of(self._source, name, foreign.hardware_of(self._source, cpu=hardware), facts)
+
+    def _read_series(self, machine: str, benchmark: str, params: str, variant: str, device: str) -> _Series:
+        if not benchmark:
+            raise InputError("it names no benchmark")
+        case = names.exact_name(names.single_spaced(benchmark)), _flat_object("params", params)
+        key = case_key(*case)
+        self._cases.setdefault(key, case)
+        variant = names.short_name("variant", variant or names.DEFAULT_VARIANT)
+        return _Series(machine, key, variant, names.short_name("device", device or CPU))
+
+    def _read_value(self, row: Cells) -> list[float] | Outcome:
+        status: Any = row.status.casefold() or "ok"
+        if status not in STATUSES:
+            raise unknown("status", status[:60], STATUSES)
+        if status != "ok":
+            return Outcome(status=status, reason=row.reason or "no reason was given")
+        value = cells.number(row.value, self._decimal, self._header.delimiter)
+        return [timing.time_ns(value, timing.unit_ns(row.unit))]
 
 
-def _facts(row: Row, machine: str) -> dict[str, Any]:
-    status = row.get("status", "").casefold() or "ok"
-    if status not in STATUSES:
-        raise unknown("status", status, STATUSES)
-    return {
-        "machine": machine,
-        "benchmark": foreign.name_of("benchmark", row["benchmark"]),
-        "params": _object("params", row.get("params", "")),
-        "variant": foreign.name_of("variant", row.get("variant") or foreign.DEFAULT),
-        "device": foreign.name_of("device", row.get("device") or "cpu"),
-        "status": status,
-        "reason": None if status == "ok" else row.get("reason") or "no reason was given",
-    }
+def _status(measured: list[float] | Outcome) -> str:
+    return "ok" if isinstance(measured, list) else measured["status"]
 
 
-def _object(column: str, text: str) -> dict[str, Any]:
-    """A JSON object, or ``a=1, b=two``."""
-
-    def value(word: str) -> Any:
-        return json.loads(word) if re.fullmatch(r"-?(0|[1-9]\d{0,17})(\.\d+)?", word) else word
-
+def _flat_object(column: str, text: str) -> names.Params:
+    """Parse a JSON object whose values are numbers, booleans or text, or else ``a=1, b=two``."""
+    found: dict[str, Any] = {}
     if text.startswith("{"):
-        found = json.loads(text)
+        try:
+            found = json.loads(text)
+        except RecursionError:
+            raise InputError(f"{column} must be a flat JSON object, but it is nested too deeply") from None
     else:
-        pairs = [part.split("=", 1) for part in re.split(r"[,;\s]+(?=[^\s,;=]+\s*=)", text) if part]
-        found = {pair[0].strip(): value(pair[1].strip()) if len(pair) == 2 else None for pair in pairs}
-    if not all(isinstance(v, str | int) or (isinstance(v, float) and abs(v) < 1e308) for v in found.values()):
-        raise InputError(f"{column} must be a=1, b=two or a flat JSON object, not {text[:60]!r}")
-    return {
-        foreign.name_of(column, k): foreign.name_of(column, v) if isinstance(v, str) and v else v
-        for k, v in found.items()
-    }
+        for pair in filter(None, re.split(r"[,;\s]+(?=[^\s,;=]+\s*=)", text)):
+            name, equals, value = pair.partition("=")
+            found[name] = names.number_or_text(value.strip()) if equals else None
+    params: names.Params = {}
+    for name, value in found.items():
+        is_usable = isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))
+        if not is_usable or (isinstance(value, str) and not names.tidy(value).isprintable()):
+            raise InputError(f"{column} must be a=1, b=two or a flat JSON object, not {text[:60]!r}")
+        params[names.short_name(column, name)] = names.tidy(value) if isinstance(value, str) else value
+    return params
+
+
+def _tidy_key(benchmark: str, params: names.Params, variant: str, device: str) -> Hashable:
+    values = {names.tidy(key): names.tidy(value) if isinstance(value, str) else value for key, value in params.items()}
+    return case_key(names.tidy(benchmark), values), names.tidy(variant), device
+
+
+def _stored_key(stored: StoredSeries) -> Hashable | None:
+    """Recognise a series whose name was stored in another Unicode form, or with other spacing."""
+    key = _tidy_key(stored.benchmark, stored.params, stored.variant, stored.device)
+    return None if key == (case_key(stored.benchmark, stored.params), stored.variant, stored.device) else key
+
+
+def _result_keys(result: Result, machine: Machine) -> list[Hashable]:
+    return [(result.key[1], result.variant, result.device)]
+
+
+_LINEAGE = Lineage(_stored_key, _result_keys)

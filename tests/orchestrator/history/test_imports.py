@@ -7,14 +7,12 @@ import pytest
 import sqlalchemy as sa
 from support.commands import SAMPLES, kernelfleet, rows, shared
 from support.fixtures import PROVENANCE, machine, plan, timed
-from support.histories import day, load, nightly
+from support.histories import day, import_text, load, nightly
 
 from kernelfleet.kernels import InputError
 from kernelfleet.orchestrator import frames
-from kernelfleet.orchestrator.formats import recognition as imports
-from kernelfleet.orchestrator.formats import source as sources
+from kernelfleet.orchestrator.formats import files
 from kernelfleet.orchestrator.formats.options import ImportOptions
-from kernelfleet.orchestrator.formats.source import Source
 from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.services.regressions import acknowledge, regressions
 from kernelfleet.orchestrator.store import open_database, runs, schema
@@ -32,9 +30,7 @@ def read(tmp_path):
     def results(text, **options):
         (path := tmp_path / "file").write_bytes(text if isinstance(text, bytes) else text.encode())
         return [
-            result
-            for item in imports.read(Source(path, ImportOptions(**options)))[1]
-            for result in getattr(item, "results", [])
+            result for item in files.read(path, ImportOptions(**options))[1] for result in getattr(item, "results", [])
         ]
 
     return results
@@ -47,8 +43,8 @@ def google(*entries):
 
 def test_every_reference_file_gives_its_value_and_a_second_import_adds_nothing(location):
     expected = list(map(json.loads, shared("data/results/expected.jsonl").read_text().splitlines()))
-    files = [shared(f"data/results/{one['file']}") for one in expected]
-    first, second = (rows("import", *files, "--db", location) for _ in range(2))
+    paths = [shared(f"data/results/{one['file']}") for one in expected]
+    first, second = (rows("import", *paths, "--db", location) for _ in range(2))
     assert (
         [row["added"] for row in first] == [row["results"] for row in second] == [one["benchmarks"] for one in expected]
     )
@@ -140,12 +136,8 @@ def test_csv_as_people_save_it(read, text):
         ),
         (CLEAN.replace("2030-01-13T08:00:00Z", "Mon 03/04/2030"), "is ambiguous"),
         (CLEAN.replace("2030-01-13T08:00:00Z", "30/01/13"), "is ambiguous"),
-        (CLEAN.replace("2030-01-13T08:00:00Z", "08:00"), "line 2: '08:00' is not a whole date"),
         (CLEAN.replace("1234.5", '"1,234"').replace("1.25", "2"), "line 2: the value '1,234' is ambiguous"),
-        (CLEAN.replace("1.25", "1,25"), "line 3: it has more cells than the header"),
-        (CLEAN.replace(",ms", ",tokens/s"), "line 3: the unit 'tokens/s' is not a time"),
-        (CLEAN.replace("1.25", "-1"), "line 3: the value '-1' is not a positive number"),
-        (CLEAN.replace("1.25", "0"), "line 3: a time must be a positive"),
+        (CLEAN.replace("sort,1234", '"sort,1234'), "line 2: a quote is opened and not closed"),
         (CLEAN.replace(",box,", ",,"), "line 2: the machine must be"),
         (CLEAN.replace(",unit", ""), "line 1: the header lacks unit"),
         (CLEAN.replace("sort", "sört").encode("cp1252"), "line 2: it is not UTF-8"),
@@ -153,9 +145,9 @@ def test_csv_as_people_save_it(read, text):
         ("", "it is empty"),
         ("Dear reader", "it is not JSON, nor CSV"),
         ('{"results": []}', "none of the formats"),
-        (google({"real_time": 1})[:-9], "line 1, column .*cut short"),
-        (google({"real_time": float("nan")}), "benchmark 'b': a time must be"),
-        (google({}), "benchmark 'b': it lacks 'real_time'"),
+        (google({"real_time": 1})[:-9], "no usable results.*cut short"),
+        (google({"real_time": float("nan")}), "b was skipped, because its time is unusable: nan"),
+        (google({}), "b was skipped, because its time is unusable: it is missing"),
         ('{"type": "run", "format": "kernelfleet-results", "format_version": 9}', "format version 9"),
         ('{"type": "export", "format": "kernelfleet-results", "format_version": 2}', "cut short"),
     ],
@@ -163,6 +155,21 @@ def test_csv_as_people_save_it(read, text):
 def test_a_bad_file_names_the_place_and_the_cause(read, text, cause):
     with pytest.raises(InputError, match=cause):
         read(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (CLEAN.replace("2030-02-01T08:00:00Z", "08:00"), "line 3: '08:00' is not a whole date"),
+        (CLEAN.replace("1.25", "1,25"), "line 3: it has more cells than the header"),
+        (CLEAN.replace(",ms", ",tokens/s"), "line 3: the unit 'tokens/s' is not a time"),
+        (CLEAN.replace("1.25", "0"), "line 3: a time must be a positive"),
+    ],
+)
+def test_a_bad_row_is_left_out_with_its_place_and_cause(tmp_path, text, cause):
+    report = import_text(tmp_path / "h.db", text)
+    assert report["added"] == 1
+    assert cause in report["warnings"][0]
 
 
 def test_options_settle_what_is_ambiguous(read):
@@ -173,7 +180,7 @@ def test_options_settle_what_is_ambiguous(read):
 def test_a_file_past_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "big.csv").open("w") as file:
         file.write(CLEAN * 1000)
-        file.truncate(sources.MAX_BYTES + 1)
+        file.truncate(files.MAX_BYTES + 1)
     done = kernelfleet("import", "big.csv", cwd=tmp_path)
     assert done.returncode == 2 and "limit of 64 MiB" in done.stderr and not (tmp_path / "kernelfleet.db").exists()
 
@@ -256,7 +263,7 @@ def test_export_then_import_loses_nothing(location, postgres, tmp_path):
     assert all(before.values())
     for target in (str(tmp_path / "copy.db"), postgres.new_database(), location):
         with open_database(target, write=True) as database:
-            put_all(database, imports.read(Source(tmp_path / "all.jsonl"))[1])
+            put_all(database, files.read(tmp_path / "all.jsonl", ImportOptions())[1])
         assert everything(target) == before
 
 

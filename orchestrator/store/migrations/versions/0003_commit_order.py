@@ -8,6 +8,7 @@ revision, down_revision = "0003", "0002"
 
 def upgrade() -> None:
     op.add_column("runs", sa.Column("committed_at", sa.DateTime(timezone=True)))
+    op.add_column("results", sa.Column("item_unit", sa.Text))
     op.add_column("series", sa.Column("history_time", sa.DateTime(timezone=True)))
     op.execute("UPDATE series SET history_time = measured_at")
     key = ("case_key", "variant", "former")

@@ -1,13 +1,13 @@
 """Our own JSON Lines, as ``kernelfleet export`` and ``python -m kernelfleet.workers`` write them."""
 
+import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, cast
 
 from kernelfleet.kernels.errors import InputError
-from kernelfleet.orchestrator.formats import foreign
 from kernelfleet.orchestrator.formats.line_models import (
     STANDALONE_LINES,
     MachineLine,
@@ -16,8 +16,9 @@ from kernelfleet.orchestrator.formats.line_models import (
     SeenLine,
     WorkerRunLine,
 )
+from kernelfleet.orchestrator.formats.names import short_name
 from kernelfleet.orchestrator.formats.options import ImportOptions
-from kernelfleet.orchestrator.formats.source import Source, at, parse_json
+from kernelfleet.orchestrator.formats.source import at
 from kernelfleet.orchestrator.formats.writers.lossless import VERSION
 from kernelfleet.orchestrator.model.transfer import Incoming, Item, LastSeen, Notice, RunRecord, Standalone
 from kernelfleet.workers.model.records import FILE_FORMAT, PLANNED_DEVICES, digest
@@ -26,20 +27,20 @@ NAME = "kernelfleet's own"
 _RESULTS_PER_ITEM = 2_000
 
 
-def recognises(source: Source) -> bool:
-    return bool(re.match(rf'\s*\{{[^\n]*"format"\s*:\s*"{FILE_FORMAT}"', source.head))
+def recognises(head: str) -> bool:
+    return bool(re.match(rf'\s*\{{[^\n]*"format"\s*:\s*"{FILE_FORMAT}"', head))
 
 
-def read(source: Source) -> Iterator[Item]:
-    """Yield the file's items. Files of any version may follow one another, as after ``cat``."""
-    reader = _Reader(source.options)
+def read(lines: Iterable[tuple[int, str]], options: ImportOptions) -> Iterator[Item]:
+    """Yield the items of numbered lines. Files of any version may follow one another, as after ``cat``."""
+    reader = _Reader(options)
     # A line that is not JSON is an error, unless it is the torn last line of a worker's file.
     unreadable: InputError | None = None
-    for number, text in source.lines():
+    for number, text in lines:
         if unreadable:
             raise unreadable
         try:
-            line = parse_json(text, number)
+            line = _decoded(text, number)
         except InputError as error:
             unreadable = error
             continue
@@ -51,6 +52,15 @@ def read(source: Source) -> Iterator[Item]:
     if reader.in_export:
         raise InputError("it has been cut short: its last line is missing")
     yield from reader.end_run(torn=unreadable is not None)
+
+
+def _decoded(text: str, number: int) -> Any:
+    with at(f"line {number}"):
+        try:
+            return json.loads(text)
+        except json.JSONDecodeError as error:
+            cut = "" if text.endswith("\n") else "; the file may have been cut short"
+            raise InputError(f"column {error.pos + 1}: {error.msg}{cut}") from None
 
 
 class _Reader:
@@ -153,7 +163,7 @@ class _Reader:
         if self._renamed_host not in (None, host):
             raise InputError(f"it holds both {self._renamed_host} and {host}, so --machine would mix them")
         self._renamed_host = host
-        return foreign.name_of("machine", self._options.machine) + plus + cap
+        return short_name("machine", self._options.machine) + plus + cap
 
 
 def _missing_results(incoming: Incoming, planned: int) -> list[str]:

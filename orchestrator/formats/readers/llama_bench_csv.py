@@ -1,0 +1,36 @@
+"""llama-bench's CSV. It has the fields of the JSON, but no samples, so a time is the tool's mean."""
+
+import re
+from collections.abc import Iterator
+
+from kernelfleet.orchestrator.formats import csv_output, names
+from kernelfleet.orchestrator.formats.csv_output import Table
+from kernelfleet.orchestrator.formats.json_output import Output
+from kernelfleet.orchestrator.formats.readers import llama_bench
+from kernelfleet.orchestrator.formats.source import DATA_ERRORS, Source, left_out
+from kernelfleet.orchestrator.model.transfer import Item
+
+NAME = "llama-bench CSV"
+_HEADER = re.compile(r'^"?build_commit"?,.*\bavg_ns\b', re.MULTILINE)
+#: Columns whose text may look like a number.
+_TEXT = ("build_commit", "cpu_info", "gpu_info", "model_filename", "model_type", "tensor_split", "test_time")
+
+
+def recognises(source: Source) -> bool:
+    return _HEADER.search(source.text) is not None
+
+
+def read(source: Source) -> Iterator[Item]:
+    tables = csv_output.tables(source.text, _HEADER, row_start=r'"?\w+"?,"?\d+"?,')
+    return llama_bench.items_of(source, (_output(source, table) for table in tables), NAME)
+
+
+def _output(source: Source, table: Table) -> Output[llama_bench.Test]:
+    output = Output[llama_bench.Test](notices=table.notices, complete=not table.notices)
+    for line, cells in table.rows:
+        row = {name: cell if name in _TEXT else names.number_or_text(cell) for name, cell in cells.items()}
+        try:
+            output.records.append(llama_bench.read_test(source, row))
+        except DATA_ERRORS as error:
+            output.notices.append(left_out(f"line {line}", error))
+    return output

@@ -1,0 +1,93 @@
+"""nvbench's JSON. A result is one state of a benchmark on one GPU. The file records no host or date."""
+
+from collections.abc import Iterator
+
+from kernelfleet.orchestrator.formats import foreign, json_output, names, timing
+from kernelfleet.orchestrator.formats.json_output import JsonObject, Output
+from kernelfleet.orchestrator.formats.source import DATA_ERRORS, Source, left_out
+from kernelfleet.orchestrator.formats.timing import SECOND, Outcome
+from kernelfleet.orchestrator.model.transfer import Item
+from kernelfleet.workers.model.records import CPU, Result
+
+NAME = "nvbench JSON"
+#: The kinds of measurement, the preferred one first, each with the start of its summaries' tags.
+_MEASUREMENTS = {"cold": "nv/cold/time/gpu", "batch": "nv/batch/time/gpu", "cpu_only": "nv/cpu_only/time/cpu"}
+
+
+def recognises(source: Source) -> bool:
+    return source.has_keys("states", "benchmarks", "devices")
+
+
+def read(source: Source) -> Iterator[Item]:
+    for output in json_output.documents(source.text, "benchmarks", "name", dict):
+        yield from output.notices
+        yield from _items_of(source, output)
+
+
+def _items_of(source: Source, output: Output[JsonObject]) -> Iterator[Item]:
+    started_at = source.timestamp(None)
+    try:
+        meta = output.header.get("meta") or {}
+        gpus = [device["name"] for device in output.header.get("devices") or []]
+        environment = {"nvbench": meta.get("version", {}).get("nvbench", {}).get("string")}
+        machine = foreign.machine_of(source, None, foreign.hardware_of(source, gpus=gpus), environment)
+        program: names.Params = {"executable": names.program_name(meta["argv"][0])} if meta.get("argv") else {}
+    except DATA_ERRORS as error:
+        yield left_out("the header of a run", error)
+        return
+    results = []
+    for benchmark in output.records:
+        states = benchmark.get("states")
+        for number, state in enumerate(states if isinstance(states, list) else [], start=1):
+            try:
+                results.append(_result(machine.name, started_at, names.exact_name(benchmark["name"]), program, state))
+            except DATA_ERRORS as error:
+                yield left_out(f"state {number} of {str(benchmark.get('name'))[:200]!r}", error)
+    results = timing.numbered(results)
+    uid = foreign.uid_from_times(NAME, source.options.time, results)
+    yield from foreign.items_of(foreign.run_of(source, uid, started_at, complete=output.complete), machine, results)
+
+
+def _result(machine: str, measured_at: str, name: str, program: names.Params, state: JsonObject) -> Result:
+    params = {names.exact_name(axis["name"]): _axis_value(axis) for axis in state.get("axis_values") or []} | program
+    summaries = _summaries(state)
+    measurement = next((kind for kind, tag in _MEASUREMENTS.items() if f"{tag}/mean" in summaries), "cold")
+    if measurement == "batch":  # Back-to-back launches with a warm cache are not the same thing as cold ones.
+        params["measurement"] = measurement
+    if state.get("is_skipped"):
+        outcome = Outcome(status="skipped", reason=str(state.get("skip_reason") or "it was skipped"))
+    else:
+        outcome = _outcome(summaries, measurement)
+    on_gpu = measurement != "cpu_only" and state.get("device") is not None
+    device = f"cuda:{int(state['device'])}" if on_gpu else CPU
+    clock = "device" if on_gpu else None
+    return Result(
+        machine, name, params, names.DEFAULT_VARIANT, device=device, clock=clock, measured_at=measured_at, **outcome
+    )
+
+
+def _axis_value(axis: JsonObject) -> int | float | str:
+    """Return an axis's value. The tool writes numbers as text, so that 64 bits survive."""
+    text = names.exact_name(str(axis["value"])) if axis["value"] != "" else ""
+    return text if axis.get("type") == "string" else names.number_or_text(text)
+
+
+def _summaries(state: JsonObject) -> dict[str, float]:
+    """Return the value of each numeric summary, by its tag."""
+    return {
+        summary["tag"]: float(field["value"])
+        for summary in state.get("summaries") or []
+        for field in summary.get("data") or []
+        if field["name"] == "value" and field.get("type") != "string"
+    }
+
+
+def _outcome(summaries: dict[str, float], measurement: str) -> Outcome:
+    tag = _MEASUREMENTS[measurement]
+    mean = timing.optional_ns(summaries.get(f"{tag}/mean"), SECOND)
+    median = timing.optional_ns(summaries.get(f"{tag}/median"), SECOND) or mean  # Only recent releases have a median.
+    if median is None:
+        return timing.unusable(summaries.get(f"{tag}/mean"))
+    deviation = timing.optional_ns(summaries.get(f"{tag}/stdev/relative"), mean or median)
+    count = timing.count_of(int(summaries.get(f"nv/{measurement}/sample_size", 1)))
+    return timing.from_summary(median, deviation, count, timing.optional_ns(summaries.get(f"{tag}/min"), SECOND))
