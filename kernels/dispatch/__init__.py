@@ -10,6 +10,8 @@ from kernelfleet.kernels.dispatch.fitted import FittedPolicy
 from kernelfleet.kernels.dispatch.request import Op, Request
 from kernelfleet.kernels.dispatch.static import MAX_COST, STATIC, estimate_cost
 from kernelfleet.kernels.dispatch.table_file import load_policy
+from kernelfleet.kernels.dispatch.variant_table import VariantTable
+from kernelfleet.kernels.dispatch.variant_table_file import load_table
 
 __all__ = [
     "ALL",
@@ -22,8 +24,10 @@ __all__ = [
     "Op",
     "Policy",
     "Request",
+    "VariantTable",
     "Verdict",
     "dispatch",
     "estimate_cost",
     "load_policy",
+    "load_table",
 ]

@@ -18,31 +18,35 @@ from kernelfleet.kernels.errors import InputError
 
 def to_header(policy: FittedPolicy, prefix: str = "kf") -> str:
     """Every name starts with ``prefix``, so that one program can hold the tables of several machines."""
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,30}", prefix):
-        raise InputError(f"the prefix must be a C identifier of up to 31 characters, not {prefix!r}")
-    upper = prefix.upper()
+    upper = check_prefix(prefix).upper()
     variants = [policy.ops[op].variants if op in policy.ops else () for op in Op]
     layout = {name: value for name, value in vars(packing).items() if name.isupper() and isinstance(value, int)}
     return Template((files(__package__) / "header.h.in").read_text()).substitute(
         p=prefix,
         P=upper,
         version=VERSION,
-        source=_literal(json.dumps(policy.source)),
+        source=c_literal(json.dumps(policy.source)),
         ops=_wrapped(f"{upper}_{op.name}" for op in Op),
         backends=_wrapped(f"{upper}_{backend.name}" for backend in Backend),
         layout=_wrapped(f"{upper}_T_{name}={value}" for name, value in layout.items()),
         outputs=", ".join(map(str, OUTPUT_PER_144)),
         widest=max(1, *map(len, variants)),
-        variants=",\n".join(f"    {{{', '.join(map(_literal, names)) or 0}}}" for names in variants),
+        variants=",\n".join(f"    {{{', '.join(map(c_literal, names)) or 0}}}" for names in variants),
         table=_wrapped(repr(value).removesuffix(".0") for value in packing.pack(policy.ops, policy.links)),
         not_measured=NOT_MEASURED,
     )
+
+
+def check_prefix(prefix: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,30}", prefix):
+        raise InputError(f"the prefix must be a C identifier of up to 31 characters, not {prefix!r}")
+    return prefix
 
 
 def _wrapped(items: Iterable[str]) -> str:
     return textwrap.fill(", ".join(items), 120, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False)
 
 
-def _literal(text: str) -> str:
-    """Names come from users, so anything that C could read as more than text is an octal escape."""
-    return '"' + re.sub(rb"[^\w .,:+{}\[\]-]", lambda found: b"\\%03o" % found[0][0], text.encode()).decode() + '"'
+def c_literal(text: str) -> str:
+    """Quote a user's text for C. Anything that C could read as more than text becomes an octal escape."""
+    return '"' + re.sub(rb"[^\w .,:+={}\[\]-]", lambda found: b"\\%03o" % found[0][0], text.encode()).decode() + '"'

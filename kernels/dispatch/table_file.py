@@ -13,6 +13,8 @@ from kernelfleet.kernels.dispatch.surface import GAP, NOT_MEASURED, Surface
 from kernelfleet.kernels.errors import InputError, one_line
 
 FORMAT, VERSION = "kernelfleet-dispatch", 1
+#: The table of a user's own benchmark has another layout. See `variant_table_file`.
+VARIANT_TABLE_VERSION = 2
 MAX_FILE_BYTES = 16 << 20
 
 
@@ -34,8 +36,8 @@ def to_json(policy: FittedPolicy) -> str:
     return json.dumps(table, allow_nan=False)
 
 
-def load_policy(path: str | os.PathLike[str]) -> FittedPolicy:
-    """Read what ``kernelfleet dispatch export`` wrote."""
+def read_document(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Read a dispatch table of any version that this release knows."""
     try:
         with Path(path).open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -48,8 +50,17 @@ def load_policy(path: str | os.PathLike[str]) -> FittedPolicy:
         raise InputError(f"{path} is not a dispatch table: {error}") from None
     if not isinstance(table, dict) or table.get("format") != FORMAT:
         raise InputError(f"{path} is not a dispatch table; `kernelfleet dispatch export` writes one")
-    if (version := table.get("format_version")) != VERSION:
-        raise InputError(f"{path} is a table of format version {version!r}, and this kernelfleet reads {VERSION}")
+    if (version := table.get("format_version")) not in (VERSION, VARIANT_TABLE_VERSION):
+        known = f"{VERSION} and {VARIANT_TABLE_VERSION}"
+        raise InputError(f"{path} is a table of format version {version!r}, and this kernelfleet reads {known}")
+    return table
+
+
+def load_policy(path: str | os.PathLike[str]) -> FittedPolicy:
+    """Read what ``kernelfleet dispatch export`` wrote for the built-in ops."""
+    table = read_document(path)
+    if table["format_version"] != VERSION:
+        raise InputError(f"{path} is of format version 2, the table of one benchmark; `load_table` reads it")
     try:
         ops = {Op.parse(name): _surface(name, members) for name, members in table["ops"].items()}
         links = {name: _surface(name, table["links"][name]) for name in LINKS if name in table["links"]}

@@ -15,7 +15,7 @@ from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.orchestrator.cli.options import Db, Format, Output, Shown
 from kernelfleet.orchestrator.cli.output import say, show, table, write_out
 from kernelfleet.orchestrator.formats.sizes import parse_shape, parse_size, size_text
-from kernelfleet.orchestrator.formats.text import plain, span
+from kernelfleet.orchestrator.formats.text import pick_with_regret, plain, span
 from kernelfleet.orchestrator.model.outcome import INCOMPLETE
 
 if TYPE_CHECKING:
@@ -26,6 +26,10 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Which backend a runtime should pick, and what a wrong pick costs.", no_args_is_help=True)
 Target = Annotated[str | None, Option("--machine", metavar="NAME", help="A machine, or a hardware class.")]
 Device = Annotated[str | None, Option(metavar="cuda:N", help="Which of its GPUs. Default: the first.")]
+Benchmark = Annotated[
+    str | None, Option(metavar="NAME", help="Pick among the variants of this benchmark, in place of the built-in ops.")
+]
+AllClasses = Annotated[bool, Option("--all-classes", help="With --benchmark, one table for every hardware class.")]
 
 
 def _part(where: str) -> Any:
@@ -35,8 +39,15 @@ def _part(where: str) -> Any:
 # So that a negative size is refused as one, and not as an unknown option.
 @app.command(context_settings={"ignore_unknown_options": True})
 def choose(
-    op: Annotated[str, Argument(metavar="OP", help="matmul, attention, rms_norm, softmax, rope, copy...")],
-    size: Annotated[str | None, Argument(metavar="[SIZE]", help="Of the inputs, such as 4MiB.")] = None,
+    words: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="OP [SIZE] | NAME=VALUE...",
+            help="An op such as matmul, and its inputs' size such as 4MiB. With --benchmark, its parameters.",
+        ),
+    ] = None,
+    benchmark: Benchmark = None,
+    all_classes: AllClasses = False,
     shape: Annotated[str | None, Option(metavar="M,N,K", help="For attention: heads,queries,keys,dim.")] = None,
     where: Annotated[str | None, Option(metavar="cpu|gpu|cold", help="Where all the inputs are. Default: cpu.")] = None,
     gpu: Annotated[str, _part("GPU")] = "0",
@@ -50,9 +61,29 @@ def choose(
     shown: Shown = Format.table,
 ) -> None:
     """Explain one decision: the static policy's, or with --machine or --table a fitted one's."""
-    from kernelfleet.kernels.dispatch import ALL, STATIC, load_policy
+    from kernelfleet.kernels.dispatch import ALL, STATIC, load_policy, load_table
+    from kernelfleet.kernels.dispatch.table_file import VARIANT_TABLE_VERSION, read_document
     from kernelfleet.orchestrator.services.what_if import explain, request_from
 
+    _refuse_all_classes_alone(all_classes, benchmark)
+    words = words or []
+    if benchmark or (table_file and read_document(table_file)["format_version"] == VARIANT_TABLE_VERSION):
+        from kernelfleet.orchestrator.cli import variant_tables
+
+        if where or backends or {gpu, cpu, cold} != {"0"}:
+            raise InputError("a benchmark's table picks by its parameters alone; give them as NAME=VALUE")
+        found = (
+            load_table(table_file)
+            if table_file
+            else variant_tables.fitted(db, str(benchmark), machine, device, all_classes)
+        )
+        if benchmark not in (None, found.benchmark):
+            raise InputError(f"{table_file} is the table of {found.benchmark}, not of {benchmark}")
+        hardware_class = machine if table_file or all_classes else None
+        return variant_tables.choose(found, [*words, shape] if shape else words, hardware_class, shown)
+    if len(words) not in (1, 2):
+        raise InputError("give an op and its size, as in `dispatch choose softmax 4MiB`, or else --benchmark NAME")
+    op, size = words[0], words[1] if len(words) == 2 else None
     sizes = None if shape is None else parse_shape(shape)
     parts = {name: parse_size(f"--{name}", text) for name, text in (("gpu", gpu), ("cpu", cpu), ("cold", cold))}
     request = request_from(op, None if size is None else parse_size("the size", size), sizes, where, parts)
@@ -68,6 +99,11 @@ def choose(
     show(explanation.rows, shown, lambda: _draw_choice(explanation))
     if explanation.pick is None:
         raise Exit(INCOMPLETE)
+
+
+def _refuse_all_classes_alone(all_classes: bool, benchmark: str | None) -> None:
+    if all_classes and not benchmark:
+        raise InputError("--all-classes goes with --benchmark; export the built-in ops for each class with --prefix")
 
 
 def _parse_backends(text: str) -> list["Backend"]:
@@ -112,6 +148,11 @@ def _draw_choice(explanation: "Explanation") -> Iterator[RenderableType]:
 @app.command()
 def report(
     machines: Annotated[list[str] | None, Option("--machine", metavar="NAME", help="Or a class. Default: all.")] = None,
+    benchmark: Benchmark = None,
+    all_classes: Annotated[
+        bool, Option("--all-classes", help="Each hardware class, in place of each machine.")
+    ] = False,
+    device: Annotated[str | None, Option(metavar="cuda:N", help="With --benchmark, a GPU's variants too.")] = None,
     cases: Annotated[bool, Option("--cases", help="A row for each measured case, and not for each policy.")] = False,
     db: Db = None,
     shown: Shown = Format.table,
@@ -120,6 +161,11 @@ def report(
     from kernelfleet.orchestrator.services import policies
     from kernelfleet.orchestrator.services.database import connect
 
+    _refuse_all_classes_alone(all_classes, benchmark)
+    if benchmark:
+        from kernelfleet.orchestrator.cli import variant_tables
+
+        return variant_tables.report(db, benchmark, machines or [], all_classes, device, cases, shown)
     with connect(db) as database:
         if cases:
             choices = policies.measured_choices(database, machines or [])
@@ -132,14 +178,11 @@ def report(
 
 
 def _draw_cases(rows: Sequence["ChoiceRow"]) -> Iterator[RenderableType]:
-    def pick(name: str | None, regret: float) -> str:
-        return f"{name} +{regret:.0%}" if regret else str(name)
-
     lines = (
         [
             *(row["machine"], row["case"], row["best"], span(row["best_ns"])),
-            pick(row["static"], row["static_regret"]),
-            pick(row["fitted"], row["fitted_regret"]),
+            pick_with_regret(row["static"], row["static_regret"]),
+            pick_with_regret(row["fitted"], row["fitted_regret"]),
         ]
         for row in rows
     )
@@ -177,6 +220,8 @@ class Language(enum.StrEnum):
 
 @app.command()
 def export(
+    benchmark: Benchmark = None,
+    all_classes: AllClasses = False,
     machine: Target = None,
     device: Device = None,
     language: Annotated[Language | None, Option("--format", help="Default: c for -o FILE.h, else json.")] = None,
@@ -188,7 +233,16 @@ def export(
     from kernelfleet.orchestrator.services.policies import export_policy
 
     as_header = language is Language.c or (language is None and output is not None and output.suffix == ".h")
-    exported = export_policy(_fitted(db, machine, device), as_header, prefix)
+    _refuse_all_classes_alone(all_classes, benchmark)
+    if all_classes and machine:
+        raise InputError("--all-classes writes the table of every class, so it does not go with --machine")
+    if benchmark:
+        from kernelfleet.orchestrator.cli.variant_tables import fitted
+        from kernelfleet.orchestrator.services.variant_tables import export_table
+
+        exported = export_table(fitted(db, benchmark, machine, device, all_classes), as_header, prefix)
+    else:
+        exported = export_policy(_fitted(db, machine, device), as_header, prefix)
     for warning in exported.warnings:
         say(f"warning: {warning}")
     write_out(output, [exported.text])

@@ -94,6 +94,11 @@ def rate(per_second: float, unit: str) -> str:
     return f"{figure(per_second / scale)} {prefix}{unit}/s"
 
 
+def pick_with_regret(name: str | None, regret: float) -> str:
+    """Return a policy's pick, and how much longer it takes than the best if it is not that."""
+    return f"{name} +{regret:.0%}" if regret else str(name)
+
+
 def with_device(name: str, device: str) -> str:
     """Return a result's name, and its device unless that is the CPU."""
     return name if device == "cpu" else f"{name} on {device}"

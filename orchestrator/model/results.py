@@ -44,6 +44,8 @@ class ResultRow(TypedDict):
     core_class: str | None
     definition_hash: str | None
     code_hash: str | None
+    needs: str | None
+    config: Params | None
     measuring_s: float | None
     #: How many samples there are.
     samples: int

@@ -16,7 +16,7 @@ from kernelfleet.orchestrator.model.verdicts import VerdictRow
 from kernelfleet.orchestrator.services.database import connect
 from kernelfleet.orchestrator.services.measuring import Order, Request, carry_out
 from kernelfleet.orchestrator.services.results import run_report
-from kernelfleet.orchestrator.store import Database, machines
+from kernelfleet.orchestrator.store import Database, machines, results
 from kernelfleet.workers.planning.ab_plan import ab_plan, is_kernelfleet
 from kernelfleet.workers.planning.ab_sides import sides_of
 from kernelfleet.workers.stats.paired import PairedTest
@@ -46,7 +46,8 @@ def ab_outcome(
 ) -> Outcome[VerdictRow]:
     """Judge a stored ``ab`` run."""
     report = run_report(database, run_id)
-    rows = verdicts(report.results, PairedTest(options.threshold, len(machines.names_in_runs(database, [run_id]))))
+    test = PairedTest(options.threshold, len(machines.names_in_runs(database, [run_id])))
+    rows = verdicts(results.with_former_hashes(database, report.results), test)
     for row in rows:
         row["run"] = run_id
     gaps = [] if report.run.status == COMPLETE else [str(UnfinishedRun(run_id, report.run.status))]

@@ -18,7 +18,7 @@ from kernelfleet.workers.model.records import CPU, FIRST_GPU, Machine
 R = TypeVar("R")
 #: A case's time is the median over this many of a machine's newest runs.
 RUNS = 3
-_CURE = "`kernelfleet run dispatch` measures them"
+_CURE = "`kernelfleet run dispatch` measures the built-in ops, and --benchmark NAME takes one of your own"
 
 
 class TooFewResults(InputError):
@@ -55,7 +55,7 @@ def measured_machines(database: Database) -> list[str]:
     return machines.names_that_timed(database, BENCHMARKS)
 
 
-def _fittable(database: Database) -> dict[str, list[Machine]]:
+def fittable(database: Database) -> dict[str, list[Machine]]:
     """Return what a policy can be fitted for: each hardware class and each machine, with the machines behind it."""
     by_name = machines.machines_by_name(database)
     classes = defaultdict(list)
@@ -66,13 +66,13 @@ def _fittable(database: Database) -> dict[str, list[Machine]]:
 
 def studies(database: Database, name: str) -> list[Study]:
     """Fit a machine's or a hardware class's policies: one for each of its GPUs, or else one for its CPU."""
-    return _studies(database, name, _fittable(database))
+    return _studies(database, name, fittable(database))
 
 
-def _studies(database: Database, name: str, fittable: dict[str, list[Machine]]) -> list[Study]:
-    if name not in fittable:
-        raise unknown("machine or hardware class", name, fittable)
-    names, hardware = [machine.name for machine in fittable[name]], fittable[name][0].hardware
+def _studies(database: Database, name: str, members: dict[str, list[Machine]]) -> list[Study]:
+    if name not in members:
+        raise unknown("machine or hardware class", name, members)
+    names, hardware = [machine.name for machine in members[name]], members[name][0].hardware
     results = recent_results(database, None, BENCHMARKS, RUNS, names, in_full=True)
     gpus = sorted({result.device for result in results if result.median_ns} - {CPU}, key=lambda gpu: (len(gpu), gpu))
     found = []
@@ -104,10 +104,10 @@ def study_of(database: Database, name: str | None, device: str | None = None) ->
 
 def every_policy(database: Database) -> list[FittedPolicy]:
     """Fit a policy for each machine that has enough results."""
-    fittable, found = _fittable(database), []
+    members, found = fittable(database), []
     for name in measured_machines(database):
         with suppress(TooFewResults):
-            found += [study.fitted for study in _studies(database, name, fittable)]
+            found += [study.fitted for study in _studies(database, name, members)]
     return found
 
 
@@ -131,10 +131,10 @@ def measured_choices(database: Database, names: Sequence[str] = ()) -> DispatchR
 
 
 def _studies_of_each(database: Database, names: Sequence[str]) -> tuple[list[Study], list[str]]:
-    fittable, found, notes = _fittable(database), [], []
+    members, found, notes = fittable(database), [], []
     for name in names or measured_machines(database):
         try:
-            found += _studies(database, name, fittable)
+            found += _studies(database, name, members)
         except TooFewResults as error:
             notes.append(str(error))
     return found, notes

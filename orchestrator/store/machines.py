@@ -55,11 +55,16 @@ def names_in_runs(database: Database, run_ids: Collection[int]) -> list[str]:
         return sorted(connection.scalars(sa.select(machines.c.name).where(machines.c.id.in_(members))))
 
 
-def names_that_timed(database: Database, benchmarks: Sequence[str]) -> list[str]:
+def names_that_timed(database: Database, benchmarks: Sequence[str], tuned_too: bool = False) -> list[str]:
+    """Return the machines that have timed any of some benchmarks in the history, or with ``tuned_too`` in ``tune``."""
     cases = sa.select(schema.cases.c.id).where(schema.cases.c.benchmark.in_(benchmarks))
     timed = sa.select(schema.series.c.machine_id).where(schema.series.c.case_id.in_(cases), schema.series.c.timed)
+    condition: sa.ColumnElement[bool] = machines.c.id.in_(timed)
+    if tuned_too:
+        tuned = sa.select(schema.results.c.machine_id).join(schema.runs).where(schema.IS_TUNED)
+        condition = sa.or_(condition, machines.c.id.in_(tuned.where(schema.results.c.case_id.in_(cases))))
     with database.reading() as connection:
-        return sorted(connection.scalars(sa.select(machines.c.name).where(machines.c.id.in_(timed))))
+        return sorted(connection.scalars(sa.select(machines.c.name).where(condition)))
 
 
 def environments_by_id(database: Database) -> dict[int, dict[str, str]]:

@@ -2,13 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import fields, replace
-from typing import Any
+from typing import Any, cast
 
 import sqlalchemy as sa
 
 from kernelfleet.orchestrator.store.database import Database
 from kernelfleet.orchestrator.store.hashes import Translations, read_translations
-from kernelfleet.orchestrator.store.schema import IN_HISTORY, RUN_ORDER, cases, machines, results, run_machines, runs
+from kernelfleet.orchestrator.store.schema import (
+    IN_HISTORY,
+    IS_TUNED,
+    RUN_ORDER,
+    cases,
+    machines,
+    results,
+    run_machines,
+    runs,
+)
 from kernelfleet.workers.model.records import FAILED, Result
 
 _COLUMNS = [results.c[field.name] for field in fields(Result) if field.name in results.c]
@@ -86,15 +95,37 @@ def recent_results(
         its_place = sa.select(*RUN_ORDER).where(runs.c.id == run_id).correlate(None).scalar_subquery()
         up_to_run = sa.tuple_(*RUN_ORDER) <= its_place
     before = nearest(up_to_run, [column.desc() for column in RUN_ORDER])
-    chosen = results.c.id.in_(sa.select(before.c.id).where(before.c.place <= run_count))
+    chosen = [results.c.id.in_(sa.select(before.c.id).where(before.c.place <= run_count))]
     if run_id:  # A series that had no result by then is represented by its first one.
         after = nearest(~up_to_run, RUN_ORDER)
         is_new = sa.tuple_(*list(after.c)[1:-1]).not_in(sa.select(*list(before.c)[1:-1]))
-        chosen |= results.c.id.in_(sa.select(after.c.id).where(after.c.place == 1, is_new))
-    query = select_results(in_full).join(runs).where(chosen).order_by(*RUN_ORDER, results.c.id)
+        chosen.append(results.c.id.in_(sa.select(after.c.id).where(after.c.place == 1, is_new)))
+    query = select_results(in_full).join(runs).where(sa.or_(*chosen)).order_by(*RUN_ORDER, results.c.id)
     with database.reading() as connection:
         translations = read_translations(connection)
         return [_with_current_hashes(result_of(row), translations) for row in connection.execute(query)]
+
+
+def tuned_results(database: Database, benchmark: str, machine_names: Sequence[str]) -> list[Result]:
+    """Return each case's results from the last ``tune`` that set its winners side by side, on today's hardware."""
+    newest = sa.func.dense_rank().over(
+        partition_by=tuple(results.c["machine_id", "case_id"]), order_by=[column.desc() for column in RUN_ORDER]
+    )
+    ranked = sa.select(results.c.id, newest.label("place")).select_from(results.join(runs).join(machines).join(cases))
+    ranked = ranked.where(IS_TUNED, cases.c.benchmark == benchmark, machines.c.name.in_(machine_names))
+    near = ranked.where(
+        results.c.hardware_class_id == machines.c.hardware_class_id, results.c.status != "lost"
+    ).subquery()
+    query = select_results().where(results.c.id.in_(sa.select(near.c.id).where(near.c.place == 1)))
+    with database.reading() as connection:
+        return [result_of(row) for row in connection.execute(query.order_by(results.c.id))]
+
+
+def with_former_hashes(database: Database, stored: Sequence[Result]) -> list[Result]:
+    """Give results back the ``former_hashes`` that they arrived with, which are kept in a table of their own."""
+    with database.reading() as connection:
+        translations = read_translations(connection)
+    return [replace(r, former_hashes=cast(dict[str, str], translations.get((r.key[1], r.variant), {}))) for r in stored]
 
 
 def _with_current_hashes(result: Result, translations: Translations) -> Result:

@@ -1,5 +1,6 @@
 """The tables. A change here needs a migration; a test checks that the two agree."""
 
+import json
 import struct
 from datetime import UTC, datetime
 from typing import Any
@@ -41,6 +42,19 @@ class Samples(sa.TypeDecorator[list[float]]):
 
     def process_result_value(self, value: bytes | None, dialect: sa.Dialect) -> list[float]:
         return list(struct.unpack(f"<{len(value) // 8}d", value)) if value else []
+
+
+class JsonText(sa.TypeDecorator[Any]):
+    """JSON in a text column, which the bulk writer can hand to either driver as it is."""
+
+    impl = sa.Text
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: sa.Dialect) -> str | None:
+        return None if value is None else json.dumps(value)
+
+    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Any:
+        return None if value is None else json.loads(value)
 
 
 def _id() -> sa.Column[int]:
@@ -147,6 +161,8 @@ results = sa.Table(
     sa.Column("threads", sa.Integer),
     sa.Column("cold", sa.Boolean),
     sa.Column("item_unit", sa.Text),
+    sa.Column("needs", sa.Text),
+    *_optional(JsonText, "config", "search"),
     *_optional(Samples, "samples_ns", "python_samples_ns"),
     sa.UniqueConstraint(*RESULT_KEY),
     sa.Index("ix_results_series", "case_id", "machine_id", "variant", "measured_at"),
@@ -192,6 +208,8 @@ former_names = sa.Table(
 
 #: The runs whose results are history.
 IN_HISTORY = sa.and_(runs.c.excluded.is_(None), runs.c.kind.in_(("measure", "import")))
+#: The runs in which ``tune`` set the winners of its searches beside the other variants.
+IS_TUNED = sa.and_(runs.c.excluded.is_(None), runs.c.kind == "tuned")
 #: A run's branch as the table of series spells it.
 BRANCH = sa.func.coalesce(runs.c.git_branch, "").label("branch")
 #: The one definition of "newer", on ``results`` joined with ``runs``: by the time of the commit where that is known,

@@ -52,5 +52,5 @@ def test_rows_that_are_built_from_the_store_have_the_fields_that_they_declare(tm
         [seen] = machines.list_machines(database)
     assert latest.keys() == LatestRow.__annotations__.keys()
     assert result.keys() == ResultRow.__annotations__.keys()
-    assert {field.name for field in dataclasses.fields(Result)} - result.keys() == {"former_hashes"}
+    assert {field.name for field in dataclasses.fields(Result)} - result.keys() == {"former_hashes", "search"}
     assert machines.machine_row(*seen).keys() == machines.MachineRow.__annotations__.keys()

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal, get_args
 
 from kernelfleet.kernels.api import GPU_NEEDS
+from kernelfleet.workers.model.tuning import Search
 
 NATIVE = "native"
 FILE_FORMAT = "kernelfleet-results"
@@ -149,6 +150,11 @@ class Result:
     code_hash: str | None = None
     #: From a hash that an earlier release gave this same code, to the one above. It keeps older results in the series.
     former_hashes: dict[str, str] = field(default_factory=dict)
+    #: The variant's needs, as it declared them.
+    needs: str | None = None
+    #: The configuration that ``tune`` measured, and what its search found.
+    config: dict[str, Any] | None = None
+    search: Search | None = None
     #: Seconds of warming up and sampling spent on it.
     measuring_s: float | None = None
 

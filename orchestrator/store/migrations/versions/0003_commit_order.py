@@ -1,4 +1,4 @@
-"""Commit times, which order the history; hashes of earlier releases; and an index of failed results."""
+"""Commit times, which order the history; hashes of earlier releases; tuning; and an index of failed results."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -11,6 +11,8 @@ def upgrade() -> None:
     op.add_column("results", sa.Column("item_unit", sa.Text))
     op.add_column("series", sa.Column("history_time", sa.DateTime(timezone=True)))
     op.execute("UPDATE series SET history_time = measured_at")
+    for name in ("needs", "config", "search"):
+        op.add_column("results", sa.Column(name, sa.Text))
     key = ("case_key", "variant", "former")
     columns = [sa.Column(name, sa.Text, nullable=False) for name in (*key, "current")]
     op.create_table("former_hashes", *columns, sa.PrimaryKeyConstraint(*key, name="pk_former_hashes"))

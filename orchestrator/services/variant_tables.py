@@ -1,0 +1,281 @@
+"""Dispatch for a user's own benchmark: fit a table that picks among its variants, score it, and export it."""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypedDict
+
+import numpy as np
+
+from kernelfleet.kernels.api import Params
+from kernelfleet.kernels.dispatch import variant_table_file
+from kernelfleet.kernels.dispatch.variant_table import Axis, Choice, Split, Tree, Value, VariantTable, leaf_of
+from kernelfleet.kernels.errors import InputError, unknown
+from kernelfleet.orchestrator.analysis.dispatch import trees
+from kernelfleet.orchestrator.analysis.dispatch.choices import ChoiceTimes, choice_times
+from kernelfleet.orchestrator.formats.variant_header import class_rule, to_header
+from kernelfleet.orchestrator.services.policies import RUNS, DispatchReport, ExportedPolicy, TooFewResults, fittable
+from kernelfleet.orchestrator.store import Database, history, machines
+from kernelfleet.orchestrator.store.results import recent_results, tuned_results
+from kernelfleet.workers.model.records import CPU, Hardware, Machine
+
+#: With fewer cases than this, leaving one out leaves too little to show a crossover.
+FEWEST_CASES = 3
+
+
+class VariantScore(TypedDict):
+    """How well one policy picks, on cases that it was not fitted to."""
+
+    machine: str
+    device: str
+    benchmark: str
+    policy: str
+    efficiency: float
+    p95_regret: float
+    worst_regret: float
+    worst_case: str
+    worst_pick: str
+    worst_best: str
+    cases: int
+    #: The policy in words, as fitted to all the cases.
+    rules: list[str]
+
+
+class VariantCase(TypedDict):
+    """One measured case: its best choice, and what each policy picks when the case is left out of its fit."""
+
+    machine: str
+    device: str
+    benchmark: str
+    case: str
+    best: str
+    best_ns: float
+    best_single: str
+    best_single_regret: float
+    fitted: str
+    fitted_regret: float
+
+
+class VariantPick(TypedDict):
+    benchmark: str
+    params: Params
+    #: None if the table has no choice for this hardware.
+    choice: str | None
+    variant: str | None
+    config: Params
+    hardware_class: str | None
+    #: Some parameter lies outside what was measured.
+    extrapolated: bool
+    chosen: bool
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    """One machine's or class's measurements of a benchmark."""
+
+    name: str
+    device: str
+    hardware: Hardware
+    times: ChoiceTimes
+
+
+def _machines_with(database: Database, benchmark: str) -> list[str]:
+    names = machines.names_that_timed(database, [benchmark], tuned_too=True)
+    if not names:
+        known = {entry["benchmark"] for entry in history.catalogue(database)}
+        if not known:
+            raise TooFewResults(f"{benchmark} has not been timed; `kernelfleet run FILE.py` measures it")
+        raise unknown("benchmark", benchmark, known)
+    return names
+
+
+def classes_with(database: Database, benchmark: str) -> list[str]:
+    """Return the key of each hardware class that has timed a benchmark."""
+    by_name = machines.machines_by_name(database)
+    return sorted({by_name[name].hardware.class_key for name in _machines_with(database, benchmark)})
+
+
+def _measured(
+    database: Database, benchmark: str, name: str, device: str | None, members: Mapping[str, list[Machine]]
+) -> _Fitted:
+    """Gather the CPU's results, and those of one GPU if it is named."""
+    if name not in members:
+        raise unknown("machine or hardware class", name, members)
+    names, devices = [machine.name for machine in members[name]], (CPU, device)
+    results = recent_results(database, None, [benchmark], RUNS, names, in_full=True)
+    tuned = tuned_results(database, benchmark, names)
+    if device not in (known := {None, CPU, *(result.device for result in (*results, *tuned))}):
+        raise unknown(f"device of {name}", str(device), filter(None, known))
+    times = choice_times([r for r in results if r.device in devices], [r for r in tuned if r.device in devices])
+    if len(times.case_ids) < FEWEST_CASES:
+        raise TooFewResults(
+            f"{name} has times for {len(times.case_ids)} of {benchmark}'s cases, and a table needs {FEWEST_CASES}; "
+            "add sizes to its grid, and run it there"
+        )
+    return _Fitted(name, device or CPU, members[name][0].hardware, times)
+
+
+def _measured_on_each(
+    database: Database, benchmark: str, names: Sequence[str], device: str | None
+) -> tuple[list[_Fitted], list[str]]:
+    members, found, notes = fittable(database), [], []
+    for name in names:
+        try:
+            found.append(_measured(database, benchmark, name, device, members))
+        except TooFewResults as error:
+            notes.append(str(error))
+    if not found:
+        raise TooFewResults(notes[0])
+    return found, notes
+
+
+def cross_validate(
+    database: Database, benchmark: str, names: Sequence[str] = (), device: str | None = None
+) -> DispatchReport[VariantCase]:
+    """Return each case of some machines, or of all, with the picks of policies that were fitted without it."""
+    with_results = _machines_with(database, benchmark)
+    found, notes = _measured_on_each(database, benchmark, names or with_results, device)
+    return DispatchReport([row for one in found for row in _left_out_picks(benchmark, one)], notes)
+
+
+def _left_out_picks(benchmark: str, fitted: _Fitted) -> list[VariantCase]:
+    data, choices = fitted.times.data, fitted.times.choices
+    rows = {}
+    for fit_on, left_out in trees.folds(len(data.cases)):
+        tree, single = trees.fit_tree(data.only(fit_on)), trees.best_single(data.only(fit_on))
+        for index in left_out:
+            times, pick = data.times[index], leaf_of(tree, data.cases[index])
+            # A pick that did not run on the case counts as the slowest that did.
+            regrets = np.nan_to_num(times, nan=np.nanmax(times)) / np.nanmin(times) - 1
+            rows[index] = VariantCase(
+                machine=fitted.name,
+                device=fitted.device,
+                benchmark=benchmark,
+                case=fitted.times.case_ids[index],
+                best=choices[np.nanargmin(times)].name,
+                best_ns=float(np.nanmin(times)),
+                best_single=choices[single].name,
+                best_single_regret=float(regrets[single]),
+                fitted=choices[pick].name,
+                fitted_regret=float(regrets[pick]),
+            )
+    return [rows[index] for index in sorted(rows)]
+
+
+def score_tables(
+    database: Database, benchmark: str, names: Sequence[str] = (), device: str | None = None
+) -> DispatchReport[VariantScore]:
+    """Score the best single choice and the fitted table of some machines, or of all, on cases left out of the fit."""
+    with_results = _machines_with(database, benchmark)
+    found, notes = _measured_on_each(database, benchmark, names or with_results, device)
+    rows = []
+    for one in found:
+        cases, data = _left_out_picks(benchmark, one), one.times.data
+        policies = {
+            "best_single": (trees.best_single(data), [(c["best_single_regret"], c["best_single"]) for c in cases]),
+            "fitted": (trees.fit_tree(data), [(c["fitted_regret"], c["fitted"]) for c in cases]),
+        }
+        for policy, (tree, picks) in policies.items():
+            regrets = sorted(regret for regret, _ in picks)
+            worst = max(range(len(cases)), key=picks.__getitem__)
+            score = VariantScore(
+                machine=one.name,
+                device=one.device,
+                benchmark=benchmark,
+                policy=policy,
+                efficiency=statistics.geometric_mean(1 / (1 + regret) for regret in regrets),
+                p95_regret=regrets[math.ceil(0.95 * len(regrets)) - 1],
+                worst_regret=regrets[-1],
+                worst_case=cases[worst]["case"],
+                worst_pick=picks[worst][1],
+                worst_best=cases[worst]["best"],
+                cases=len(cases),
+                rules=_in_words(tree, one.times.choices),
+            )
+            rows.append(score)
+    return DispatchReport(rows, notes)
+
+
+def _in_words(tree: Tree, choices: Sequence[Choice], conditions: tuple[str, ...] = ()) -> list[str]:
+    """Return a line for each leaf, such as ``n < 2900: scalar``. The first line that holds decides."""
+    if not isinstance(tree, Split):
+        return [f"{' and '.join(conditions) or 'otherwise'}: {choices[tree].name}"]
+    asked = f"{tree.axis} = {tree.value}" if isinstance(tree.value, str) else f"{tree.axis} < {tree.value:.15g}"
+    return _in_words(tree.yes, choices, (*conditions, asked)) + _in_words(tree.no, choices, conditions)
+
+
+def fit_table(database: Database, benchmark: str, name: str | None = None, device: str | None = None) -> VariantTable:
+    """Fit the table of one machine or class. The default is the only machine that has timed the benchmark."""
+    with_results = _machines_with(database, benchmark)
+    if name is None and len(with_results) > 1:
+        listed = ", ".join(with_results[:20])
+        raise InputError(f"choose with --machine from {listed}, or give a hardware class, or --all-classes")
+    return _table(benchmark, [_measured(database, benchmark, name or with_results[0], device, fittable(database))])
+
+
+def fit_table_for_all_classes(database: Database, benchmark: str) -> tuple[VariantTable, list[str]]:
+    """Fit one table for every hardware class that has timed a benchmark. Also say which classes were left out."""
+    found, notes = _measured_on_each(database, benchmark, classes_with(database, benchmark), None)
+    table = _table(benchmark, found)
+    default = _safe_default(found)
+    if default is None:
+        notes.append("no variant without needs ran on every case of every class, so an unknown host gets no choice")
+    index = None if default is None else [choice.name for choice in table.choices].index(default)
+    return replace(table, all_classes=True, default=index), notes
+
+
+def _table(benchmark: str, found: Sequence[_Fitted]) -> VariantTable:
+    """Join the classes' trees, with one list of axes and one of choices."""
+    if len({frozenset((axis.name, axis.is_text) for axis in one.times.data.axes) for one in found}) > 1:
+        raise InputError(f"the classes measured {benchmark} with different parameters; run it again on all of them")
+    every_axis = [axis for one in found for axis in one.times.data.axes]
+    axes = [
+        Axis(name, sorted({value for axis in every_axis if axis.name == name for value in axis.values}))  # type: ignore[arg-type]
+        for name in dict.fromkeys(axis.name for axis in every_axis)
+    ]
+    choices = {choice.name: choice for one in found for choice in one.times.choices}
+    names = sorted(choices)
+
+    def renumbered(tree: Tree, own: Sequence[Choice]) -> Tree:
+        if isinstance(tree, Split):
+            return replace(tree, yes=renumbered(tree.yes, own), no=renumbered(tree.no, own))
+        return names.index(own[tree].name)
+
+    rules = [class_rule(one.hardware, renumbered(trees.fit_tree(one.times.data), one.times.choices)) for one in found]
+    return VariantTable(benchmark, axes, [choices[name] for name in names], rules)
+
+
+def _safe_default(found: Sequence[_Fitted]) -> str | None:
+    """Return the fastest choice, over all classes, of those that need no feature and ran on every measured case."""
+    losses: dict[str, list[float]] = {}
+    for one in found:
+        for index, choice in enumerate(one.times.choices):
+            if not choice.needs and not np.isnan(one.times.data.times[:, index]).any():
+                losses.setdefault(choice.name, []).append(float(one.times.data.losses[:, index].mean()))
+    everywhere = {name: sum(own) for name, own in losses.items() if len(own) == len(found)}
+    return min(everywhere, key=everywhere.__getitem__, default=None)
+
+
+def choose(table: VariantTable, params: Mapping[str, Value], hardware_class: str | None = None) -> VariantPick:
+    """Say what a table picks. A table for all classes picks for the named class, or else for this host."""
+    keys = [rule.key for rule in table.classes]
+    if hardware_class is not None and hardware_class not in keys:
+        raise unknown("hardware class of this table", hardware_class, keys)
+    key = hardware_class or (table.detect_class() if table.all_classes else keys[0])
+    completed, choice = table.complete(params), table.pick(params, key)
+    return VariantPick(
+        benchmark=table.benchmark,
+        params={name: int(v) if isinstance(v, float) and v.is_integer() else v for name, v in completed.items()},
+        choice=choice.name if choice else None,
+        variant=choice.variant if choice else None,
+        config=choice.config if choice else {},
+        hardware_class=key,
+        extrapolated=not all(axis.covers(completed[axis.name]) for axis in table.axes),
+        chosen=choice is not None,
+    )
+
+
+def export_table(table: VariantTable, as_header: bool, prefix: str = "kf") -> ExportedPolicy:
+    """Write a table as JSON, or as a C header whose names start with ``prefix``."""
+    return ExportedPolicy(to_header(table, prefix) if as_header else variant_table_file.to_json(table) + "\n", [])

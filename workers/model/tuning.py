@@ -1,0 +1,45 @@
+"""Names for the configurations of a tunable variant, and the record of a search among them."""
+
+from typing import TypedDict
+
+Config = dict[str, int | float | str | bool]
+
+
+def configured_name(variant: str, config: Config) -> str:
+    """Return the name of a variant in one configuration, such as ``avx2[UNROLL=4]``.
+
+    A variant's own name cannot hold a bracket, so the two never clash.
+    """
+    return f"{variant}[{','.join(f'{key}={value}' for key, value in config.items())}]"
+
+
+def variant_of(name: str) -> str:
+    """Return the variant that a name is a configuration of, or else the name itself."""
+    return name.partition("[")[0]
+
+
+class Dropped(TypedDict):
+    """A configuration that could not be built, or gave a wrong answer."""
+
+    config: Config
+    status: str
+    reason: str
+
+
+class Search(TypedDict):
+    """What ``tune`` found for one variant on one case. The result's ``config`` and times are the winner's."""
+
+    #: How many configurations there are, and how many of them were built.
+    space: int
+    tried: int
+    default: Config
+    default_ns: float | None
+    #: The default's time over the winner's in fresh processes, and its 95% interval. It is 1 if the default stays.
+    speedup: float
+    low: float
+    high: float
+    #: The first few that were dropped, and how many were in all.
+    dropped: list[Dropped]
+    dropped_count: int
+    #: Each configuration that was timed during the search, with its time over the default's.
+    timed: list[tuple[Config, float]]
