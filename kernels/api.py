@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast, get_args
 
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.kernels.needs import Needs
@@ -24,6 +24,7 @@ Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
 
 MAX_CASES = 100_000
+MAX_CONFIGURATIONS = 10_000
 #: The kinds of GPU, each with the hardware and the library that it needs. ``workers/devices`` has a file for each.
 GPU_NEEDS = {"cuda": ("cuda", "module:numba_cuda")}
 DEVICE_KINDS = ("cpu", *GPU_NEEDS)
@@ -109,6 +110,18 @@ class Variant:
     skip: Callable[..., str | None] | None
     must_beat: str | None
     device: Device = "cpu"
+    #: The configurations that ``tune`` searches, the default first, and the one that this variant stands for.
+    tune: tuple[Params, ...] = ()
+    config: Params | None = None
+
+    def instantiate(self) -> Function:
+        """Return the callable to measure. A variant with ``tune`` is a factory, which is given its configuration."""
+        if self.config is None:
+            return self.function
+        made = self.function(**self.config)
+        if not callable(made):
+            raise TypeError(f"a variant with tune must return the callable to measure, not {type(made).__name__}")
+        return cast(Function, made)
 
 
 @dataclass(frozen=True)
@@ -157,6 +170,7 @@ class Benchmark:
         skip: Callable[..., str | None] | None = None,
         must_beat: str | None = None,
         device: Device = "cpu",
+        tune: Iterable[Params] | None = None,
     ) -> Callable[[F], F]:
         """Add the decorated callable as a variant.
 
@@ -166,6 +180,9 @@ class Benchmark:
         inputs change. ``skip(**params)`` returns the reason to leave a case out, or None. Not being faster than
         the variant named by ``must_beat`` is a finding. With ``device="cuda"``, it is measured on each GPU, and its
         arrays are numba-cuda's, already there.
+
+        ``tune`` lists configurations for ``kernelfleet tune``. The first is the default, which ``run`` measures. A
+        compiled variant gets one as ``-D`` flags. Any other is called with one as keywords, and returns the callable.
         """
         _check_name("variant", name)
         if role not in get_args(Role):
@@ -183,12 +200,14 @@ class Benchmark:
             backend = Backend.GPU_COMPUTE if Backend(backend).is_cpu else backend
         allowed = self.tolerance if tolerance is None else _check_tolerance(tolerance)
 
+        configs = () if tune is None else _configurations(name, tune)
+
         def register(function: F) -> F:
             if name in self.variants:
                 raise InputError(f"{self.name} already has a variant named {name!r}")
             self.variants[name] = Variant(
                 name, function, parsed, Backend(backend), role, threads, reference or self.reference, allowed,
-                prepare, skip, must_beat, device,
+                prepare, skip, must_beat, device, configs, configs[0] if configs else None,
             )  # fmt: skip
             return function
 
@@ -261,6 +280,17 @@ def _points(cases: Iterable[Params]) -> list[Params]:
     for point in points:
         distinct.setdefault(repr(sorted(point.items())), point)
     return list(distinct.values())
+
+
+def _configurations(variant: str, given: Iterable[Params]) -> tuple[Params, ...]:
+    listed = [] if isinstance(given, Mapping) else list(itertools.islice(given, MAX_CONFIGURATIONS + 1))
+    if not listed or not all(isinstance(config, Mapping) for config in listed):
+        raise InputError(f"tune of {variant} must be a list of configurations, such as grid(UNROLL=[1, 2, 4])")
+    if len(listed) > MAX_CONFIGURATIONS:
+        raise InputError(f"{variant} may have at most {MAX_CONFIGURATIONS:,} configurations to tune")
+    if not all(isinstance(key, str) and key.isidentifier() for config in listed for key in config):
+        raise InputError(f"the names in the configurations of {variant} must be identifiers, such as UNROLL")
+    return tuple(_points(listed))
 
 
 def _plain(key: str, value: Any) -> int | float | str | bool:

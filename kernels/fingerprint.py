@@ -50,7 +50,8 @@ def hashes_of(benchmark: Benchmark, variant: Variant) -> Hashes:
         definition = hasher.hash((benchmark.build, variant.reference, benchmark.cold))
     else:
         definition = fingerprint("version", benchmark.version)
-    return Hashes(definition, fingerprint(variant.function, variant.prepare))
+    configured = () if variant.config is None else (variant.config,)
+    return Hashes(definition, fingerprint(variant.function, variant.prepare, *configured))
 
 
 def fingerprint(*roots: Any) -> str:

@@ -74,7 +74,7 @@ def _rates(row: ResultRow) -> str:
     if row["gbytes_per_s"]:
         rates.append(f"{figure(row['gbytes_per_s'])} GB/s")
     if row["items_per_s"]:
-        rates.append(rate(row["items_per_s"], "items"))
+        rates.append(rate(row["items_per_s"], row["item_unit"] or "items"))
     return ", ".join(rates)
 
 

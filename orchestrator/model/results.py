@@ -33,6 +33,7 @@ class ResultRow(TypedDict):
     flops: float | None
     bytes: float | None
     items: float | None
+    item_unit: str | None
     written_bytes: int | None
     footprint_bytes: int | None
     arithmetic: str | None

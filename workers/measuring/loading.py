@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
-from kernelfleet.kernels import Benchmark, InputError, catalog
-from kernelfleet.kernels.fingerprint import hashes_of
+from kernelfleet.kernels import Benchmark, InputError, Variant, catalog
+from kernelfleet.kernels.fingerprint import Hashes, hashes_of
 from kernelfleet.kernels.fingerprint_v1 import former_hashes
 from kernelfleet.workers.model.plan import Task
+from kernelfleet.workers.model.records import digest
+from kernelfleet.workers.model.tuning import variant_of
 from kernelfleet.workers.planning import user_files
 
 
@@ -16,11 +19,24 @@ class LoadedBenchmark:
         self.hashes = {name: hashes_of(benchmark, variant) for name, variant in benchmark.variants.items()}
         self._former: dict[tuple[str, bool], dict[str, str]] = {}
 
+    def variant(self, name: str, task: Task) -> Variant:
+        """Return one of a task's variants, which may be a configuration of a declared one."""
+        declared = self.benchmark.variants[variant_of(name)]
+        return replace(declared, name=name, config=task.configs[name]) if name in task.configs else declared
+
+    def hashes_of(self, variant: Variant) -> Hashes:
+        declared = self.hashes[variant_of(variant.name)]
+        if variant.name in self.hashes:
+            return declared
+        return declared._replace(code=digest([declared.code, variant.config]))
+
     def former_hashes(self, name: str, has_run: bool) -> dict[str, str]:
         """Map the hashes that the first release gave a variant to its present ones.
 
         That release hashed a variant after running it, when a global that is set on first use had its final value.
         """
+        if name not in self.hashes:
+            return {}
         if (name, has_run) not in self._former:
             variant = self.benchmark.variants[name]
             self._former[name, has_run] = former_hashes(self.benchmark, variant, self.hashes[name])
@@ -46,7 +62,7 @@ class Library:
         if task.origin not in self._loaded:
             self._load(task.origin)
         loaded = self._loaded[task.origin].get(task.benchmark)
-        if loaded is None or not set(task.variants) <= set(loaded.hashes):
+        if loaded is None or not set(map(variant_of, task.variants)) <= set(loaded.hashes):
             raise InputError(f"{task.origin} declares other benchmarks or variants here; use needs instead")
         return loaded
 

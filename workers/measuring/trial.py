@@ -61,7 +61,7 @@ class Trial:
         self._cold = False
         self._rng = random.Random()
         rotation = Rotation()
-        variants = [self._benchmark.variants[name] for name in task.variants]
+        variants = [loaded.variant(name, task) for name in task.variants]
         short_samples = task.short_samples and self._benchmark.cold is False
         self._alive = [VariantRun(variant, context.pools, watch, rotation, short_samples) for variant in variants]
 
@@ -208,7 +208,7 @@ class Trial:
 
     def _result(self, run: VariantRun, status: Status) -> Result:
         variant, benchmark = run.variant, self._benchmark
-        hashes = self._loaded.hashes[variant.name]
+        hashes = self._loaded.hashes_of(variant)
         return Result(
             self._context.machine.name,
             benchmark.name,
@@ -223,6 +223,8 @@ class Trial:
             core_class=self._context.core_class,
             definition_hash=hashes.definition,
             code_hash=hashes.code,
+            needs=str(variant.needs) or None,
+            config=self._task.configs.get(variant.name),
             former_hashes=self._loaded.former_hashes(variant.name, has_run=status == "ok"),
         )
 

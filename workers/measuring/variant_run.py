@@ -1,5 +1,6 @@
 """One variant while its case is measured: its arguments, its timers and its samples."""
 
+import functools
 import math
 import sys
 import time
@@ -63,6 +64,10 @@ class VariantRun:
         #: Seconds spent on warming up and sampling, and on sampling alone.
         self.measuring_s = self.sampling_s = 0.0
 
+    @functools.cached_property
+    def _function(self) -> Callable[..., Any]:
+        return self.variant.instantiate()
+
     @property
     def is_native(self) -> bool:
         return self._native is not None
@@ -86,7 +91,7 @@ class VariantRun:
             if prepare:
                 self._sets = [_as_tuple(prepare(*arguments)) for arguments in self._sets]
             if not self.timings:
-                self._native = _native_code(self.variant.function, self._sets)
+                self._native = _native_code(self._function, self._sets)
             for timing in self.timings:
                 timing.batch = timing.timer.bind(self._sets)
 
@@ -100,14 +105,14 @@ class VariantRun:
         """Call the variant once, for verification."""
         assert self._placement
         with self._running():
-            returned = self._placement.call(self.variant.function, self._sets[0])
+            returned = self._placement.call(self._function, self._sets[0])
         self._pools.unpin()
         return returned
 
     def warm_up(self, has_python_rival: bool, from_python: bool = False) -> None:
         """Choose the timers and batch sizes, and run until the time is steady. Earlier samples are dropped."""
         native = None if from_python else self._native
-        self.timings = self.device.timings(TimerRequest(self.variant.function, native, has_python_rival, self._warm_up))
+        self.timings = self.device.timings(TimerRequest(self._function, native, has_python_rival, self._warm_up))
 
     def sample(self) -> None:
         """Take one sample with each timer."""

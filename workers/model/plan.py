@@ -30,6 +30,8 @@ class Task:
     short_samples: bool = False
     #: The kind of GPU of each variant in ``on_gpu``. The first release's plans lack this, as it knew only one kind.
     gpu_kinds: dict[str, str] = field(default_factory=dict)
+    #: The configuration of each entry of ``variants`` that is one. `tuning.configured_name` makes their names.
+    configs: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def kind_of(self, variant: str) -> str:
         """Return the kind of device that a variant runs on."""
