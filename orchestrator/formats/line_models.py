@@ -117,6 +117,8 @@ class SeenLine(MachineLine):
 class ResultLine(Result):
     """The fields of `Result`, with narrower types for some."""
 
+    # Before Python 3.12, pydantic cannot read the standard library's TypedDict.
+    search: dict[str, Any] | None = None  # type: ignore[assignment]
     params: dict[str, bool | int | float | str]
     measured_at: Timestamp = Field()
     samples_ns: list[Nanoseconds] = field(default_factory=list)
