@@ -95,7 +95,8 @@ class _BadValue(InputError):
 class _Scanner(Generic[T]):
     def __init__(self, text: str, marker: str, convert: Callable[[JsonObject], T]) -> None:
         self.position = 0
-        self._text = _LOCAL_NUMBER.sub(_in_plain_json, text)
+        self._text = text
+        self._has_plain_numbers = False
         self._marker = marker
         self._convert = convert
         self._recounted = 0
@@ -196,6 +197,10 @@ class _Scanner(Generic[T]):
             failure = error
         except (RecursionError, ValueError):
             raise _BadValue("it is nested too deeply, or a number in it is too long") from None
+        if not self._has_plain_numbers:
+            self._has_plain_numbers = True
+            self._text = self._text[:start] + _LOCAL_NUMBER.sub(_in_plain_json, self._text[start:])
+            return self._read_value()
         self._recounted += failure.pos + _REPAIR_WINDOW
         if self._recounted > _MOST_CHARACTERS_RECOUNTED:
             raise InputError(f"{self._place()}: too much of the JSON is damaged; keep the program's output out of it")

@@ -2,10 +2,12 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable, Iterator
 from pathlib import PureWindowsPath
 from typing import Any
 
 from kernelfleet.kernels.errors import InputError
+from kernelfleet.orchestrator.model.many_results import case_keys
 from kernelfleet.workers.model.records import digest
 
 #: The variant of a result whose tool has none.
@@ -61,9 +63,10 @@ def loosely(name: str) -> str:
     return tidy(re.sub(r"\\(x20|xa0|t|n|r)", " ", name))
 
 
-def former_case_key(name: str) -> str:
-    """Return the key that kernelfleet 0.1 gave a case with this name and no parameters."""
-    return digest([single_spaced(name), {}])
+def former_case_keys(names: Iterable[str]) -> Iterator[str]:
+    """Yield the key that kernelfleet 0.1 gave a case with each name and no parameters."""
+    no_params: Params = {}
+    return case_keys((single_spaced(name), no_params) for name in names)
 
 
 def program_name(path: str) -> str:

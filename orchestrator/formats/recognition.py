@@ -27,6 +27,17 @@ _OTHER_MODES = [
     (r"^# Benchmark Results$|^Benchmark,Device,Device Name,", "nvbench's table", "--json FILE"),
     (r"^\[ *\d+\.\d\d%\] ·", "asv's console output", "--set-commit-hash, and import the files in its results folder"),
     (r'^"backend_name","op_name",', "test-backend-ops's CSV, which has no times", "perf --output sql"),
+    (r"(?i)^\W{0,3}build_commit\W+build_number\W", "llama-bench's CSV as another program saved it", "-o json"),
+    (
+        r"(?i)^\W{0,3}name\W+iterations\W+real_time\W",
+        "Google Benchmark's CSV as another program saved it",
+        "--benchmark_format=json",
+    ),
+    (
+        r"(?i)^\W{0,3}name\W+min\W+max\W+mean\W",
+        "pytest-benchmark's CSV as another program saved it",
+        "--benchmark-json=FILE",
+    ),
 ]
 
 
@@ -48,7 +59,7 @@ def _reader_of(source: Source) -> ModuleType:
     for pattern, what, flag in _OTHER_MODES:
         if re.search(pattern, source.text, re.MULTILINE):
             raise InputError(f"it is {what}, which cannot be imported; run the tool with {flag}")
-    if not re.search(r'^\s*(\{\s*"|\[\s*[{\[\]\d"])', source.text[:65_536], re.MULTILINE):
+    if not re.search(r'^[ \t]*(\{\s*"|\[\s*[{\[\]\d"])', source.text[:65_536], re.MULTILINE):
         return spreadsheet  # It will say what the header lacks.
     known = ", ".join(module.NAME for module in modules)
     raise InputError(f"it is in none of the formats that can be imported: {known} or kernelfleet's own")

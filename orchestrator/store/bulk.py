@@ -15,7 +15,7 @@ from kernelfleet.workers.model.records import Machine, Result, digest
 
 #: The fields of a result that are columns of the same name.
 COLUMNS = [field.name for field in fields(Result) if field.name in schema.results.c]
-_values_of = operator.attrgetter(*COLUMNS)
+_values_of = operator.itemgetter(*COLUMNS)
 _RESULT_COLUMNS = [*COLUMNS, "run_id", "machine_id", "hardware_class_id", "environment_id", "case_id"]
 _REPLACED = ", ".join(f"{name} = excluded.{name}" for name in _RESULT_COLUMNS if name not in schema.RESULT_KEY)
 _REPLACE_IF_LOST = (
@@ -100,8 +100,9 @@ def put_members(connection: sa.Connection, members: Sequence[Member], *, redescr
         is_described = statement.excluded.hardware_class_id.is_not(None)
         key = ["run_id", "machine_id"]
         connection.execute(statement.on_conflict_do_update(index_elements=key, set_=offered, where=is_described), rows)
-    else:
-        add_new(connection, schema.run_machines, rows)
+    elif rows:
+        columns = {name: [row[name] for row in rows] for name in rows[0]}
+        insert_columns(connection, schema.run_machines, columns, "ON CONFLICT DO NOTHING")
     return [Origin(row["run_id"], row["machine_id"], row["hardware_class_id"], row["environment_id"]) for row in rows]
 
 
@@ -121,14 +122,16 @@ def put_results(connection: sa.Connection, results: Sequence[Placed]) -> None:
     """Store results with their former hashes. A result that is stored already stays, unless it is lost."""
     if not results:
         return
-    rows = [(*_values_of(result), *origin, case_id) for result, origin, case_id in results]
-    columns: dict[str, Sequence[Any]] = dict(zip(_RESULT_COLUMNS, zip(*rows, strict=True), strict=True))
+    records, origins, case_ids = zip(*results, strict=True)
+    columns: dict[str, Sequence[Any]] = {"case_id": case_ids}
+    columns.update(zip(Origin._fields, zip(*origins, strict=True), strict=True))
+    columns.update(zip(COLUMNS, zip(*map(_values_of, map(vars, records)), strict=True), strict=True))
     columns["noise"] = [",".join(flags) if flags else None for flags in columns["noise"]]
     columns["reason"] = [reason and _storable(reason) for reason in columns["reason"]]
     insert_columns(connection, schema.results, columns, _REPLACE_IF_LOST)
 
     former_hashes: dict[tuple[str, str, str], str] = {}
-    for result, _, _ in results:
+    for result in records:
         for former, current in result.former_hashes.items():
             former_hashes.setdefault((result.key[1], result.variant, former), current)
     links = [

@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from kernelfleet.kernels.errors import InputError
+from kernelfleet.orchestrator.model.many_results import case_keys
 from kernelfleet.orchestrator.model.transfer import Incoming, Item, LastSeen, RunRecord, Standalone, StandaloneKind
 from kernelfleet.orchestrator.store import bulk, reimporting, schema, series
 from kernelfleet.orchestrator.store.bulk import Member, Origin, Placed
@@ -15,15 +16,16 @@ from kernelfleet.orchestrator.store.database import Database
 from kernelfleet.orchestrator.store.machines import present_names
 from kernelfleet.orchestrator.store.scope import among
 from kernelfleet.orchestrator.store.upserts import add_new, ids_for, stored_ids
-from kernelfleet.workers.model.records import case_key
 
 STANDALONE_TABLES: dict[StandaloneKind, sa.Table] = {
     "acknowledgement": schema.acknowledgements,
     "former_name": schema.former_names,
     "former_hash": schema.former_hashes,
 }
-_RESULTS_PER_BATCH = 5_000
-_SQLITE_CACHE_KIB = 48 << 10
+_RESULTS_PER_BATCH = 10_000
+_SQLITE_CACHE_KIB = 64 << 10
+#: The status and median of results, by the columns of `schema.RESULT_KEY`.
+_Outcomes = dict[tuple[Any, ...], Sequence[Any]]
 #: Takes commits, and returns the time of each one that it knows.
 CommitTimes = Callable[[Collection[str]], dict[str, str]]
 
@@ -50,12 +52,22 @@ def put_all(
     ``commit_times`` is asked about the runs that lack their commit's time. An item that contradicts what is stored is
     an error; without ``refuse_conflicts``, what is stored stays.
     """
+    _prepare_for_a_large_load(database)
     with database.writing() as connection:
         importer = _Importer(connection, commit_times, refuse_conflicts)
         for item in items:
             importer.take(item)
         importer.finish()
     return importer.stored
+
+
+def _prepare_for_a_large_load(database: Database) -> None:
+    """Let SQLite work in memory. The next transaction gets the same connection from the pool."""
+    with database.reading() as connection:
+        if connection.dialect.name == "sqlite":
+            connection.connection.rollback()  # SQLite refuses to change temp_store within a transaction.
+            connection.exec_driver_sql(f"PRAGMA cache_size = -{_SQLITE_CACHE_KIB}")
+            connection.exec_driver_sql("PRAGMA temp_store = MEMORY")
 
 
 class _Importer:
@@ -72,8 +84,6 @@ class _Importer:
         self._batch_size = 0
         self._last_result_before = connection.scalar(sa.select(sa.func.max(schema.results.c.id))) or 0
         self._runs_with_replaced: set[int] = set()
-        if connection.dialect.name == "sqlite":  # With its default of 2 MB, it writes each index page many times.
-            connection.exec_driver_sql(f"PRAGMA cache_size = -{_SQLITE_CACHE_KIB}")
 
     def take(self, item: Item) -> None:
         if isinstance(item, Incoming):
@@ -117,7 +127,11 @@ class _Importer:
         origins = bulk.put_members(connection, members, redescribe=False)
         bulk.put_members(connection, [member for member in members if member.run_id in advanced], redescribe=True)
         self._put_last_seen(_latest_sightings(batch), trusted=False)
-        self._put_results(self._placed(batch, origins), set(known.values()))
+        last_case_before = connection.scalar(sa.select(sa.func.max(schema.cases.c.id))) or 0
+        placed = self._placed(batch, origins)
+        known_runs = set(known.values())
+        could_repeat = [one for one in placed if one.origin.run_id in known_runs and one.case_id <= last_case_before]
+        self._put_results(placed, self._stored_outcomes(could_repeat))
 
     def _name_here(self, name: str) -> str:
         return self._present_names.get(name, name)
@@ -156,7 +170,7 @@ class _Importer:
     def _placed(self, batch: Sequence[Incoming], origins: Iterable[Origin]) -> list[Placed]:
         """Give each result its ids. ``origins`` has one for each machine of each item, in their order."""
         results = [result for incoming in batch for result in incoming.results]
-        keys = [case_key(result.benchmark, result.params) for result in results]
+        keys = list(case_keys((result.benchmark, result.params) for result in results))
         case_ids = bulk.put_cases(self._connection, dict(zip(keys, results, strict=True)))
         remaining = iter(origins)
         placed: list[Placed] = []
@@ -173,9 +187,8 @@ class _Importer:
                 placed.append(Placed(result, origin, case_ids[keys[len(placed)]]))
         return placed
 
-    def _put_results(self, placed: Sequence[Placed], known_runs: set[int]) -> None:
-        """Store the results that are new or that replace a lost one. Only ``known_runs`` can have any stored."""
-        stored = self._stored_outcomes(placed, known_runs)
+    def _put_results(self, placed: Sequence[Placed], stored: _Outcomes) -> None:
+        """Store the results that are new or that replace a lost one."""
         new = {}
         for one in placed:
             result = one.result
@@ -195,13 +208,13 @@ class _Importer:
         bulk.put_results(self._connection, list(new.values()))
         self.stored.added += len(new)
 
-    def _stored_outcomes(self, placed: Sequence[Placed], run_ids: set[int]) -> dict[tuple[Any, ...], Sequence[Any]]:
+    def _stored_outcomes(self, placed: Sequence[Placed]) -> _Outcomes:
         """Return the status and median of each stored result that one of these could repeat, by its key."""
-        if not run_ids:
+        if not placed:
             return {}
         table = schema.results
         query = sa.select(*table.c[schema.RESULT_KEY], table.c.status, table.c.median_ns).where(
-            among(table.c.run_id, run_ids),
+            among(table.c.run_id, {one.origin.run_id for one in placed}),
             among(table.c.machine_id, {one.origin.machine_id for one in placed}),
             among(table.c.case_id, {one.case_id for one in placed}),
         )

@@ -4,6 +4,7 @@ import functools
 import importlib
 import json
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import sqlalchemy as sa
@@ -13,6 +14,8 @@ from kernelfleet.orchestrator.store import schema
 _KEYS_PER_QUERY = 5_000
 #: From this many rows, PostgreSQL's COPY is faster than INSERT.
 _WORTH_COPYING = 200
+_SQLITE_LARGE_LOAD = 2_000
+_ROWS_PER_STATEMENT = 200
 
 
 def insert(connection: sa.Connection, table: sa.Table) -> Any:
@@ -74,8 +77,17 @@ def insert_columns(
         connection.exec_driver_sql(f"INSERT INTO {table.name} ({names}) SELECT * FROM incoming {on_conflict}")
         connection.exec_driver_sql("DROP TABLE incoming")
     else:
-        marks = _marks(connection, len(converted))
-        connection.exec_driver_sql(f"INSERT INTO {table.name} ({names}) VALUES ({marks}) {on_conflict}", rows)
+        row_marks = f"({_marks(connection, len(converted))})"
+        start = f"INSERT INTO {table.name} ({names}) VALUES"
+        if connection.dialect.name == "sqlite" and len(rows) >= _SQLITE_LARGE_LOAD:
+            # SQLite opens every index anew for each statement, so each statement gets many rows.
+            step = _ROWS_PER_STATEMENT
+            grouped = len(rows) - len(rows) % step
+            groups = [tuple(chain.from_iterable(rows[first : first + step])) for first in range(0, grouped, step)]
+            connection.exec_driver_sql(f"{start} {', '.join([row_marks] * step)} {on_conflict}", groups)
+            rows = rows[grouped:]
+        if rows:
+            connection.exec_driver_sql(f"{start} {row_marks} {on_conflict}", rows)
 
 
 def _marks(connection: sa.Connection, count: int) -> str:
@@ -91,6 +103,9 @@ def _for_driver(dialect: sa.Dialect, kind: sa.types.TypeEngine[Any], values: Seq
     if not isinstance(kind, sa.TypeDecorator):
         return values
     convert: Any = functools.partial(kind.process_bind_param, dialect=dialect)
+    if isinstance(kind, schema.Samples) and dialect.name == "sqlite":
+        # Python's sqlite3 looks for an adapter for each bytes object, but not for a bytearray.
+        return [bytearray(kind.process_bind_param(value, dialect) or b"") or None for value in values]
     if isinstance(kind, schema.Moment):
         if dialect.name == "sqlite":  # It needs a time spelt as SQLAlchemy spells it.
             convert = kind.dialect_impl(dialect).bind_processor(dialect)

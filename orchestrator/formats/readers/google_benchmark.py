@@ -11,6 +11,7 @@ from kernelfleet.orchestrator.formats import foreign, json_output, names, timing
 from kernelfleet.orchestrator.formats.json_output import JsonObject, Output
 from kernelfleet.orchestrator.formats.source import DATA_ERRORS, Source, left_out
 from kernelfleet.orchestrator.formats.timing import Outcome
+from kernelfleet.orchestrator.model.many_results import quick_result
 from kernelfleet.orchestrator.model.transfer import Item, Lineage, Notice, StoredSeries
 from kernelfleet.workers.model.records import Machine, Result, digest
 
@@ -151,23 +152,32 @@ def _results(by_name: dict[str, list[Entry]], machine: Machine, params: names.Pa
         for family in _families(entries):
             namesakes[name] = rank = namesakes.get(name, 0) + 1
             outcome = _outcome(family)
-            yield Result(
-                machine.name,
-                name,
-                params if rank == 1 else params | {"namesake": rank},
-                names.DEFAULT_VARIANT,
-                measured_at=at,
-                threads=family[0].threads,
-                calls_per_sample=_repetitions(family)[0].iterations if "samples_ns" in outcome else None,
+            fields = {
+                "machine": machine.name,
+                "benchmark": name,
+                "params": params if rank == 1 else params | {"namesake": rank},
+                "variant": names.DEFAULT_VARIANT,
+                "measured_at": at,
+                "threads": family[0].threads,
+                "calls_per_sample": _repetitions(family)[0].iterations if "samples_ns" in outcome else None,
                 **outcome,
-            )
+            }
+            yield quick_result(fields)
 
 
 def _repetitions(entries: Iterable[Entry]) -> list[Entry]:
     return [entry for entry in entries if not entry.aggregate]
 
 
+def _is_one_good_repetition(entries: Sequence[Entry]) -> bool:
+    """Say whether this is the usual case, which needs no sorting out."""
+    first = entries[0]
+    return len(entries) == 1 and not first.aggregate and first.failure is None and timing.is_time(first.time)
+
+
 def _outcome(entries: Sequence[Entry]) -> Outcome:
+    if _is_one_good_repetition(entries):
+        return timing.from_samples([entries[0].time])
     repetitions = _repetitions(entries)
     failures = [entry.failure for entry in repetitions if entry.failure]
     for failure in failures:
@@ -208,14 +218,16 @@ def _waiting_notice(by_name: dict[str, list[Entry]]) -> Iterator[Notice]:
 def _uid(tool: str, started_at: str | None, machine: Machine, by_name: dict[str, list[Entry]]) -> str:
     """Return the uid that kernelfleet 0.1 gave the run, so that a file which it imported is not stored twice."""
     times = [
-        (machine.name, names.former_case_key(name), names.DEFAULT_VARIANT, _former_median(entries))
-        for name, entries in by_name.items()
+        (machine.name, key, names.DEFAULT_VARIANT, _former_median(entries))
+        for key, entries in zip(names.former_case_keys(by_name), by_name.values(), strict=True)
     ]
     return digest([tool, started_at, sorted(times)])
 
 
 def _former_median(entries: Sequence[Entry]) -> float:
     """Return the time that kernelfleet 0.1 gave the entries of one name, or 0 if it gave none."""
+    if _is_one_good_repetition(entries):
+        return float(entries[0].time)
     times, aggregates = [], {}
     for entry in entries:
         if entry.aggregate:

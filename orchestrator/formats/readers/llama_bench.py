@@ -27,7 +27,7 @@ _DEFAULTS: dict[str, tuple[Any, ...]] = {
     "cpu_mask": ("0x0",),
     "poll": (50,),
     "split_mode": ("layer",),
-    "tensor_split": ("0.00", "0,00"),
+    "tensor_split": ("0.00", "0,00", "0"),
     "tensor_buft_overrides": ("none",),
     "type_k": ("f16",),
     "type_v": ("f16",),
@@ -119,6 +119,7 @@ def _invocations(tests: Sequence[Test]) -> list[list[Test]]:
 
 def read_test(source: Source, row: JsonObject) -> Test:
     row = {key: _unescaped(value) if isinstance(value, str) else value for key, value in row.items()}
+    names.require_text(row["model_type"])
     gpus = row.get("gpu_info") or ""
     former_gpus = filter(str.strip, gpus.split(","))
     former_hardware = foreign.hardware_of(source, cpu=row.get("cpu_info"), gpus=former_gpus)

@@ -28,9 +28,15 @@ def read(source: Source) -> Iterator[Item]:
 def _output(source: Source, table: Table) -> Output[llama_bench.Test]:
     output = Output[llama_bench.Test](notices=table.notices, complete=not table.notices)
     for line, cells in table.rows:
-        row = {name: cell if name in _TEXT else names.number_or_text(cell) for name, cell in cells.items()}
+        row = {name: cell if name in _TEXT else _value(cell) for name, cell in cells.items()}
         try:
             output.records.append(llama_bench.read_test(source, row))
         except DATA_ERRORS as error:
             output.notices.append(left_out(f"line {line}", error))
     return output
+
+
+def _value(cell: str) -> int | float | str:
+    """Return a cell's number, which a spreadsheet may have written as 2,048 or 8.0, or else its text."""
+    whole = re.fullmatch(r"(-?\d{1,3}(?:,\d{3})+|-?\d+)(?:\.0+)?", cell)
+    return names.number_or_text(whole[1].replace(",", "") if whole else cell)

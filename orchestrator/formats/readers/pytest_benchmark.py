@@ -137,10 +137,10 @@ def _run_of(source: Source, output: Output[Test], machine: Machine, tool: str) -
 def _uid(tool: str, started_at: str | None, machine: Machine, tests: Sequence[Test]) -> str:
     """Return the uid that kernelfleet 0.1 gave the run, so that a file which it imported is not stored twice."""
     uses = Counter(test.name for test in tests)
-    times = []
-    for test in tests:
-        name = test.name if uses[test.name] == 1 else test.full_name
-        times.append((machine.name, names.former_case_key(name), names.DEFAULT_VARIANT, test.former_median))
+    keys = names.former_case_keys(test.name if uses[test.name] == 1 else test.full_name for test in tests)
+    times = [
+        (machine.name, key, names.DEFAULT_VARIANT, test.former_median) for key, test in zip(keys, tests, strict=True)
+    ]
     return digest([tool, started_at, sorted(times)])
 
 

@@ -14,6 +14,7 @@ from kernelfleet.orchestrator.formats.source import DATA_ERRORS, Source, left_ou
 from kernelfleet.orchestrator.formats.spreadsheet_rows import REQUIRED, Cells, Header
 from kernelfleet.orchestrator.formats.timestamps import order_shown
 from kernelfleet.orchestrator.formats.timing import Outcome
+from kernelfleet.orchestrator.model.many_results import quick_result
 from kernelfleet.orchestrator.model.transfer import Incoming, Item, Lineage, StoredSeries
 from kernelfleet.workers.model.records import CPU, STATUSES, Machine, Result, case_key, digest
 
@@ -138,8 +139,16 @@ class _Table:
     def _result(self, series: _Series, measured: list[float] | Outcome, measured_at: str) -> Result:
         benchmark, params = self._cases[series.case_key]
         outcome = timing.from_samples(measured) if isinstance(measured, list) else measured
-        return Result(
-            series.machine, benchmark, params, series.variant, device=series.device, measured_at=measured_at, **outcome
+        return quick_result(
+            {
+                "machine": series.machine,
+                "benchmark": benchmark,
+                "params": params,
+                "variant": series.variant,
+                "device": series.device,
+                "measured_at": measured_at,
+                **outcome,
+            }
         )
 
     def _timestamp(self, text: str) -> str:
@@ -179,7 +188,7 @@ class _Table:
         return _Series(machine, key, variant, names.short_name("device", device or CPU))
 
     def _read_value(self, row: Cells) -> list[float] | Outcome:
-        status: Any = row.status.casefold() or "ok"
+        status: Any = row.status.casefold() if row.status else "ok"
         if status not in STATUSES:
             raise unknown("status", status[:60], STATUSES)
         if status != "ok":

@@ -86,6 +86,14 @@ def test_a_slowdown_is_not_hidden_by_a_namesake(tmp_path, folder, commits, slowe
     assert row.ratio == pytest.approx(ratio, rel=0.03)
 
 
+def test_a_tools_csv_that_a_spreadsheet_saved_is_read_or_named():
+    text = shared("cases/other_modes/ll.csv").read_text()
+    grouped = Read(text.replace('"2048"', '"2,048"').replace('"1000000000"', '"1,000,000,000"'))
+    assert grouped.results == Read(text).results
+    with pytest.raises(InputError, match="llama-bench's CSV as another program saved it"):
+        Read(text.replace(",", ";"))
+
+
 def test_dates_settles_a_date_in_json():
     text = google([google_entry("b", 5)], date="06/02/19 14:22:10")
     with pytest.raises(InputError, match="give --dates"):

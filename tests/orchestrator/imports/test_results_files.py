@@ -11,8 +11,10 @@ from support.histories import day, import_text
 
 from kernelfleet.kernels import InputError
 from kernelfleet.orchestrator import frames
+from kernelfleet.orchestrator.model.many_results import case_keys, quick_result
 from kernelfleet.orchestrator.services import copying, exporting
 from kernelfleet.orchestrator.store import open_database, schema
+from kernelfleet.workers.model.records import Result, case_key
 
 
 def stored(location, *columns):
@@ -138,3 +140,10 @@ def test_a_second_import_that_adds_commit_times_reorders_the_series(location):
     assert list(frames.latest(location).median_ns) == [1e6]
     with open_database(location) as database:
         assert [row["commit_time"] for row in exporting.flat_results(database)] == [day(5), day(1)]
+
+
+def test_the_quick_ways_give_the_same_results_and_keys():
+    cases = [('caf\u00e9 "x"', {}), ("op", {"n": 1, "a": "\u00e9"}), ("op", {"n": 1.0}), ("op", {"n": True})]
+    assert list(case_keys(cases)) == [case_key(*case) for case in cases]
+    fields = {"machine": "m", "benchmark": "b", "params": {}, "variant": "v", "status": "ok", "measured_at": day(0)}
+    assert quick_result(fields) == Result(**fields)
