@@ -65,7 +65,8 @@ def insert_columns(
     """
     converted = {}
     for name, values in columns.items():
-        if values.count(None) < len(values):
+        is_samples = isinstance(table.c[name].type, schema.Samples)  # No samples are stored as null.
+        if any(values) if is_samples else values.count(None) < len(values):
             converted[name] = _for_driver(connection.dialect, table.c[name].type, values)
     names, rows = ", ".join(converted), list(zip(*converted.values(), strict=True))
     if connection.dialect.name == "postgresql" and len(rows) >= _WORTH_COPYING:
@@ -110,4 +111,4 @@ def _for_driver(dialect: sa.Dialect, kind: sa.types.TypeEngine[Any], values: Seq
         if dialect.name == "sqlite":  # It needs a time spelt as SQLAlchemy spells it.
             convert = kind.dialect_impl(dialect).bind_processor(dialect)
         convert = functools.cache(convert)  # The results of an imported run share one time.
-    return [convert(value) if value else None for value in values]
+    return [None if value is None else convert(value) for value in values]
