@@ -44,7 +44,8 @@ def ids_for(
 ) -> dict[str, int]:
     """Return each row's id by its unique key, adding the rows that are new. ``in_order`` numbers them as they come."""
     by_key = {row[key]: row for row in rows}
-    ids = stored_ids(connection, table, key, list(by_key))
+    # PostgreSQL uses up an id for each row that it refuses. SQLite does not, and refuses a row faster than it finds it.
+    ids = {} if connection.dialect.name == "sqlite" else stored_ids(connection, table, key, list(by_key))
     new = [value for value in by_key if value not in ids]
     if not new:
         return ids

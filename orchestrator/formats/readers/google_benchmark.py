@@ -1,6 +1,7 @@
 """Google Benchmark's JSON. Repetitions are samples, and aggregates count where the samples are missing or unusable."""
 
 import functools
+import operator
 import re
 import statistics
 from collections import defaultdict
@@ -152,14 +153,15 @@ def _results(by_name: dict[str, list[Entry]], machine: Machine, params: names.Pa
         for family in _families(entries):
             namesakes[name] = rank = namesakes.get(name, 0) + 1
             outcome = _outcome(family)
+            first = family[0] if len(family) == 1 else (_repetitions(family) or family)[0]
             fields = {
                 "machine": machine.name,
                 "benchmark": name,
                 "params": params if rank == 1 else params | {"namesake": rank},
                 "variant": names.DEFAULT_VARIANT,
                 "measured_at": at,
-                "threads": family[0].threads,
-                "calls_per_sample": _repetitions(family)[0].iterations if "samples_ns" in outcome else None,
+                "threads": first.threads,
+                "calls_per_sample": first.iterations if "samples_ns" in outcome else None,
                 **outcome,
             }
             yield quick_result(fields)
@@ -200,9 +202,9 @@ def _outcome(entries: Sequence[Entry]) -> Outcome:
 
 
 def _waiting_notice(by_name: dict[str, list[Entry]]) -> Iterator[Notice]:
-    waiting = []
+    waiting, was_waiting = [], operator.attrgetter("was_waiting")
     for name, entries in by_name.items():
-        if not any(entry.was_waiting for entry in entries):
+        if not any(map(was_waiting, entries)):
             continue
         timed = _repetitions(entries) or [entry for entry in entries if entry.aggregate in ("median", "mean")]
         if 2 * sum(entry.was_waiting for entry in timed) >= len(timed) > 0 and not _EXPECTS_TO_WAIT.search(name):
