@@ -130,8 +130,6 @@ class ResultLine(Result):
     written_bytes: Count | None = None
     footprint_bytes: Count | None = None
     threads: Annotated[int, Field(ge=0, lt=2**31)] | None = None
-    #: Before Python 3.12, pydantic cannot check a TypedDict of the standard library.
-    search: dict[str, Any] | None = None  # type: ignore[assignment]
     #: Only for a result that was measured before its machine changed.
     setting: Setting | None = None
 
