@@ -106,4 +106,4 @@ def _repeat(database: Database, number: int, machines: list[str]) -> None:
         st.code(command, "bash", wrap_lines=True)
         st.caption("Run it on that host, or add `--address` for its cluster.")
     else:
-        st.text("It was imported, or made by `kernelfleet ab`, so `kernelfleet run` cannot repeat it.")
+        st.text("It was imported, or made by `ab` or `tune`, so `kernelfleet run` cannot repeat it.")

@@ -28,6 +28,7 @@ from kernelfleet.orchestrator.cli import (
     results,
     runs,
     submit,
+    tune,
 )
 from kernelfleet.orchestrator.cli.output import say
 
@@ -40,6 +41,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("run")(measure.run)
+app.command("tune")(tune.tune)
 app.command("list")(benchmarks.list_benchmarks)
 app.command("detect")(machines.detect)
 app.command("results")(results.results)

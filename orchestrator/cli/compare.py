@@ -4,7 +4,6 @@ from typing import Annotated
 
 from typer import Argument
 
-from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.cli.gating import AllowMissing, Strict, Threshold, gate_options
 from kernelfleet.orchestrator.cli.measure import Address, Selection, with_selection
 from kernelfleet.orchestrator.cli.options import Db
@@ -52,9 +51,7 @@ def ab(
     from kernelfleet.orchestrator.cli.progress import LiveProgress
     from kernelfleet.orchestrator.services import ab as service
 
-    offending = [f"--{name}" for name in ("check", "resume", "gguf") if getattr(selection, name)]
-    if offending:
-        raise InputError(f"{offending[0]} does not go with ab")
+    selection.refuse("ab", "check", "resume", "gguf")
     order, options = selection.order(), gate_options(threshold, strict)
     with LiveProgress() as progress:
         outcome = service.ab(db, base, head, order, progress, address, options, allow_missing)

@@ -67,6 +67,12 @@ class Selection:
             raise InputError(f"--resume follows the run's own plan, so it does not go with {option}")
         return Request(resume=self.resume, join_timeout=self.join_timeout)
 
+    def refuse(self, command: str, *names: str) -> None:
+        """Refuse those of some options that were given, because a command has no use for them."""
+        offending = [name for name in names if getattr(self, name)]
+        if offending:
+            raise InputError(f"--{offending[0]} does not go with {command}")
+
     def order(self) -> "Order":
         from kernelfleet.orchestrator.fleet.hosts import Wanted
         from kernelfleet.orchestrator.services.measuring import Order

@@ -76,7 +76,8 @@ def _choice(choice: Choice) -> str:
 
 
 def _only_class(table: VariantTable, name: str) -> str:
-    return f"/* The hardware that was measured. */\n#define {name.upper()}_HARDWARE {c_literal(table.classes[0].hardware)}\n"
+    hardware = c_literal(table.classes[0].hardware)
+    return f"/* The hardware that was measured. */\n#define {name.upper()}_HARDWARE {hardware}\n"
 
 
 def _classes(table: VariantTable, name: str) -> str:

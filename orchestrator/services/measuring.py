@@ -144,7 +144,9 @@ def measure(
 def _how_to_resume(database: Database, run: Run, address: str | None) -> str:
     if run.plan.duel:
         return "`kernelfleet ab` must be repeated"
-    command = f"run --address {address}" if address else "run"
+    command = "tune" if run.plan.tuning else "run"
+    if address:
+        command += f" --address {address}"
     if connection.job_settings():
         command = "submit --address URL"
     return f"`kernelfleet {command} --resume {run.id} --db {shlex.quote(database.name)}` measures what is missing"

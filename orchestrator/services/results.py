@@ -73,7 +73,8 @@ class Report:
     def _rows(self) -> list[ResultRow]:
         rows = []
         for case in standings.by_case(self.results):
-            by_variant = standings.standings(case)
+            # Each search of `tune` has rounds of its own, so their winners cannot be set against each other.
+            by_variant = {} if self.run.kind == "tune" else standings.standings(case)
             rows += [self._row(result, by_variant.get(result.variant, Standing())) for result in case]
         return rows
 

@@ -84,7 +84,9 @@ def repeat_commands(database: Database, run_id: int, machine: str) -> dict[str, 
     """
     run, described = runs.find_run(database, run_id), machines.machines_of(database, run_id).get(machine)
     stored = sorted(results.results_of(database, run_id, machine), key=lambda result: result.status not in FAILED)
-    tasks = {case_key(task.benchmark, task.params): task for task in run.plan.tasks if not run.plan.duel}
+    tasks = {
+        case_key(task.benchmark, task.params): task for task in run.plan.tasks if not (run.plan.duel or run.plan.tuning)
+    }
     commands: dict[str, str | None] = dict.fromkeys(map(result_id, stored))
     for result in stored:
         if task := tasks.get(result.key[1]):

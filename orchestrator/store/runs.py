@@ -81,6 +81,8 @@ def start_run(
 def plan_kind(plan: Plan) -> str:
     if plan.duel:
         return "ab"
+    if plan.tuning:
+        return "tune" if plan.tuning["spaces"] else "tuned"
     return "check" if plan.settings.check else "measure"
 
 
@@ -91,6 +93,19 @@ def find_run(database: Database, name: str | int) -> Run:
     if run is None:
         raise InputError(f"there is no run {str(name)!r} in {database.name}; `kernelfleet runs` lists them")
     return run
+
+
+def origin_of(database: Database, run_id: int) -> tuple[dict[str, Any], dict[str, str]]:
+    """Return the provenance and the labels that a run was started with."""
+    with database.reading() as connection:
+        row = connection.execute(sa.select(runs).where(runs.c.id == run_id)).one()
+    code = {
+        "commit": row.git_commit,
+        "branch": row.git_branch,
+        "dirty": row.git_dirty,
+        "committed_at": row.committed_at,
+    }
+    return code | {"version": row.version, "code_hash": row.code_hash}, row.labels
 
 
 def last_started_run(database: Database) -> Run | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.workers.model.records import CPU, FIRST_GPU, Key, Result, Status, case_key
+from kernelfleet.workers.model.tuning import Config, TuningPlan, configured_name
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,18 @@ class Task:
     def device_of(self, variant: str) -> str:
         """Return the device that a variant's result is stored under."""
         return f"{self.kind_of(variant)}:{self.gpu}" if variant in self.on_gpu else CPU
+
+    def with_configs(self, variant: str, configs: Iterable[Config]) -> "Task":
+        """Add some configurations of one of the benchmark's variants, each as a variant of its own."""
+        named = {configured_name(variant, config): config for config in configs}
+        gpu_kinds = dict.fromkeys(named, self.kind_of(variant)) if variant in self.on_gpu else {}
+        return replace(
+            self,
+            variants=[*self.variants, *named],
+            configs=self.configs | named,
+            on_gpu=[*self.on_gpu, *gpu_kinds],
+            gpu_kinds=self.gpu_kinds | gpu_kinds,
+        )
 
     def unmeasured(self, machine: str, status: Status, reason: str) -> list[Result]:
         """Return a result with no time for each variant."""
@@ -82,6 +95,7 @@ class Plan:
     must_beat: dict[str, dict[str, str]] = field(default_factory=dict)
     #: For ``ab``: the threshold, and both sides' code. See `sides`.
     duel: dict[str, Any] | None = None
+    tuning: TuningPlan | None = None
 
     @property
     def size(self) -> int:

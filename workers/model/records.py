@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal, get_args
 
 from kernelfleet.kernels.api import GPU_NEEDS
-from kernelfleet.workers.model.tuning import Search
+from kernelfleet.workers.model.tuning import SearchRecord
 
 NATIVE = "native"
 FILE_FORMAT = "kernelfleet-results"
@@ -154,7 +154,7 @@ class Result:
     needs: str | None = None
     #: The configuration that ``tune`` measured, and what its search found.
     config: dict[str, Any] | None = None
-    search: Search | None = None
+    search: SearchRecord | None = None
     #: Seconds of warming up and sampling spent on it.
     measuring_s: float | None = None
 

@@ -18,6 +18,18 @@ def variant_of(name: str) -> str:
     return name.partition("[")[0]
 
 
+class TuningPlan(TypedDict):
+    """What a plan of ``tune`` has beyond an ordinary one."""
+
+    #: For all the searches on one machine.
+    seconds: float
+    #: The configurations to search, by benchmark and variant, and all the variants of each benchmark.
+    spaces: dict[str, dict[str, list[Config]]]
+    variants: dict[str, list[str]]
+    #: Only in the plan that sets the winners side by side, which has no spaces: the run that found them.
+    search_run: int | None
+
+
 class Dropped(TypedDict):
     """A configuration that could not be built, or gave a wrong answer."""
 
@@ -26,7 +38,7 @@ class Dropped(TypedDict):
     reason: str
 
 
-class Search(TypedDict):
+class SearchRecord(TypedDict):
     """What ``tune`` found for one variant on one case. The result's ``config`` and times are the winner's."""
 
     #: How many configurations there are, and how many of them were built.
@@ -35,11 +47,12 @@ class Search(TypedDict):
     default: Config
     default_ns: float | None
     #: The default's time over the winner's in fresh processes, and its 95% interval. It is 1 if the default stays.
-    speedup: float
-    low: float
-    high: float
+    #: It is None if the default does not work.
+    speedup: float | None
+    low: float | None
+    high: float | None
     #: The first few that were dropped, and how many were in all.
     dropped: list[Dropped]
     dropped_count: int
-    #: Each configuration that was timed during the search, with its time over the default's.
+    #: The fastest configurations of the search, each with its brief time over that of the first.
     timed: list[tuple[Config, float]]

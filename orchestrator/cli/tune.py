@@ -1,0 +1,86 @@
+"""``tune``: each variant's fastest configuration on each case and machine."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Annotated
+
+from rich.console import RenderableType
+from typer import Exit, Option
+
+from kernelfleet.kernels.errors import InputError
+from kernelfleet.orchestrator.cli.measure import Address, Selection, with_selection
+from kernelfleet.orchestrator.cli.options import Db, Format, Shown
+from kernelfleet.orchestrator.cli.output import say, show, table
+from kernelfleet.orchestrator.formats.text import count, plain, span, with_device
+
+if TYPE_CHECKING:
+    from kernelfleet.orchestrator.services.tuning import TuningRow
+
+_MOST_DROPPED = 10
+
+
+@with_selection
+def tune(
+    selection: Selection,
+    seconds: Annotated[
+        float | None,
+        Option("--time", metavar="SECONDS", help="For all the searches on one machine. Default: 20 for each case."),
+    ] = None,
+    address: Address = None,
+    db: Db = None,
+    shown: Shown = Format.table,
+) -> None:
+    """Find the fastest configuration of each variant that has tune=, for each case on each machine."""
+    from kernelfleet.orchestrator.cli.progress import LiveProgress
+    from kernelfleet.orchestrator.services import tuning
+    from kernelfleet.orchestrator.services.database import connect
+
+    selection.refuse("tune", "check", "gguf")
+    if selection.resume is not None and seconds is not None:
+        raise InputError("--resume follows the run's own plan, so it does not go with --time")
+    if selection.resume is None and not selection.targets:
+        raise InputError("name the file whose variants are to be tuned, as in `kernelfleet tune bench.py`")
+    request = tuning.plan_tuning(selection.order(), seconds) if selection.resume is None else selection.request()
+    with connect(db, write=True) as database, LiveProgress() as progress:
+        outcome = tuning.tune(database, request, progress, address)
+    show(outcome.rows, shown, lambda: _draw(outcome.rows))
+    _say_what_was_dropped(outcome.rows)
+    raise Exit(outcome.exit_code)
+
+
+def _draw(rows: Sequence["TuningRow"]) -> Iterator[RenderableType]:
+    lines = (
+        [
+            row["machine"],
+            with_device(row["id"], row["device"]),
+            row["config"],
+            span(row["median_ns"]) if row["median_ns"] else "",
+            f"{row['speedup']:.2f}×" if row["speedup"] else "",
+            f"{row['tried']:,} of {row['space']:,}" if row["config"] else "",
+            _remark(row),
+        ]
+        for row in rows
+    )
+    numbers = ("time", "speed-up", "tried")
+    yield table(lines, "machine", "case", "configuration", *numbers, "", right=numbers)
+
+
+def _remark(row: "TuningRow") -> str:
+    if row["status"] != "ok":
+        return f"{row['status']}: {row['reason']}"
+    if row["speedup"] is None:
+        return "the default does not work"
+    return "nothing beat the default" if row["config"] == row["default"] else ""
+
+
+def _say_what_was_dropped(rows: Sequence["TuningRow"]) -> None:
+    """Name each dropped configuration once, however many cases and machines it failed on."""
+    dropped = {
+        f"{row['benchmark']}/{row['variant']} with {plain(one['config'])}": f"{one['status']}: {one['reason']}"
+        for row in rows
+        if row["status"] != "skipped"
+        for one in row["dropped"]
+    }
+    for name, why in list(dropped.items())[:_MOST_DROPPED]:
+        say(f"dropped {name}: {why}")
+    if len(dropped) > _MOST_DROPPED:
+        say(f"dropped {count(len(dropped) - _MOST_DROPPED, 'other configuration')} or more; see --format json")

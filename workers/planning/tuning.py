@@ -1,0 +1,69 @@
+"""Make the two plans of ``tune``: the search, and then its winners beside the benchmarks' other variants."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from kernelfleet.kernels import Benchmark
+from kernelfleet.kernels.errors import InputError
+from kernelfleet.workers.model.plan import Plan
+from kernelfleet.workers.model.records import Result
+from kernelfleet.workers.model.tuning import Config, TuningPlan, configured_name
+
+#: With no ``--time``, each variant gets this long on each case.
+SECONDS_PER_SEARCH = 20.0
+#: With fewer cases than this there can be no dispatch table, so the winners need not be set side by side.
+FEWEST_CASES = 3
+_MOST_WINNERS = 12
+#: The share of ``--time`` that is kept for setting the winners side by side.
+_SHARE_FOR_COMPARING = 0.2
+
+
+def search_plan(plan: Plan, benchmarks: Mapping[str, Benchmark], seconds: float | None) -> Plan:
+    """Narrow a plan to the variants that have ``tune``, and add their configurations and the time for searching."""
+    spaces = {
+        name: {variant.name: list(variant.tune) for variant in benchmark.variants.values() if variant.tune}
+        for name, benchmark in benchmarks.items()
+    }
+    narrowed = (replace(t, variants=[v for v in t.variants if v in spaces[t.benchmark]]) for t in plan.tasks)
+    plan = replace(plan, tasks=[task for task in narrowed if task.variants], must_beat={})
+    if not plan.tasks:
+        raise InputError("no chosen variant has anything to tune; give one tune=grid(UNROLL=[1, 2, 4])")
+    if seconds is None:
+        seconds = SECONDS_PER_SEARCH * plan.size
+    elif _benchmarks_to_compare(plan):
+        seconds *= 1 - _SHARE_FOR_COMPARING
+    variants = {name: list(benchmark.variants) for name, benchmark in benchmarks.items()}
+    return replace(plan, tuning=TuningPlan(seconds=seconds, spaces=spaces, variants=variants, search_run=None))
+
+
+def comparison_plan(search: Plan, results: Sequence[Result], search_run: int) -> Plan | None:
+    """Plan each case with all of its variants and the winners of every case, which is what a dispatch table needs."""
+    assert search.tuning
+    compared, tasks = _benchmarks_to_compare(search), []
+    for task in search.tasks:
+        if task.benchmark in compared:
+            task = replace(task, variants=search.tuning["variants"][task.benchmark])
+            for variant in search.tuning["spaces"][task.benchmark]:
+                task = task.with_configs(variant, _winners(results, task.benchmark, variant))
+            tasks.append(task)
+    stage = TuningPlan(seconds=0, spaces={}, variants={}, search_run=search_run)
+    return replace(search, tasks=tasks, tuning=stage) if tasks else None
+
+
+def _benchmarks_to_compare(plan: Plan) -> set[str]:
+    return {name for name, cases in Counter(task.benchmark for task in plan.tasks).items() if cases >= FEWEST_CASES}
+
+
+def _winners(results: Sequence[Result], benchmark: str, variant: str) -> list[Config]:
+    """Return the configurations that beat the default most often, taking each machine's in turn."""
+    configs: dict[str, Config] = {}
+    wins: dict[str, Counter[str]] = {}
+    for result in results:
+        is_winner = result.config is not None and result.search and result.config != result.search["default"]
+        if (result.benchmark, result.variant) == (benchmark, variant) and is_winner and result.config:
+            name = configured_name(variant, result.config)
+            configs[name] = result.config
+            wins.setdefault(result.machine, Counter())[name] += 1
+    places = [(place, name) for own in wins.values() for place, (name, _) in enumerate(own.most_common())]
+    return [configs[name] for name in dict.fromkeys(name for _, name in sorted(places))][:_MOST_WINNERS]

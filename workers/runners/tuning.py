@@ -1,0 +1,187 @@
+"""The runner of ``tune``: search each variant's configurations on each case, and confirm the winner.
+
+1. Batches of new configurations are timed briefly beside the best so far. Most are clear losers, and get no more time.
+2. The few that are near the best are timed again, to choose a winner.
+3. The winner meets the default in fresh processes. Only those times are reported, so luck in the search cannot
+   pass for a gain.
+"""
+
+import math
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+
+import threadpoolctl
+
+from kernelfleet.workers.host.supervisor import Supervisor
+from kernelfleet.workers.model.events import Began, Event
+from kernelfleet.workers.model.plan import Task
+from kernelfleet.workers.model.records import Result, now
+from kernelfleet.workers.model.tuning import Config, Dropped, SearchRecord, configured_name
+from kernelfleet.workers.runners.interface import Assignment
+from kernelfleet.workers.stats.medians import Estimate
+from kernelfleet.workers.stats.search import Search
+from kernelfleet.workers.stats.significance import THRESHOLD
+from kernelfleet.workers.stats.standings import speed_up
+
+_DEFAULT = 0
+#: Seconds of sampling for a configuration during the search.
+_BRIEF_BUDGET = 0.008
+#: A configuration that needs longer than this, and than a tenth of the search's time, is dropped as a timeout.
+_LEAST_TIMEOUT = 2.0
+_SMALLEST_BATCH = 4
+#: The finalists are the fastest few within this log ratio of the best. The slowest drop out between turns.
+_FINALISTS, _NEAR_THE_BEST = (6, 4, 3, 2), 0.08
+#: A gain must show in this many fresh processes, unless the first shows one too large for luck in memory layout.
+_CONFIRMATIONS, _BEYOND_LUCK = 3, 1.25
+_MOST_DROPPED, _MOST_TIMED = 20, 200
+_NO_GAIN = Estimate(1.0, 1.0, 1.0)
+Measured = Generator[Event, None, dict[int, Result]]
+
+
+def run(assignment: Assignment, tasks: Sequence[Task]) -> Generator[Event, None, None]:
+    """Tune each variant of each task. Time that one search leaves unused goes to the later ones."""
+    tuning = assignment.plan.tuning
+    assert tuning
+    searches = [(task, variant) for task in tasks for variant in task.variants]
+    seconds_left = tuning["seconds"] * len(searches) / assignment.plan.size
+    winners: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
+    for done, (task, variant) in enumerate(searches):
+        yield Began(assignment.machine.name, task)
+        hints = winners[task.benchmark, variant]
+        tuner = _Tuner(assignment, task, variant, tuning["spaces"][task.benchmark][variant], hints)
+        yield from tuner.tune(seconds_left / (len(searches) - done))
+        seconds_left -= tuner.seconds
+        hints[:] = [*tuner.search.ranking[:1], *hints][:_SMALLEST_BATCH]
+
+
+class _Tuner:
+    """One variant on one case."""
+
+    def __init__(
+        self, assignment: Assignment, task: Task, variant: str, space: Sequence[Config], hints: Sequence[int]
+    ) -> None:
+        self._assignment, self._task, self._variant, self._space = assignment, task, variant, space
+        self._setup = assignment.child_setup([task])
+        self._failures: dict[int, Result] = {}
+        self.search = Search(space, hints)
+        #: Spent so far, not counting waits for the host's lock.
+        self.seconds = 0.0
+
+    def tune(self, allowed: float) -> Iterator[Event]:
+        """Yield one result: the winner's, with the record of the search. One batch is tried whatever is allowed."""
+        settings = self._setup.settings
+        timeouts = [min(settings.timeout, max(_LEAST_TIMEOUT, allowed / 10)), settings.timeout]
+        for timeout in dict.fromkeys(timeouts):
+            brief = replace(settings, budget=min(settings.budget, _BRIEF_BUDGET), timeout=timeout)
+            with closing(Supervisor(replace(self._setup, settings=brief))) as process:
+                first = yield from self._try(process, [_DEFAULT])
+                if first[_DEFAULT].status == "timeout" and timeout < settings.timeout:
+                    self.search.failed.clear()  # The case is slow in any configuration, so none may be hurried.
+                    self._failures.clear()
+                    continue
+                yield from self._explore(process, allowed)
+                yield from self._race(process)
+                break
+        yield from self._conclude()
+
+    def _explore(self, process: Supervisor, allowed: float) -> Iterator[Event]:
+        """Try new configurations until there are none, or only the time for choosing and confirming is left."""
+        # Confirming starts processes, as measuring the default did, and samples for longer.
+        reserved = min(allowed / 2, 1.5 * self.seconds + 2 * self._setup.settings.budget + allowed / 20)
+        size, last_batch = max(_SMALLEST_BATCH, len(self._assignment.cpus)), 0.0
+        while not last_batch or self.seconds + last_batch / 2 < allowed - reserved:
+            before, start = self.seconds, time.monotonic()
+            with threadpoolctl.threadpool_limits(1):  # Idle BLAS threads would spin while the batch is timed.
+                batch = self.search.suggest(size + len(self.search.tried) // 25)
+            self.seconds += time.monotonic() - start
+            if not batch:
+                return
+            results = yield from self._try(process, self.search.ranking[:1] + batch)
+            if not self.search.levels and all(result.status == "skipped" for result in results.values()):
+                return  # This machine cannot run the variant at all.
+            last_batch = self.seconds - before
+
+    def _race(self, process: Supervisor) -> Iterator[Event]:
+        for count in _FINALISTS:
+            ranking, levels = self.search.ranking, self.search.levels
+            finalists = [index for index in ranking[:count] if levels[index] - levels[ranking[0]] < _NEAR_THE_BEST]
+            if len(finalists) < 2:
+                return
+            yield from self._try(process, finalists)
+
+    def _conclude(self) -> Iterator[Event]:
+        """Confirm the fastest configuration, or the next if that now fails, and report it or else the default."""
+        while self.search.ranking:
+            candidate = self.search.ranking[0]
+            results, gain = yield from self._confirm(candidate)
+            if results[candidate].status == "ok":
+                has_default = _DEFAULT not in self.search.failed
+                chosen = candidate if gain or not has_default else _DEFAULT
+                default_ns = results[_DEFAULT].median_ns if has_default else None
+                yield self._reported(results[chosen], default_ns, gain or _NO_GAIN if has_default else None)
+                return
+        yield self._reported(self._failures[_DEFAULT], None, None)
+
+    def _confirm(self, candidate: int) -> Generator[Event, None, tuple[dict[int, Result], Estimate | None]]:
+        """Return the last results of a candidate and the default, and its speed-up if every process showed one."""
+        ratios: list[Estimate] = []
+        pair = [index for index in dict.fromkeys((_DEFAULT, candidate)) if index not in self.search.failed]
+        while len(ratios) < _CONFIRMATIONS and not (ratios and ratios[0].low > _BEYOND_LUCK):
+            with closing(Supervisor(self._setup)) as process:
+                results = yield from self._measure(process, pair)
+            ratio = speed_up(results[candidate], results[_DEFAULT]) if len(pair) == 2 else None
+            if ratio is None or ratio.low <= 1 or ratio.median <= 1 + THRESHOLD:
+                return results, None
+            ratios.append(ratio)
+        median = statistics.median(ratio.median for ratio in ratios)
+        return results, Estimate(median, min(ratio.low for ratio in ratios), max(ratio.high for ratio in ratios))
+
+    def _try(self, process: Supervisor, indices: Sequence[int]) -> Measured:
+        """Measure some configurations side by side, and let the search learn from their times."""
+        results = yield from self._measure(process, indices)
+        self.search.record({index: result.median_ns for index, result in results.items() if result.median_ns})
+        return results
+
+    def _measure(self, process: Supervisor, indices: Sequence[int]) -> Measured:
+        names = {configured_name(self._variant, self._space[index]): index for index in indices}
+        task = self._task.with_configs(self._variant, [self._space[index] for index in indices])
+        results: dict[int, Result] = {}
+
+        def work() -> Iterator[Event]:
+            start = time.monotonic()
+            for result in process.measure(replace(task, variants=list(names))):
+                if result:
+                    results[names[result.variant]] = result
+                yield None
+            self.seconds += time.monotonic() - start
+
+        yield from self._assignment.with_host_lock(work())
+        failures = {index: result for index, result in results.items() if result.status != "ok"}
+        self._failures |= failures
+        self.search.failed |= failures.keys()
+        return results
+
+    def _reported(self, result: Result, default_ns: float | None, gain: Estimate | None) -> Result:
+        levels, ranking = self.search.levels, self.search.ranking
+        dropped = [
+            Dropped(config=self._space[index], status=failure.status, reason=str(failure.reason))
+            for index, failure in sorted(self._failures.items())
+        ]
+        record = SearchRecord(
+            space=len(self._space),
+            tried=len(self.search.tried),
+            default=self._space[_DEFAULT],
+            default_ns=default_ns,
+            speedup=gain.median if gain else None,
+            low=gain.low if gain else None,
+            high=gain.high if gain else None,
+            dropped=dropped[:_MOST_DROPPED],
+            dropped_count=len(dropped),
+            timed=[(self._space[i], math.exp(levels[i] - levels[ranking[0]])) for i in ranking[:_MOST_TIMED]],
+        )
+        config = result.config if result.status == "ok" else None
+        return replace(result, variant=self._variant, config=config, search=record, measured_at=now())
