@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from kernelfleet.kernels.dispatch import Op, Request, dispatch, load_policy, table_file
+from kernelfleet.kernels.dispatch import Op, Request, dispatch, load_policy, load_table, table_file
 from kernelfleet.orchestrator import frames
 from kernelfleet.orchestrator.formats import files
 from kernelfleet.orchestrator.formats.options import ImportOptions
@@ -35,7 +35,7 @@ def tables(path):
 def test_there_is_a_sample_of_every_version():
     expected = [f"schema-{revision}.db" for revision in migrate.REVISIONS]
     expected += [f"results-{n + 1}.jsonl" for n in range(lossless.VERSION)]
-    expected += [f"dispatch-{n + 1}.json" for n in range(table_file.VERSION)]
+    expected += [f"dispatch-{n + 1}.json" for n in range(table_file.VARIANT_TABLE_VERSION)]
     assert [name for name in expected if not (HERE / name).exists()] == []
 
 
@@ -107,3 +107,9 @@ def test_a_dispatch_table_may_have_its_keys_sorted(tmp_path):
     table = json.loads((HERE / "dispatch-1.json").read_text())
     (tmp_path / "sorted.json").write_text(json.dumps(table, sort_keys=True))
     assert load_policy(tmp_path / "sorted.json").ops == load_policy(HERE / "dispatch-1.json").ops
+
+
+def test_a_benchmarks_table_opens_whole_and_picks_as_it_did():
+    table = load_table(HERE / "dispatch-2.json")
+    assert [table.pick({"n": n}, table.classes[0].key).name for n in (16, 10_000)] == ["plain", "wide[U=4]"]
+    assert table.pick({"n": 10_000}, "another class").name == "plain"

@@ -7,7 +7,6 @@
 """
 
 import math
-import statistics
 import time
 from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
@@ -22,7 +21,7 @@ from kernelfleet.workers.model.plan import Task
 from kernelfleet.workers.model.records import Result, now
 from kernelfleet.workers.model.tuning import Config, Dropped, SearchRecord, configured_name
 from kernelfleet.workers.runners.interface import Assignment
-from kernelfleet.workers.stats.medians import Estimate
+from kernelfleet.workers.stats.medians import Estimate, paired_ratio
 from kernelfleet.workers.stats.search import Search
 from kernelfleet.workers.stats.significance import THRESHOLD
 from kernelfleet.workers.stats.standings import speed_up
@@ -35,7 +34,7 @@ _LEAST_TIMEOUT = 2.0
 _SMALLEST_BATCH = 4
 #: The finalists are the fastest few within this log ratio of the best. The slowest drop out between turns.
 _FINALISTS, _NEAR_THE_BEST = (6, 4, 3, 2), 0.08
-#: A gain must show in this many fresh processes, unless the first shows one too large for luck in memory layout.
+#: A gain must show in this many fresh processes, unless it is too large for luck in memory layout.
 _CONFIRMATIONS, _BEYOND_LUCK = 3, 1.25
 _MOST_DROPPED, _MOST_TIMED = 20, 200
 _NO_GAIN = Estimate(1.0, 1.0, 1.0)
@@ -128,17 +127,23 @@ class _Tuner:
 
     def _confirm(self, candidate: int) -> Generator[Event, None, tuple[dict[int, Result], Estimate | None]]:
         """Return the last results of a candidate and the default, and its speed-up if every process showed one."""
-        ratios: list[Estimate] = []
         pair = [index for index in dict.fromkeys((_DEFAULT, candidate)) if index not in self.search.failed]
-        while len(ratios) < _CONFIRMATIONS and not (ratios and ratios[0].low > _BEYOND_LUCK):
+        medians: list[float] = []
+        rounds: list[tuple[float, float]] = []
+        for _ in range(_CONFIRMATIONS):
             with closing(Supervisor(self._setup)) as process:
                 results = yield from self._measure(process, pair)
             ratio = speed_up(results[candidate], results[_DEFAULT]) if len(pair) == 2 else None
-            if ratio is None or ratio.low <= 1 or ratio.median <= 1 + THRESHOLD:
+            if ratio is None or ratio.median <= 1 + THRESHOLD:
                 return results, None
-            ratios.append(ratio)
-        median = statistics.median(ratio.median for ratio in ratios)
-        return results, Estimate(median, min(ratio.low for ratio in ratios), max(ratio.high for ratio in ratios))
+            medians.append(ratio.median)
+            rounds += zip(results[_DEFAULT].samples_ns, results[candidate].samples_ns, strict=False)
+            pooled = paired_ratio(*zip(*rounds, strict=True))
+            if pooled.low > _BEYOND_LUCK:
+                break
+        # The interval also spans the processes, whose layouts in memory differ.
+        gain = Estimate(pooled.median, min(pooled.low, *medians), max(pooled.high, *medians))
+        return results, gain if gain.low > 1 else None
 
     def _try(self, process: Supervisor, indices: Sequence[int]) -> Measured:
         """Measure some configurations side by side, and let the search learn from their times."""
