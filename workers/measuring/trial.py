@@ -10,8 +10,9 @@ import numpy as np
 
 from kernelfleet.kernels import Benchmark, Case, Unavailable
 from kernelfleet.kernels.errors import one_line
+from kernelfleet.workers.building.errors import CannotMeasure
 from kernelfleet.workers.host.watch import Watch
-from kernelfleet.workers.measuring import verification
+from kernelfleet.workers.measuring import compiling, verification
 from kernelfleet.workers.measuring.buffers import GUARD, Buffers, cold_copies
 from kernelfleet.workers.measuring.eligibility import skip_reason
 from kernelfleet.workers.measuring.loading import LoadedBenchmark
@@ -69,6 +70,7 @@ class Trial:
         """Report a result for each variant, using at most ``memory`` bytes. May raise `ProcessPoisoned`."""
         self._context.pools.release()
         self._for_each(self._alive, self._skip_if_unable)
+        compiling.build_all(self._alive, self._for_each, self._context.machine.hardware, self._context.settings)
         try:
             if self._alive:
                 self._measure(memory)
@@ -118,7 +120,7 @@ class Trial:
         # The probe is a numba kernel. Processes in step are many and are compared only with each other, so they do
         # not start numba for the probe alone.
         monitor = None
-        if not task.in_step or any(run.is_native for run in self._alive):
+        if not task.in_step or any(run.is_jitted for run in self._alive):
             from kernelfleet.workers.measuring.noise import HostMonitor
 
             monitor = HostMonitor(context.pools.cpus)
@@ -190,6 +192,8 @@ class Trial:
                 self._fail(run, "wrong", f"{when}{wrong}")
                 if isinstance(wrong, verification.Overrun):
                     raise ProcessPoisoned from wrong
+            except CannotMeasure as failure:
+                self._fail(run, failure.status, f"{when}{failure.reason}")
             except (Exception, SystemExit) as error:
                 self._fail(run, "crashed", f"{when}raised {one_line(error)}")
                 if run.device.errors_poison_process:
@@ -224,6 +228,7 @@ class Trial:
             definition_hash=hashes.definition,
             code_hash=hashes.code,
             needs=str(variant.needs) or None,
+            compiler=run.compiler,
             config=self._task.configs.get(variant.name),
             former_hashes=self._loaded.former_hashes(variant.name, has_run=status == "ok"),
         )

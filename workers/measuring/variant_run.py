@@ -57,6 +57,8 @@ class VariantRun:
         self._native: NativeCode | None = None
         #: The longest that one call should take, judging by the case's work.
         self._plausible_ns = 0.0
+        #: The compiler that built a compiled variant, with its version.
+        self.compiler: str | None = None
         self.timings: list[Timing] = []
         self.errors: list[float] = []
         self.noise: set[str] = set()
@@ -71,6 +73,10 @@ class VariantRun:
     @property
     def is_native(self) -> bool:
         return self._native is not None
+
+    @property
+    def is_jitted(self) -> bool:
+        return self.is_native and hasattr(self._function, "py_func")
 
     @property
     def call_ns(self) -> float:

@@ -89,7 +89,8 @@ class Settings:
 class Plan:
     tasks: list[Task]
     settings: Settings = field(default_factory=Settings)
-    #: For each user's file, its text and that of the modules it imports from beside it, by relative path.
+    #: For each user's file, its text, the modules that it imports from beside it, and the files of its compiled
+    #: variants, by relative path. `planning.user_files` makes and reads these.
     files: dict[str, dict[str, str]] = field(default_factory=dict)
     #: For each benchmark, the variants that must be faster than another: ``{"linear": {"simd": "scalar"}}``.
     must_beat: dict[str, dict[str, str]] = field(default_factory=dict)

@@ -152,6 +152,8 @@ class Result:
     former_hashes: dict[str, str] = field(default_factory=dict)
     #: The variant's needs, as it declared them.
     needs: str | None = None
+    #: The compiler that built a compiled variant, with its version. It is a fact of this result's environment.
+    compiler: str | None = None
     #: The configuration that ``tune`` measured, and what its search found.
     config: dict[str, Any] | None = None
     search: SearchRecord | None = None

@@ -31,7 +31,7 @@ from kernelfleet.kernels import InputError
 modules, targets, filters = json.loads(sys.argv[1])
 plan, selection = map(importlib.import_module, modules)
 try:
-    json.dump(selection.select(targets, filters, plan.Settings())[0].to_json()["tasks"], answer)
+    json.dump(selection.select(targets, filters, plan.Settings())[0].to_json(), answer)
 except InputError as error:
     sys.exit(str(error))
 answer.close()
@@ -53,12 +53,12 @@ def ab_plan(
     if any(Path(target).is_absolute() for target in targets):
         raise InputError("name benchmark files relative to each side; an absolute path would be the same file on both")
     with ThreadPoolExecutor() as pool:
-        listed = list(pool.map(lambda side: _tasks_of(side, targets, filters), sides))
+        listed = list(pool.map(lambda side: _plan_of(side, targets, filters), sides))
     tasks: dict[str, Task] = {}
     stored: dict[str, Any] = {"threshold": threshold}
     for name, side, own in zip(SIDES, sides, listed, strict=True):
         stored[name] = _code_of(side, own, fleet)
-        for task in own:
+        for task in own.tasks:
             empty = replace(task, origin="", variants=[], on_gpu=[], gpu_kinds={})
             merged = tasks.setdefault(case_key(task.benchmark, task.params), empty)
             merged.variants.extend(named(name, variant) for variant in task.variants)
@@ -67,7 +67,8 @@ def ab_plan(
     return Plan(list(tasks.values()), settings, duel=stored)
 
 
-def _code_of(side: Side, tasks: Sequence[Task], fleet: bool) -> SideCode:
+def _code_of(side: Side, own: Plan, fleet: bool) -> SideCode:
+    tasks = own.tasks
     files = {task.benchmark: Path(task.origin) for task in tasks if is_file(task.origin)}
     for path in files.values():
         if not path.is_relative_to(side.root):
@@ -76,7 +77,7 @@ def _code_of(side: Side, tasks: Sequence[Task], fleet: bool) -> SideCode:
         title=side.title,
         root=str(side.root),
         folder=side.folder.relative_to(side.root).as_posix(),
-        texts=user_files.gather_tree(side.root) if fleet else {},
+        texts=user_files.gather_tree(side.root, own.files) if fleet else {},
         files={benchmark: path.relative_to(side.root).as_posix() for benchmark, path in files.items()},
         modules={task.benchmark: task.origin for task in tasks if not is_file(task.origin)},
     )
@@ -87,8 +88,8 @@ def is_kernelfleet(side: Side) -> bool:
     return (side.root / ".typing/kernelfleet").is_dir()
 
 
-def _tasks_of(side: Side, targets: Sequence[str], filters: Sequence[str]) -> list[Task]:
-    """List a side's tasks, in a process that imports the side's code."""
+def _plan_of(side: Side, targets: Sequence[str], filters: Sequence[str]) -> Plan:
+    """List a side's tasks and files, in a process that imports the side's code."""
     if not targets and not is_kernelfleet(side):
         found = sorted(path for pattern in _USUAL_FILES for path in side.folder.glob(pattern))
         targets = [
@@ -110,4 +111,5 @@ def _tasks_of(side: Side, targets: Sequence[str], filters: Sequence[str]) -> lis
         raise InputError(
             f"{side.title}: " + (done.stderr.strip().rpartition("\n")[2] or f"exit code {done.returncode}")
         )
-    return [from_plain(Task, task) for task in json.loads(done.stdout)]
+    listed = json.loads(done.stdout)
+    return Plan([from_plain(Task, task) for task in listed["tasks"]], files=listed["files"])

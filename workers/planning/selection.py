@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from kernelfleet.kernels import Benchmark, catalog
+from kernelfleet.kernels import Benchmark, Variant, catalog
 from kernelfleet.kernels.api import Params, case_id
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.workers.model.plan import Plan, Settings, Task
@@ -44,12 +44,22 @@ def select(
 
 def _plan(tasks: list[Task], benchmarks: dict[str, Benchmark], settings: Settings) -> Plan:
     origins = dict.fromkeys(task.origin for task in tasks)
-    files = {origin: user_files.gather(Path(origin)) for origin in origins if is_file(origin)}
+    files = {
+        origin: user_files.gather(Path(origin), _variants_from(origin, tasks, benchmarks))
+        for origin in origins
+        if is_file(origin)
+    }
     must_beat = {
         name: {variant.name: variant.must_beat for variant in benchmark.variants.values() if variant.must_beat}
         for name, benchmark in benchmarks.items()
     }
     return Plan(tasks, settings, files, must_beat)
+
+
+def _variants_from(origin: str, tasks: list[Task], benchmarks: dict[str, Benchmark]) -> list[Variant]:
+    """Return the variants that are planned from one file."""
+    names = dict.fromkeys((task.benchmark, name) for task in tasks if task.origin == origin for name in task.variants)
+    return [benchmarks[benchmark].variants[name] for benchmark, name in names]
 
 
 def is_file(target: str) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from kernelfleet.kernels import Variant
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.kernels.hostfiles import exclusive, host_folder
 from kernelfleet.workers.model.records import digest
@@ -14,7 +15,7 @@ from kernelfleet.workers.model.records import digest
 MAX_CHARACTERS = 8 << 20
 
 
-def gather(path: Path) -> dict[str, str]:
+def gather(path: Path, variants: Sequence[Variant] = ()) -> dict[str, str]:
     """Return the text of a file that has been loaded, and of the modules that were imported from its folder."""
     folder, paths = path.parent, {path}
     for name, module in list(sys.modules.items()):
@@ -54,7 +55,7 @@ def importing_from(path: Sequence[str], environment: Mapping[str, str]) -> dict[
     return {**environment, "PYTHONPATH": os.pathsep.join(filter(None, [*path, environment.get("PYTHONPATH")]))}
 
 
-def gather_tree(root: Path) -> dict[str, str]:
+def gather_tree(root: Path, files: Mapping[str, dict[str, str]]) -> dict[str, str]:
     """Return the text of every module of a project, except in hidden folders and virtual environments."""
     texts, size = {}, 0
     for folder, inner, names in os.walk(root, followlinks=True):

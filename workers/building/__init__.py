@@ -1,0 +1,1 @@
+"""Compilers, the code that they are given, and the cache of what they build."""
