@@ -7,9 +7,10 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast, get_args
 
+from kernelfleet.kernels.compiled_variant import Compiled
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.kernels.needs import Needs
 
@@ -116,7 +117,7 @@ class Variant:
 
     def instantiate(self) -> Function:
         """Return the callable to measure. A variant with ``tune`` is a factory, which is given its configuration."""
-        if self.config is None:
+        if self.config is None or isinstance(self.function, Compiled):
             return self.function
         made = self.function(**self.config)
         if not callable(made):
@@ -172,7 +173,7 @@ class Benchmark:
         device: Device = "cpu",
         tune: Iterable[Params] | None = None,
     ) -> Callable[[F], F]:
-        """Add the decorated callable as a variant.
+        """Add the decorated callable, or what `compiled` returns, as a variant.
 
         ``role``: speed-ups are given over the ``baseline`` and the best ``peer``; a ``yardstick`` does different
         work and never wins. ``reference`` and ``tolerance`` replace the benchmark's. ``prepare(*arguments)``
@@ -193,11 +194,7 @@ class Benchmark:
             raise InputError(f"must_beat names {must_beat!r}, which is not an earlier variant of {self.name}")
         if device not in DEVICE_KINDS:
             raise unknown("device", device, DEVICE_KINDS)
-        parsed = Needs.parse(needs)
-        if device in GPU_NEEDS:
-            hardware, library = GPU_NEEDS[device]
-            parsed = Needs(tuple(dict.fromkeys(((hardware,), *parsed.clauses, (library,)))))
-            backend = Backend.GPU_COMPUTE if Backend(backend).is_cpu else backend
+        parsed, backend = Needs.parse(needs), Backend(backend)
         allowed = self.tolerance if tolerance is None else _check_tolerance(tolerance)
 
         configs = () if tune is None else _configurations(name, tune)
@@ -205,13 +202,38 @@ class Benchmark:
         def register(function: F) -> F:
             if name in self.variants:
                 raise InputError(f"{self.name} already has a variant named {name!r}")
-            self.variants[name] = Variant(
-                name, function, parsed, Backend(backend), role, threads, reference or self.reference, allowed,
+            variant = Variant(
+                name, function, parsed, backend, role, threads, reference or self.reference, allowed,
                 prepare, skip, must_beat, device, configs, configs[0] if configs else None,
             )  # fmt: skip
+            self.variants[name] = _with_needs_of_device(_with_what_sources_imply(variant))
             return function
 
         return register
+
+
+def _with_what_sources_imply(variant: Variant) -> Variant:
+    """Give a compiled variant its sources' device, and let it find the headers that its configurations name."""
+    code = variant.function
+    if not isinstance(code, Compiled):
+        return variant
+    quoted = [flag for config in variant.tune for flag in macro_flags(config) if flag.endswith(('"', ">"))]
+    if quoted:
+        code = replace(code, tuned_flags=tuple(dict.fromkeys(quoted)))
+    return replace(variant, function=code, device=variant.device if code.device == "cpu" else code.device)
+
+
+def _with_needs_of_device(variant: Variant) -> Variant:
+    if variant.device not in GPU_NEEDS:
+        return variant
+    hardware, library = GPU_NEEDS[variant.device]
+    needs = Needs(tuple(dict.fromkeys(((hardware,), *variant.needs.clauses, (library,)))))
+    return replace(variant, needs=needs, backend=Backend.GPU_COMPUTE if variant.backend.is_cpu else variant.backend)
+
+
+def macro_flags(config: Params) -> list[str]:
+    """Return a configuration as a compiler's ``-D`` flags. Booleans become 1 and 0."""
+    return [f"-D{name}={int(value) if isinstance(value, bool) else value}" for name, value in config.items()]
 
 
 def grid(**axes: Any) -> list[Params]:

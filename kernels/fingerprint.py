@@ -22,6 +22,7 @@ import numpy as np
 
 from kernelfleet.kernels import syntax
 from kernelfleet.kernels.api import Benchmark, Variant
+from kernelfleet.kernels.compiled_variant import Compiled
 from kernelfleet.kernels.host import Host
 from kernelfleet.kernels.reproducibility import Namespace, OwnCode, describes_target, is_assigned, statements_of
 
@@ -130,6 +131,8 @@ class _Hasher:
             return layout + (each(value.flat) if value.dtype.hasobject else [_array_digest(value)])
         if isinstance(value, np.dtype):
             return [str(value)]
+        if isinstance(value, Compiled):
+            return value.identity
         if isinstance(value, Host):  # The worker fills it in with facts of the host.
             return ["host"]
         if isinstance(value, Benchmark):  # Adding a variant must not change the others' hashes.

@@ -15,6 +15,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from kernelfleet.kernels.api import Benchmark, Variant
+from kernelfleet.kernels.compiled_variant import Compiled
 from kernelfleet.kernels.fingerprint import Hashes
 
 _Definition = ast.FunctionDef | ast.Lambda
@@ -28,7 +29,9 @@ def former_hashes(benchmark: Benchmark, variant: Variant, present: Hashes) -> di
 
     A benchmark with a ``version`` has no entry for its definition: the version alone says what its history is.
     """
-    former = {fingerprint(variant.function, variant.prepare): present.code}
+    former = {}
+    if not isinstance(variant.function, Compiled):  # That release had none, and this function cannot see their files.
+        former[fingerprint(variant.function, variant.prepare)] = present.code
     if benchmark.version is None:
         former[fingerprint(benchmark.build, variant.reference, benchmark.cold)] = present.definition
     return former

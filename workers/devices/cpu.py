@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from kernelfleet.workers.devices.interface import Device, Placement, TimerRequest
+from kernelfleet.workers.devices.interface import ArrayFacts, Device, Placement, TimerRequest
 from kernelfleet.workers.measuring.timers import Arguments, Timing, python_timer
 from kernelfleet.workers.model.records import Hardware
 
@@ -50,6 +50,13 @@ class Cpu(Device):
     def place(self, buffers: Buffers) -> Placement:
         return _HostMemory(buffers)
 
+    def describe_array(self, value: Any) -> ArrayFacts | None:
+        import numpy as np
+
+        if not isinstance(value, np.ndarray):
+            return None
+        return ArrayFacts(value.ctypes.data, value.dtype, value.flags.c_contiguous, value.flags.writeable)
+
     def timings(self, request: TimerRequest) -> list[Timing]:
         from_python = []
         if request.native is None or request.has_python_rival:
@@ -57,7 +64,7 @@ class Cpu(Device):
         if request.native is None or (from_python and from_python[0].call_ns > ONE_PATH_ABOVE_NS):
             return from_python
         native = request.warm_up(request.native.timer(inline=False))
-        if native.call_ns < INLINE_BELOW_NS:
+        if native.call_ns < INLINE_BELOW_NS and native.timer.may_inline:
             native = request.warm_up(request.native.timer(inline=True))
         return [native, *from_python]
 

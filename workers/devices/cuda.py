@@ -14,9 +14,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from kernelfleet.workers.building.toolchain import Toolchain
 from kernelfleet.workers.detection.accelerators import pci_devices
 from kernelfleet.workers.detection.system_files import ROOT
-from kernelfleet.workers.devices.interface import Device, Gpu, Placement, TimerRequest
+from kernelfleet.workers.devices.interface import ArrayFacts, Device, Gpu, Placement, TimerRequest
 from kernelfleet.workers.measuring import timers
 from kernelfleet.workers.measuring.timers import Arguments, Batch, Timer, Timing
 from kernelfleet.workers.model.records import NATIVE, Hardware
@@ -34,7 +35,26 @@ _LONGEST_DELAY_NS = 100_000_000
 _TRIAL_LAUNCHES = 3
 
 
+class Nvcc(Toolchain):
+    """Builds ``.cu`` sources, for the GPU that the process sees unless the flags name an architecture."""
+
+    variables = (*Toolchain.variables, _VISIBLE, "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN")
+    cxx_suffix = ".cu"
+
+    def candidates(self, is_cxx: bool) -> tuple[str, Sequence[str]]:
+        return "CUDACXX", ("nvcc", f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin/nvcc")
+
+    def version_in(self, output: str) -> str:
+        release = re.search(r"release [\d.]+, V([\d.]+)", output)
+        return f"nvcc {release[1]}" if release else super().version_in(output)
+
+    def compile_flags(self, given: Sequence[str]) -> list[str]:
+        has_target = any(re.match(r"--?(arch|gencode|gpu-architecture|generate-code)\b", flag) for flag in given)
+        return ["-Xcompiler", ",".join(super().compile_flags(given)), *([] if has_target else ["-arch=native"])]
+
+
 class Cuda(Device):
+    toolchain = Nvcc()
     # After most CUDA errors, every later call fails too.
     errors_poison_process = True
 
@@ -85,6 +105,15 @@ class Cuda(Device):
 
     def place(self, buffers: Buffers) -> Placement:
         return _GpuMemory(buffers)
+
+    def describe_array(self, value: Any) -> ArrayFacts | None:
+        import numpy as np
+
+        interface = getattr(value, "__cuda_array_interface__", None)
+        if interface is None:
+            return None
+        address, is_read_only = interface["data"]
+        return ArrayFacts(address, np.dtype(value.dtype), interface.get("strides") is None, not is_read_only)
 
     def timings(self, request: TimerRequest) -> list[Timing]:
         from_python = request.warm_up(waiting_timer(request.function))

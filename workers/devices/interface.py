@@ -11,12 +11,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from kernelfleet.workers.building.toolchain import Toolchain
 from kernelfleet.workers.measuring.timers import Arguments, NativeCode, Timer, Timing
 from kernelfleet.workers.model.records import Hardware
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from kernelfleet.workers.measuring.buffers import Buffers
 
 
@@ -31,6 +34,15 @@ class Gpu:
     driver: str | None = None
     #: Why the GPU cannot be used.
     problem: str | None = None
+
+
+class ArrayFacts(NamedTuple):
+    """What must be known of an array to pass it to a compiled function."""
+
+    address: int
+    dtype: np.dtype
+    is_contiguous: bool
+    is_writable: bool
 
 
 class Placement(Protocol):
@@ -64,6 +76,8 @@ class Device(ABC):
 
     #: Whether an exception from a variant leaves the process unable to measure any other.
     errors_poison_process = False
+    #: How sources in this device's language are compiled.
+    toolchain = Toolchain()
 
     def detect(self, root: Path) -> list[Gpu]:
         """Return the host's GPUs of this kind. ``root`` holds /sys and /dev."""
@@ -95,6 +109,10 @@ class Device(ABC):
 
     def skip_reason(self, timed: bool) -> str | None:
         """Say why this process cannot use the device, although the machine has one."""
+        return None
+
+    def describe_array(self, value: Any) -> ArrayFacts | None:
+        """Describe an array in this device's memory, or return None for any other value."""
         return None
 
     @abstractmethod

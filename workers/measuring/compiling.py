@@ -1,14 +1,68 @@
 """Builds a case's compiled variants, before anything of the case is timed."""
 
+import os
+import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from types import ModuleType
 
+from kernelfleet.kernels.compiled_variant import Compiled
+from kernelfleet.workers.building.build import Build, Library
+from kernelfleet.workers.building.loader import LoadedFunction
+from kernelfleet.workers.devices.registry import DEVICES
+from kernelfleet.workers.host.watch import SETUP_SECONDS
 from kernelfleet.workers.measuring.variant_run import VariantRun
 from kernelfleet.workers.model.plan import Settings
 from kernelfleet.workers.model.records import Hardware
 
 #: Applies a step to some variants, and reports any that fails in it.
 ForEach = Callable[[list[VariantRun], Callable[[VariantRun], object]], None]
+#: A compiler is stopped before the supervisor would end this whole process.
+_SHARE_OF_SETUP_TIME = 0.9
 
 
 def build_all(runs: list[VariantRun], for_each: ForEach, hardware: Hardware, settings: Settings) -> None:
-    """Build and load those of the variants that are compiled. The API declares none yet."""
+    """Build those of the variants that are compiled, one on each measuring CPU at a time, and then load them."""
+    seconds = _SHARE_OF_SETUP_TIME * max(settings.timeout, SETUP_SECONDS)
+    builds = {
+        run: Build(code, run.variant.config or {}, DEVICES[code.device].toolchain, hardware, seconds)
+        for run in runs
+        if isinstance(code := run.variant.function, Compiled)
+    }
+    if not builds:
+        return
+    libraries: dict[VariantRun, Library] = {}
+    with ThreadPoolExecutor(_usable_cpus()) as pool:
+        started = {run: pool.submit(build.run) for run, build in builds.items()}
+
+        def wait(run: VariantRun) -> None:
+            try:
+                with run.setting_up():
+                    libraries[run] = started[run].result()
+            finally:
+                compiler = builds[run].compiler
+                run.compiler = compiler.version if compiler else None
+
+        for_each(list(builds), wait)
+    for_each(list(libraries), lambda run: _load(run, libraries[run]))
+
+
+def _usable_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def _load(run: VariantRun, library: Library) -> None:
+    from kernelfleet.workers.measuring.compiled_loop import CompiledFunction
+
+    code = run.variant.function
+    assert isinstance(code, Compiled)
+    # Another library may start threads, whose code must stay loaded.
+    may_have_pool = bool(code.linked or library.needs or not library.is_indirect) or "openmp" in " ".join(code.flags)
+    may_unload = run.variant.config is not None and run.variant.threads == 1 and not may_have_pool
+    with run.setting_up():
+        loaded = LoadedFunction(library, may_unload and code.device == run.variant.device == "cpu")
+        run.use(CompiledFunction(loaded, code.declaration, run.device.describe_array))
+    if may_have_pool:
+        # `Pools` looks for thread pools again whenever there is a new module, and this library is as good as one.
+        name = f"kernelfleet_library_{library.path}"
+        sys.modules.setdefault(name, ModuleType(name))

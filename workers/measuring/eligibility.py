@@ -5,6 +5,7 @@ import platform
 
 from kernelfleet.kernels import Variant, amx_permission
 from kernelfleet.kernels.api import Params
+from kernelfleet.kernels.compiled_variant import Compiled
 from kernelfleet.kernels.errors import one_line
 from kernelfleet.kernels.needs import MODULE
 from kernelfleet.workers.detection.capabilities import capabilities
@@ -34,15 +35,15 @@ def skip_reason(variant: Variant, params: Params, hardware: Hardware, cpus: int,
         return f"needs {' or '.join(word.removeprefix(MODULE) for word in unmet)}" + (f": {details}" if details else "")
     if reason := DEVICES[variant.device].skip_reason(timed):
         return reason
-    if variant.role == "peer" and hardware.isa != NATIVE and not variant.needs.modules and not _is_jitted(variant):
+    if variant.role == "peer" and hardware.isa != NATIVE and not variant.needs.modules and not _is_held_to_cap(variant):
         return f"a peer that cannot be capped to {hardware.isa}"
     if variant.threads != "all" and variant.threads > cpus:
         return f"needs {variant.threads} cores, and there are {cpus} to measure on"
     return (variant.skip(**params) or None) if variant.skip else None
 
 
-def _is_jitted(variant: Variant) -> bool:
-    return hasattr(variant.function, "py_func")
+def _is_held_to_cap(variant: Variant) -> bool:
+    return hasattr(variant.function, "py_func") or isinstance(variant.function, Compiled)
 
 
 def _module_problem(name: str, isa: str) -> str | None:

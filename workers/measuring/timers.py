@@ -21,6 +21,8 @@ class Timer:
     bind: Callable[[Sequence[Arguments]], Batch]
     #: Returns the nanoseconds that an empty function reads.
     floor: Callable[[], float]
+    #: Whether asking the same `NativeCode` to inline would give another timer.
+    may_inline: bool = True
 
 
 @dataclass

@@ -5,8 +5,8 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, Any
 
 from kernelfleet.kernels import Variant
 from kernelfleet.workers.devices.interface import Placement, TimerRequest
@@ -16,6 +16,9 @@ from kernelfleet.workers.measuring.buffers import Buffers
 from kernelfleet.workers.measuring.threads import Pools
 from kernelfleet.workers.measuring.timers import Arguments, Batch, NativeCode, Timer, Timing
 from kernelfleet.workers.model.records import CPU
+
+if TYPE_CHECKING:
+    from kernelfleet.workers.measuring.compiled_loop import CompiledFunction
 
 #: Samples are short so that rounds are short. What disturbs one variant then disturbs its rivals too.
 SAMPLE_NS = 400_000
@@ -55,6 +58,7 @@ class VariantRun:
         self._placement: Placement | None = None
         self._sets: list[Arguments] = []
         self._native: NativeCode | None = None
+        self._compiled: CompiledFunction | None = None
         #: The longest that one call should take, judging by the case's work.
         self._plausible_ns = 0.0
         #: The compiler that built a compiled variant, with its version.
@@ -68,7 +72,7 @@ class VariantRun:
 
     @functools.cached_property
     def _function(self) -> Callable[..., Any]:
-        return self.variant.instantiate()
+        return self._compiled or self.variant.instantiate()
 
     @property
     def is_native(self) -> bool:
@@ -76,7 +80,7 @@ class VariantRun:
 
     @property
     def is_jitted(self) -> bool:
-        return self.is_native and hasattr(self._function, "py_func")
+        return self.is_native and not self._compiled
 
     @property
     def call_ns(self) -> float:
@@ -86,9 +90,17 @@ class VariantRun:
     def seconds_left(self) -> float:
         return self._watch.seconds_left(self.variant.name)
 
+    def setting_up(self) -> AbstractContextManager[None]:
+        """Blame the variant for a crash in this block, but do not count its time."""
+        return self._watch.setting_up(self.variant.name)
+
+    def use(self, function: "CompiledFunction") -> None:
+        """Give a compiled variant the function that was built for it."""
+        self._compiled = function
+
     def attach(self, buffers: Buffers) -> None:
         """Prepare the variant's arguments from these buffers, and compile for them."""
-        with self._watch.setting_up(self.variant.name):
+        with self.setting_up():
             self._pools.limit(1)
             case, prepare = buffers.case, self.variant.prepare
             self._plausible_ns = 1e6 + 10 * max(case.flops, case.bytes, case.footprint)
@@ -96,14 +108,18 @@ class VariantRun:
             self._sets = self._placement.sets
             if prepare:
                 self._sets = [_as_tuple(prepare(*arguments)) for arguments in self._sets]
+            if self._compiled:
+                self._compiled.attach(self._sets)
             if not self.timings:
-                self._native = _native_code(self._function, self._sets)
+                self._native = self._compiled or _jitted_code(self._function, self._sets)
             for timing in self.timings:
                 timing.batch = timing.timer.bind(self._sets)
 
     def detach(self) -> None:
         """Let go of the buffers, and of what was prepared from them."""
         self._sets, self._placement = [], None
+        if self._compiled:
+            self._compiled.detach()
         for timing in self.timings:
             timing.batch = _detached
 
@@ -149,7 +165,7 @@ class VariantRun:
             self.noise.add("spinning")
 
     def _warm_up(self, timer: Timer) -> Timing:
-        with self._watch.setting_up(self.variant.name):
+        with self.setting_up():
             self._pools.unpin()
             timing = Timing(timer, timer.bind(self._sets))
             timing.batch(0, 0)  # Compiles the loop.
@@ -192,8 +208,8 @@ class VariantRun:
                 return min(times)
 
 
-def _native_code(function: Callable[..., Any], sets: list[Arguments]) -> NativeCode | None:
-    """Return a variant's machine code, or None if only Python can call it. Each kind of native code is found here."""
+def _jitted_code(function: Callable[..., Any], sets: list[Arguments]) -> NativeCode | None:
+    """Return a numba function's machine code, or None if only Python can call the function."""
     # Starting numba costs more than measuring twenty small cases, so only its own functions pay for it.
     if "numba" in sys.modules and hasattr(function, "py_func"):
         from kernelfleet.workers.measuring.jitted import compile_jitted

@@ -1,22 +1,31 @@
-"""Users' benchmark files travel with a run as text, so that every host measures the same code."""
+"""Users' benchmark files travel with a run, so that every host measures the same code.
 
+A Python file travels as its text. A compiled variant's files may hold any bytes, so they are compressed and in base64.
+"""
+
+import base64
 import os
 import sys
 import tokenize
+import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from kernelfleet.kernels import Variant
+from kernelfleet.kernels.compiled_files import is_installed, is_library, within
+from kernelfleet.kernels.compiled_variant import Compiled
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.kernels.hostfiles import exclusive, host_folder
 from kernelfleet.workers.model.records import digest
 
 MAX_CHARACTERS = 8 << 20
+#: The most of compiled variants' sources and headers, and again of their libraries, that travels with one file.
+MAX_COMPILED_BYTES = 32 << 20
 
 
 def gather(path: Path, variants: Sequence[Variant] = ()) -> dict[str, str]:
-    """Return the text of a file that has been loaded, and of the modules that were imported from its folder."""
+    """Return a file that has been loaded, the modules imported from its folder, and these variants' other files."""
     folder, paths = path.parent, {path}
     for name, module in list(sys.modules.items()):
         file, top = getattr(module, "__dict__", {}).get("__file__"), name.partition(".")[0]
@@ -26,28 +35,66 @@ def gather(path: Path, variants: Sequence[Variant] = ()) -> dict[str, str]:
             paths.add(Path(file))
     if sum(path.stat().st_size for path in paths) > MAX_CHARACTERS:
         raise InputError(f"{path} and the modules beside it exceed {MAX_CHARACTERS >> 20} MiB; install them instead")
-    return {path.relative_to(folder).as_posix(): _text(path) for path in sorted(paths)}
+    modules = {path.relative_to(folder).as_posix(): _text(path) for path in sorted(paths)}
+    return modules | _compiled_files(path, variants)
+
+
+def _compiled_files(origin: Path, variants: Sequence[Variant]) -> dict[str, str]:
+    """Return the files of the compiled variants. A library that is too large stays, and hosts that lack it skip."""
+    contents: dict[Path, bytes] = {}
+    for variant in variants:
+        if isinstance(code := variant.function, Compiled):
+            for source in code.sources:
+                if source not in code.files and not is_library(source):
+                    raise InputError(f"{origin}: the source of {variant.name} is missing: there is no file {source}")
+            contents |= {path: data for path, data in code.files.items() if not is_installed(path, origin.parent)}
+    travelling = {path: data for path, data in contents.items() if not is_library(path)}
+    if sum(map(len, travelling.values())) > MAX_COMPILED_BYTES:
+        raise InputError(f"the sources of {origin} exceed {MAX_COMPILED_BYTES >> 20} MiB; build a library of them")
+    room = MAX_COMPILED_BYTES
+    for path in filter(is_library, contents):
+        if len(contents[path]) <= room:
+            travelling[path] = contents[path]
+            room -= len(contents[path])
+    return {
+        os.path.relpath(path, origin.parent): base64.b64encode(zlib.compress(data)).decode()
+        for path, data in travelling.items()
+    }
 
 
 def locate(origin: str, texts: dict[str, str]) -> Path:
     """Return the file itself if this host has it unchanged, so that data beside it is found. Otherwise make a copy."""
     path = Path(origin)
-    try:
-        if all(_text(path.parent / name) == text for name, text in texts.items()):
+    with suppress(OSError, SyntaxError, UnicodeError):
+        if all(_holds(within(path.parent, name), text) for name, text in texts.items()):
             return path
-    except (OSError, SyntaxError, UnicodeError):
-        pass
-    folder = host_folder("files", digest(texts))
-    with exclusive(folder):
+    top = host_folder("files", digest([origin, texts]))
+    # The copy has the original's whole path, so that there is room for files above it, such as ../src/kernel.c.
+    folder = top / path.parent.relative_to(path.anchor)
+    with exclusive(top):
         for name, text in texts.items():
-            copy = folder / name
+            copy = within(folder, name)
+            if not copy.is_relative_to(top):
+                raise InputError(f"the plan's file {name} lies outside any folder of {origin}")
             if not copy.exists():
                 copy.parent.mkdir(parents=True, exist_ok=True)
-                # A coding line in the text still holds for the copy.
-                encoding, _ = tokenize.detect_encoding(iter(text.encode().splitlines(keepends=True)).__next__)
-                copy.with_suffix(".part").write_text(text, encoding)
-                copy.with_suffix(".part").replace(copy)
+                (top / ".part").write_bytes(_bytes(copy, text))
+                (top / ".part").replace(copy)
+        folder.mkdir(parents=True, exist_ok=True)
     return folder / path.name
+
+
+def _holds(path: Path, text: str) -> bool:
+    return _text(path) == text if path.suffix == ".py" else path.read_bytes() == _bytes(path, text)
+
+
+def _bytes(path: Path, text: str) -> bytes:
+    """Return the contents of a file that has travelled."""
+    if path.suffix != ".py":
+        return zlib.decompress(base64.b64decode(text))
+    # A coding line in the text still holds for the copy.
+    encoding, _ = tokenize.detect_encoding(iter(text.encode().splitlines(keepends=True)).__next__)
+    return text.encode(encoding)
 
 
 def importing_from(path: Sequence[str], environment: Mapping[str, str]) -> dict[str, str]:
@@ -56,7 +103,10 @@ def importing_from(path: Sequence[str], environment: Mapping[str, str]) -> dict[
 
 
 def gather_tree(root: Path, files: Mapping[str, dict[str, str]]) -> dict[str, str]:
-    """Return the text of every module of a project, except in hidden folders and virtual environments."""
+    """Return the text of every module of a project, except in hidden folders and virtual environments.
+
+    ``files`` is the `Plan.files` of the project's benchmarks, from which their compiled variants' files are added.
+    """
     texts, size = {}, 0
     for folder, inner, names in os.walk(root, followlinks=True):
         here = Path(folder)
@@ -68,6 +118,10 @@ def gather_tree(root: Path, files: Mapping[str, dict[str, str]]) -> dict[str, st
                 )
             with suppress(SyntaxError, UnicodeError):  # Nothing could import it either.
                 texts[path.relative_to(root).as_posix()] = _text(path)
+    for origin, travelling in files.items():
+        for name, text in travelling.items():
+            if not name.endswith(".py"):
+                texts[os.path.relpath(within(Path(origin).parent, name), root)] = text
     return texts
 
 

@@ -1,0 +1,53 @@
+"""The libraries that this host has built. An entry's key covers the project's files; this checks all other headers."""
+
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from kernelfleet.kernels.compiled_files import is_installed
+from kernelfleet.kernels.hostfiles import host_folder
+
+
+@dataclass(frozen=True)
+class Entry:
+    #: The size and time of each header. Those of the project are relative, since another checkout has its own.
+    headers: dict[str, list[int] | None]
+    #: As `instructions.extensions_in` gives them.
+    extensions: dict[str, str]
+
+
+def library_path(key: str) -> Path:
+    return host_folder("builds") / f"{key}.so"
+
+
+def look_up(key: str, folder: Path) -> Entry | None:
+    """Return the entry of a build from the project in ``folder``, unless it is missing or a header has changed."""
+    library = library_path(key)
+    try:
+        entry = Entry(**json.loads(library.with_suffix(".json").read_bytes()))
+    except (OSError, ValueError):
+        return None
+    is_current = all(_stamp(folder / name) == stamp for name, stamp in entry.headers.items())
+    return entry if is_current and library.exists() else None
+
+
+def put(key: str, folder: Path, built: Path, headers: Iterable[Path], extensions: dict[str, str]) -> Entry:
+    """Move a new library into the cache. It must be on the same file system, so that no reader sees half of it."""
+    stamps = {
+        str(path) if is_installed(path, folder) else os.path.relpath(path, folder): _stamp(path) for path in headers
+    }
+    entry, note = Entry(stamps, extensions), built.with_suffix(".json")
+    note.write_text(json.dumps(asdict(entry)))
+    built.replace(library_path(key))
+    note.replace(library_path(key).with_suffix(".json"))
+    return entry
+
+
+def _stamp(path: Path) -> list[int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns]

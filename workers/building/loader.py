@@ -1,0 +1,57 @@
+"""Loads a built library into the measuring process."""
+
+import _ctypes
+import ctypes
+import os
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from kernelfleet.workers.building.build import Library
+from kernelfleet.workers.building.errors import CannotMeasure
+
+#: More than any platform's ``fenv_t`` takes.
+_FENV_BYTES = 256
+
+
+class LoadedFunction:
+    """The address of a library's function, which is valid while this object lives."""
+
+    def __init__(self, library: Library, may_unload: bool) -> None:
+        """``may_unload`` lets the library go with this object. A process cannot map ten thousand of them at once."""
+        for path in library.needs:
+            _open(path, is_ready_made=True)
+        handle = _open(library.path, is_ready_made=not library.is_indirect)
+        try:
+            symbol = ctypes.c_void_p.in_dll(handle, library.symbol)
+        except ValueError:
+            cure = 'it must be global in assembly, extern "C" in C++, and #[no_mangle] pub extern "C" in Rust'
+            raise CannotMeasure("crashed", f"no function named {library.symbol} is exported: {cure}") from None
+        self.address = (symbol.value or 0) if library.is_indirect else ctypes.addressof(symbol)
+        if may_unload:
+            weakref.finalize(self, _ctypes.dlclose, handle._handle).atexit = False
+
+
+def _open(path: Path, is_ready_made: bool) -> ctypes.CDLL:
+    try:
+        with _same_floating_point_mode():
+            return ctypes.CDLL(str(path), os.RTLD_NOW | os.RTLD_LOCAL)
+    except OSError as error:
+        cause = str(error).removeprefix(f"{path}: ")
+        if "undefined symbol" in cause:
+            raise CannotMeasure("crashed", f"{cause}; add what defines it to sources or libraries") from error
+        if is_ready_made:  # It may be for another architecture, or need a newer libc.
+            raise CannotMeasure("skipped", f"this host cannot load {path.name}: {cause}") from error
+        raise CannotMeasure("crashed", f"cannot load what was built: {cause}") from error
+
+
+@contextmanager
+def _same_floating_point_mode() -> Iterator[None]:
+    """Undo a library's start-up code: with ``-ffast-math``, it flushes denormals to zero for all other variants."""
+    process, saved = ctypes.CDLL(None), ctypes.create_string_buffer(_FENV_BYTES)
+    process.fegetenv(saved)
+    try:
+        yield
+    finally:
+        process.fesetenv(saved)
