@@ -16,6 +16,7 @@ from kernelfleet.kernels.errors import InfrastructureError, InputError
 from kernelfleet.workers.detection.caps import parse_isas
 from kernelfleet.workers.detection.system_files import cpu_list
 from kernelfleet.workers.host.worker import Worker, check_this_host
+from kernelfleet.workers.measuring.call_overhead import overhead_warnings
 from kernelfleet.workers.model.events import Waiting
 from kernelfleet.workers.model.plan import Plan, Settings
 from kernelfleet.workers.model.records import FILE_FORMAT, Result, now
@@ -68,6 +69,8 @@ def _measure(plan: Plan, labels: dict[str, str], file: TextIO) -> int:
                     file=sys.stderr,
                 )
     write("end", {})  # A reader takes a file without this line for one that was cut short.
+    for warning in overhead_warnings(results, plan):
+        print(f"warning: {warning}", file=sys.stderr)
     slow = too_slow(results, plan.must_beat)
     for result, other in slow:
         print(

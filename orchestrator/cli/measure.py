@@ -132,6 +132,8 @@ def finish(report: "Report") -> NoReturn:
     """Say what is wrong with a run's results, and exit with its code."""
     for finding in report.findings:
         say(f"finding: {finding}")
+    for warning in report.overhead_warnings:
+        say(f"warning: {warning}")
     for row in report.impossible_shares:
         reading = f"{row['machine']}: {row['id']} reads {row['ceiling_share']:.0%} of {row['ceiling']}"
         say(f"warning: {reading}; check its work counts, and `run ceilings` on a quiet host")

@@ -14,6 +14,7 @@ from kernelfleet.orchestrator.model.results import ResultRow, result_id
 from kernelfleet.orchestrator.model.runs import ABANDONED, COMPLETE, DRIVER_DIED, Run
 from kernelfleet.orchestrator.services.ceilings import FleetCeilings, load_ceilings
 from kernelfleet.orchestrator.store import Database, machines, results, runs
+from kernelfleet.workers.measuring.call_overhead import overhead_warnings
 from kernelfleet.workers.model.records import Machine, Result, case_key
 from kernelfleet.workers.planning.id_filter import matching
 from kernelfleet.workers.stats import standings
@@ -43,6 +44,11 @@ class Report:
         """Name each variant that is not faster than the one that it must beat."""
         slow = standings.too_slow(self.results, self.run.plan.must_beat)
         return [f"{result.machine}: {result_id(result)} is not faster than {other}" for result, other in slow]
+
+    @property
+    def overhead_warnings(self) -> list[str]:
+        """Name each Python callable whose time is mostly that of being called, with the cure."""
+        return overhead_warnings(self.results, self.run.plan)
 
     @property
     def impossible_shares(self) -> list[ResultRow]:
