@@ -107,7 +107,7 @@ def parse_declaration(text: str) -> Declaration:
     if re.match(r"template\b", plain):
         raise InputError("declare one instance of the template, such as 'void gemm<float, TILE>(float *c, int n)'")
     parts = _PARTS.fullmatch(plain)
-    if not parts:
+    if not parts or ";" in plain:
         raise InputError(f"cannot read the declaration {text!r}; write one such as {_EXAMPLE}")
     returns, parameters = parts["returns"].strip(), parts["parameters"].strip() or "void"
     if "&" in returns + parameters:

@@ -18,8 +18,9 @@ from kernelfleet.kernels.errors import InputError
 PathName = str | os.PathLike[str]
 Language = Literal["c", "c++", "assembly", "gpu", "library"]
 
-C_HEADERS = (".h",)
-HEADERS = (*C_HEADERS, ".hpp", ".hh", ".hxx", ".cuh")
+#: Flags that only look as if they named a library.
+_NOT_LIBRARIES = ("-l", "-lineinfo", "-lto")
+HEADERS = (".h", ".hpp", ".hh", ".hxx", ".cuh")
 _LANGUAGES: dict[str, Language] = {
     **dict.fromkeys((".c", ".h"), "c"),
     **dict.fromkeys((".cpp", ".cc", ".cxx", ".c++", ".C", ".hpp", ".hh", ".hxx"), "c++"),
@@ -73,8 +74,8 @@ class Compiled:
             files = (folder / f"lib{name}{suffix}" for folder in folders for suffix in (".so", ".dylib", ".a"))
             return next(filter(Path.is_file, files), None)
 
-        names = [*(flag[2:] for flag in self.flags if flag.startswith("-l") and flag != "-lineinfo"), *self.libraries]
-        return {name: find(name) for name in names}
+        in_flags = [flag[2:] for flag in self.flags if flag.startswith("-l") and flag not in _NOT_LIBRARIES]
+        return {name: find(name) for name in [*in_flags, *self.libraries]}
 
     @functools.cached_property
     def files(self) -> dict[Path, bytes]:

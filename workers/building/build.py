@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelfleet.kernels.api import Params, macro_flags
-from kernelfleet.kernels.compiled_files import within
+from kernelfleet.kernels.compiled_files import split_flags, within
 from kernelfleet.kernels.compiled_variant import HEADERS, Compiled, language_of
 from kernelfleet.kernels.hostfiles import host_folder, sources_hash
 from kernelfleet.workers.building import cache, entry, instructions
@@ -64,8 +64,9 @@ class Build:
                 status: Status = "skipped" if path in self._binaries else "crashed"
                 raise CannotMeasure(status, f"needs {os.path.relpath(path, code.folder)}, which this host lacks")
         self._refuse_what_a_cap_cannot_hold()
-        if len(code.sources) == 1 and code.sources[0] in self._shared:
+        if self._shared:  # These are loaded from where they lie, and not from the cache.
             self._refuse_if_edited()
+        if len(code.sources) == 1 and code.sources[0] in self._shared:
             return Library(code.sources[0], code.declaration.name, needs=self._shared[1:])
         self.compiler = find_compiler(self._toolchain, code.compiler, self._is_cxx, code.folder, self._seconds)
         key = self._key(self.compiler)
@@ -152,6 +153,10 @@ class Build:
             exported = entry.ENTRY if _defining_source(code) else code.declaration.plain_name
             (scratch / "exports").write_text(f"{{ global: {exported}; local: *; }};")
             options = [f"--version-script={scratch / 'exports'}", "-Bsymbolic", "--gc-sections"]
+        # A library that the linker finds through -L must be found again when the variant is loaded.
+        for flag, folder in split_flags(code.flags):
+            if folder and flag == "-L":
+                options += ["-rpath", str(within(code.folder, folder))]
         libraries = [str(path) if path else f"-l{name}" for name, path in code.linked.items()]
         if self._is_cxx and not any("++" in Path(word).name for word in compiler.command):
             libraries.append("-lstdc++")

@@ -52,7 +52,7 @@ def _usable_cpus() -> int:
 
 
 def _load(run: VariantRun, library: Library) -> None:
-    from kernelfleet.workers.measuring.compiled_loop import CompiledFunction
+    from kernelfleet.workers.measuring.compiled_function import CompiledFunction
 
     code = run.variant.function
     assert isinstance(code, Compiled)

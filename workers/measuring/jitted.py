@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelfleet.kernels import indirect
 from kernelfleet.kernels.jit import kernel
-from kernelfleet.workers.measuring import native_loop
+from kernelfleet.workers.measuring import jitted_loop
 from kernelfleet.workers.measuring.timers import NATIVE, Arguments, Batch, Timer, best_call_ns
 
 
@@ -35,10 +35,10 @@ def compile_jitted(function: Any, sets: Sequence[Arguments]) -> JittedCode | Non
 
 def native_timer(function: Any, address: int | None, rotates: bool) -> Timer:
     """Return a timer that calls through ``address`` if there is one, or else compiles a loop around the function."""
-    loop = native_loop.by_address if address else native_loop.inlining(function, rotates)
+    loop = jitted_loop.by_address if address else jitted_loop.inlining(function, rotates)
 
     def bind(sets: Sequence[Arguments]) -> Batch:
-        table = native_loop.address_table(sets)
+        table = jitted_loop.address_table(sets)
         return lambda first, calls: loop(address or 0, sets[0], table, first % len(sets), calls)
 
     return Timer(NATIVE, bind, functools.partial(_floor, by_address=bool(address)))
@@ -55,4 +55,4 @@ def _floor(by_address: bool) -> float:
     if by_address:
         address = indirect.address_of(indirect.compile_for(_nothing, arguments), arguments)
         return best_call_ns(native_timer(_nothing, address, rotates=False), arguments, 100_000)
-    return min(native_loop.empty_loop(arguments, np.zeros((1, 2), np.int64), 100_000) for _ in range(5)) / 100_000
+    return min(jitted_loop.empty_loop(arguments, np.zeros((1, 2), np.int64), 100_000) for _ in range(5)) / 100_000

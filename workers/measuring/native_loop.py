@@ -1,137 +1,140 @@
-"""Timing a jitted function from compiled code, where a call costs under a nanosecond and not 300.
+"""Timed loops in machine code: one that calls a compiled function, and one that measures the core's clock.
 
-Two barriers keep LLVM from removing the work. Arguments are reloaded for each call from a stack slot whose address
-has escaped, and each result is sunk into an empty asm statement that may touch any memory.
+They are made with llvmlite alone, so they need no compiler on the host, and a run with no jitted variant never starts
+numba. The calling loop cannot see into the function, so no work can be hoisted out of it.
 """
 
+import ctypes
 import functools
 import time
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-import numba
-import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils, imputils
-from numba.extending import intrinsic
+import llvmlite.binding as llvm
 
-from kernelfleet.kernels.indirect import call_at
-from kernelfleet.kernels.jit import helper, kernel
-from kernelfleet.kernels.vector import opaque, pointer
-from kernelfleet.kernels.vector.values import I32, I64, Typed, call
-from kernelfleet.workers.measuring.timers import Arguments
+_NOW = f"""
+declare i32 @clock_gettime(i32, ptr)
 
-_CLOCK = int(time.CLOCK_MONOTONIC_RAW)
-#: ``loop(address, arguments, table, first, calls)`` returns nanoseconds. See `address_table`.
-Loop = Callable[[int, Arguments, np.ndarray, int, int], int]
+define internal i64 @now() {{
+  %time = alloca [2 x i64]
+  call i32 @clock_gettime(i32 {int(time.CLOCK_MONOTONIC_RAW)}, ptr %time)
+  %seconds = load i64, ptr %time
+  %second_part = getelementptr i64, ptr %time, i64 1
+  %nanoseconds = load i64, ptr %second_part
+  %whole = mul i64 %seconds, 1000000000
+  %sum = add i64 %whole, %nanoseconds
+  ret i64 %sum
+}}
+"""
+_ADDITIONS_PER_ROUND = 16
+#: An empty asm statement hides each sum, so that the additions stay a chain. Some cores add a constant in no time.
+_CHAIN = """
+define i64 @chain(i64 %rounds, i64 %step) {{
+entry:
+  %start = call i64 @now()
+  br label %again
+again:
+  %value0 = phi i64 [0, %entry], [%value{count}, %again]
+  %left = phi i64 [%rounds, %entry], [%fewer, %again]
+  {additions}
+  %fewer = sub i64 %left, 1
+  %last = icmp eq i64 %fewer, 0
+  br i1 %last, label %done, label %again
+done:
+  %stop = call i64 @now()
+  %elapsed = sub i64 %stop, %start
+  ret i64 %elapsed
+}}
+"""
+#: ``row`` points at one call's arguments, which `compiled_arguments.argument_table` lays out.
+_CALLER = """
+define void @nothing() align 64 {{
+  ret void
+}}
 
+define void @once(ptr %function, ptr %row, ptr %result) {{
+  {call}
+  {keep}
+  ret void
+}}
 
-def _escape(builder: Any, value: Any) -> Any:
-    slot = cgutils.alloca_once_value(builder, value)
-    builder.asm(ir.FunctionType(ir.VoidType(), [slot.type]), "", "r,~{memory}", [slot], True)
-    return slot
-
-
-@intrinsic
-def _now(_: Any) -> Typed:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        timespec = cgutils.alloca_once(builder, ir.ArrayType(I64, 2))
-        call(builder, "clock_gettime", I32, I32(_CLOCK), timespec)
-        seconds, nanoseconds = cgutils.unpack_tuple(builder, builder.load(timespec), 2)
-        return builder.add(builder.mul(seconds, I64(10**9)), nanoseconds)
-
-    return types.int64(), emit
-
-
-@intrinsic
-def _park(_: Any, values: Any) -> Typed:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(_escape(builder, arguments[0]), cgutils.voidptr_t)
-
-    return types.voidptr(values), emit
-
-
-@intrinsic
-def _reload(_: Any, slot: Any, like: Any, addresses: Any) -> Typed:
-    """Load the parked arguments, with each array moved to its entry in ``addresses``."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        values = builder.load(builder.bitcast(arguments[0], arguments[1].type.as_pointer()))
-        for position, kind in enumerate(like):
-            if isinstance(kind, types.Array):
-                array = context.make_array(kind)(context, builder, builder.extract_value(values, position))
-                array.data = builder.inttoptr(builder.load(builder.gep(arguments[2], [I64(position)])), array.data.type)
-                array.meminfo = array.meminfo.type(None)  # Python holds the arrays: no reference counts in the loop.
-                values = builder.insert_value(values, array._getvalue(), position)
-        return imputils.impl_ret_borrowed(context, builder, like, values)
-
-    return like(slot, like, addresses), emit
-
-
-@intrinsic
-def _sink(_: Any, result: Any) -> Typed:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        if result == types.none:
-            builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], True)
-        else:
-            _escape(builder, arguments[0])
-
-    return types.void(result), emit
-
-
-@helper
-def _next(row: int, table: np.ndarray) -> int:
-    return 0 if row + table.shape[1] == table.size else row + table.shape[1]
+define i64 @loop(ptr %function, ptr %table, ptr %end, ptr %first, i64 %calls) align 64 {{
+entry:
+  %start = call i64 @now()
+  %none = icmp eq i64 %calls, 0
+  br i1 %none, label %done, label %again
+again:
+  %row = phi ptr [%first, %entry], [%next, %again]
+  %left = phi i64 [%calls, %entry], [%fewer, %again]
+  {call}
+  %after = getelementptr i64, ptr %row, i64 {width}
+  %wraps = icmp eq ptr %after, %end
+  %next = select i1 %wraps, ptr %table, ptr %after
+  %fewer = sub i64 %left, 1
+  %last = icmp eq i64 %fewer, 0
+  br i1 %last, label %done, label %again
+done:
+  %stop = call i64 @now()
+  %elapsed = sub i64 %stop, %start
+  ret i64 %elapsed
+}}
+"""
+#: These own the machine code, which is used until the process ends.
+_engines: list[Any] = []
 
 
-@kernel
-def by_address(address: int, arguments: Arguments, table: np.ndarray, first: int, calls: int) -> int:
-    """Time any function of these argument types that returns nothing. One cached loop serves them all."""
-    slot, row, start = _park(arguments), first * table.shape[1], _now()
-    for _ in range(calls):
-        call_at(address, _reload(slot, arguments, pointer(table) + row))
-        row = _next(row, table)
-    return _now() - start
+class Caller(NamedTuple):
+    """The functions of `_CALLER` for one list of types."""
+
+    once: Callable[[int, int, int], None]
+    loop: Callable[[int, int, int, int, int], int]
+    nothing: int
 
 
 @functools.cache
-def inlining(function: Any, rotates: bool) -> Loop:
-    """Compile a loop around one function, which saves the few nanoseconds of an indirect call."""
-
-    @numba.njit
-    def loop(address: int, arguments: Arguments, table: np.ndarray, first: int, calls: int) -> int:
-        slot, row, start = _park(arguments), first * table.shape[1], _now()
-        for _ in range(calls):
-            _sink(function(*_reload(slot, arguments, pointer(table) + row)))
-            if rotates:
-                row = _next(row, table)
-        return _now() - start
-
-    return loop
-
-
-@kernel
-def empty_loop(arguments: Arguments, table: np.ndarray, calls: int) -> int:
-    """Time the loop of `inlining` around nothing. Unlike that one, it can be cached."""
-    slot, start = _park(arguments), _now()
-    for _ in range(calls):
-        _reload(slot, arguments, pointer(table))
-        _sink(None)
-    return _now() - start
+def caller(returns: str, parameters: tuple[str, ...]) -> Caller:
+    """Make the loop for functions of these LLVM types. A parameter's type may be followed by an attribute."""
+    lines = []
+    for place, kind in enumerate(parameters):
+        lines.append(f"%slot{place} = getelementptr i64, ptr %row, i64 {place}")
+        lines.append(f"%value{place} = load {kind.partition(' ')[0]}, ptr %slot{place}")
+    call = f"call {returns} %function({', '.join(f'{kind} %value{place}' for place, kind in enumerate(parameters))})"
+    lines.append(call if returns == "void" else f"%returned = {call}")
+    text = _CALLER.format(
+        call="\n  ".join(lines),
+        keep="" if returns == "void" else f"store {returns} %returned, ptr %result",
+        width=max(1, len(parameters)),
+    )
+    address_of, address, count = _compile(text), ctypes.c_void_p, ctypes.c_int64
+    return Caller(
+        ctypes.CFUNCTYPE(None, address, address, address)(address_of("once")),
+        ctypes.CFUNCTYPE(count, address, address, address, address, count)(address_of("loop")),
+        address_of("nothing"),
+    )
 
 
-def address_table(sets: Sequence[Arguments]) -> np.ndarray:
-    """Return the address of each array argument, with a row for each copy that the loop rotates through."""
-    rows = [[value.ctypes.data if isinstance(value, np.ndarray) else 0 for value in (*values, None)] for values in sets]
-    return np.array(rows, np.int64)
-
-
-@kernel
 def core_ghz(rounds: int) -> float:
     """Measure this core's real clock with a chain of one-cycle additions. The cycle counter ticks at a fixed rate."""
-    value, step, start = 0, opaque(3), _now()
-    for _ in range(rounds):
-        for _ in range(16):
-            value = opaque(value + step)
-    return 16 * rounds / (_now() - start)
+    return _ADDITIONS_PER_ROUND * rounds / _chain()(rounds, 3)
+
+
+@functools.cache
+def _chain() -> Callable[[int, int], int]:
+    lines = []
+    for place in range(_ADDITIONS_PER_ROUND):
+        lines.append(f"%sum{place} = add i64 %value{place}, %step")
+        lines.append(f'%value{place + 1} = call i64 asm sideeffect "", "=r,0"(i64 %sum{place})')
+    address_of = _compile(_CHAIN.format(count=_ADDITIONS_PER_ROUND, additions="\n  ".join(lines)))
+    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)(address_of("chain"))
+
+
+def _compile(text: str) -> Callable[[str], int]:
+    """Compile LLVM's assembly, which may call ``now``. Return a function that gives the address of each name in it."""
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    llvm.initialize_native_asmparser()
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(_NOW + text), machine)
+    engine.finalize_object()
+    _engines.append(engine)
+    return engine.get_function_address

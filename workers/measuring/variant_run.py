@@ -18,7 +18,7 @@ from kernelfleet.workers.measuring.timers import Arguments, Batch, NativeCode, T
 from kernelfleet.workers.model.records import CPU
 
 if TYPE_CHECKING:
-    from kernelfleet.workers.measuring.compiled_loop import CompiledFunction
+    from kernelfleet.workers.measuring.compiled_function import CompiledFunction
 
 #: Samples are short so that rounds are short. What disturbs one variant then disturbs its rivals too.
 SAMPLE_NS = 400_000

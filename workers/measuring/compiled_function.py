@@ -1,0 +1,84 @@
+"""A compiled variant as a function that can be verified, and timed from a native loop or from Python."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kernelfleet.kernels.compiled_declaration import CType, Declaration
+from kernelfleet.workers.building.loader import LoadedFunction
+from kernelfleet.workers.measuring import native_loop
+from kernelfleet.workers.measuring.compiled_arguments import Describe, argument_table
+from kernelfleet.workers.measuring.timers import NATIVE, Arguments, Batch, Timer
+
+_FLOATING_TYPES = {2: "half", 4: "float", 8: "double"}
+_FLOOR_CALLS = 100_000
+
+
+class CompiledFunction:
+    """A compiled variant that has been loaded. It is a `NativeCode`, and can be called from Python too."""
+
+    def __init__(self, loaded: LoadedFunction, declaration: Declaration, describe: Describe) -> None:
+        self._loaded, self._declaration, self._describe = loaded, declaration, describe
+        returns = declaration.returns
+        self._returns_number = returns.dtype is not None and not returns.is_pointer
+        self._result = np.zeros(1, returns.dtype if self._returns_number else np.uint64)
+        self._result_address = self._result.ctypes.data
+        types = tuple(_llvm_type(parameter.type) for parameter in declaration.parameters)
+        self._caller = native_loop.caller(
+            _llvm_type(returns).partition(" ")[0] if self._returns_number else "void", types
+        )
+        self.detach()
+
+    def attach(self, sets: Sequence[Arguments]) -> None:
+        """Check the copies of the arguments, which are then the only ones that the function can be called with."""
+        self._table, self._sets = argument_table(self._declaration, sets, self._describe), sets
+        start, pitch = self._table.ctypes.data, self._table.strides[0]
+        self._rows = {tuple(map(id, arguments)): start + index * pitch for index, arguments in enumerate(sets)}
+
+    def detach(self) -> None:
+        """Let go of the arguments."""
+        self._sets, self._rows = (), {}
+
+    def __call__(self, *arguments: Any) -> Any:
+        # Arguments are converted beforehand, so that a call from Python costs about what one through a binding does.
+        self._caller.once(self._loaded.address, self._rows[tuple(map(id, arguments))], self._result_address)
+        return self._result[0] if self._returns_number else None
+
+    def timer(self, inline: bool) -> Timer:
+        """Return a timer on the native clock. The function is never inlined: it runs as its compiler made it."""
+
+        def bind(sets: Sequence[Arguments]) -> Batch:
+            assert sets is self._sets
+            return _batch(self._caller, self._loaded.address, self._table)
+
+        return Timer(NATIVE, bind, _floor, may_inline=False)
+
+
+def _batch(caller: native_loop.Caller, address: int, table: np.ndarray) -> Batch:
+    start, pitch = table.ctypes.data, table.strides[0]
+
+    def batch(first: int, calls: int) -> int:
+        return caller.loop(address, start, start + table.nbytes, start + first % len(table) * pitch, calls)
+
+    return batch
+
+
+@functools.cache
+def _floor() -> float:
+    caller = native_loop.caller("void", ())
+    batch = _batch(caller, caller.nothing, np.zeros((1, 1), np.uint64))
+    return min(batch(0, _FLOOR_CALLS) for _ in range(5)) / _FLOOR_CALLS
+
+
+def _llvm_type(kind: CType) -> str:
+    """Return LLVM's type, followed for a narrow integer by how the caller must widen it."""
+    if kind.is_pointer:
+        return "ptr"
+    dtype = np.dtype(kind.dtype)
+    if dtype.kind == "f":
+        return _FLOATING_TYPES[dtype.itemsize]
+    if dtype.itemsize >= 4:
+        return f"i{8 * dtype.itemsize}"
+    return f"i{8 * dtype.itemsize} {'signext' if dtype.kind == 'i' else 'zeroext'}"
