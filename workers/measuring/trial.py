@@ -2,21 +2,22 @@
 
 import gc
 import random
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from kernelfleet.kernels import Benchmark, Case, Unavailable
-from kernelfleet.kernels.errors import one_line
+from kernelfleet.kernels.errors import InfrastructureError, one_line
 from kernelfleet.workers.building.errors import CannotMeasure
 from kernelfleet.workers.host.watch import Watch
 from kernelfleet.workers.measuring import compiling, verification
 from kernelfleet.workers.measuring.buffers import GUARD, Buffers, cold_copies
 from kernelfleet.workers.measuring.eligibility import skip_reason
 from kernelfleet.workers.measuring.loading import LoadedBenchmark
+from kernelfleet.workers.measuring.remembering import RememberingTest
 from kernelfleet.workers.measuring.sampling import Sampler
+from kernelfleet.workers.measuring.scales import Scales
 from kernelfleet.workers.measuring.threads import Pools
 from kernelfleet.workers.measuring.variant_run import Rotation, VariantRun
 from kernelfleet.workers.model.plan import Settings, Task
@@ -61,6 +62,8 @@ class Trial:
         self._benchmark = loaded.benchmark
         self._cold = False
         self._rng = random.Random()
+        #: How long each variant's call took when it was last verified.
+        self._verified_ns: dict[VariantRun, int] = {}
         rotation = Rotation()
         variants = [loaded.variant(name, task) for name in task.variants]
         short_samples = task.short_samples and self._benchmark.cold is False
@@ -74,13 +77,13 @@ class Trial:
         try:
             if self._alive:
                 self._measure(memory)
-        except ProcessPoisoned:
+        except (ProcessPoisoned, InfrastructureError):
             raise
         except Unavailable as error:
             self._end_all("skipped", str(error))
         except MemoryError as error:
             self._end_all("skipped", f"too large for this host's memory: {error}")
-        except Exception as error:
+        except BaseException as error:
             self._end_all("crashed", f"building the case raised {one_line(error)}")
 
     def _measure(self, memory: int) -> None:
@@ -99,9 +102,20 @@ class Trial:
             self._context.pools.release()
             self._buffers.load(verification.with_new_values(benchmark, self._task, case), guard=0x7F)
             self._verify("on new inputs, ")
+            if host:
+                self._refuse_remembered_answers()
         for run in list(self._alive):
             result = _with_work(self._result(run, "ok"), run, case)
             self._end(run, _with_times(result, run, host) if host else result)
+
+    def _refuse_remembered_answers(self) -> None:
+        case = self._buffers.case
+        buffers = self._buffers if self._copies == 1 else Buffers(case, 1, self._rng)
+        test = RememberingTest(
+            buffers, lambda draw: verification.with_new_values(self._benchmark, self._task, case, draw), self._rng
+        )
+        verified = [run for run in self._alive if run.variant.reference]
+        self._for_each(verified, lambda run: test.check(run, self._verified_ns[run]))
 
     def _copies_within(self, memory: int, footprint: int, written: int = 0) -> int:
         """Return how many copies of the buffers the case needs, or raise MemoryError if they do not fit."""
@@ -150,24 +164,30 @@ class Trial:
     def _verify(self, when: str) -> None:
         """Check every variant on the values now in the buffers. ``when`` starts the reason of one that fails."""
         buffers, pools = self._buffers, self._context.pools
-        expected: dict[Any, list[np.ndarray] | None] = {None: None}
+        expected: dict[Any, list[Scales] | None] = {None: None}
         pools.release()
         for reference in dict.fromkeys(run.variant.reference for run in self._alive if run.variant.reference):
             try:
-                expected[reference] = verification.true_outputs(reference, buffers.case)
-            except MemoryError:
+                expected[reference] = verification.true_scales(reference, buffers.case)
+            except (MemoryError, InfrastructureError):
                 raise
-            except Exception as error:
+            except BaseException as error:
                 for run in [one for one in self._alive if one.variant.reference == reference]:
                     self._fail(run, "crashed", f"{when}its reference raised {one_line(error)}")
         pools.settle()
 
         def check(run: VariantRun) -> None:
+            def call() -> Any:
+                start = time.perf_counter_ns()
+                returned = run.call()
+                self._verified_ns[run] = time.perf_counter_ns() - start
+                return returned
+
             try:
                 buffers.restore_in_place()
                 run.attach(buffers)
-                error = verification.verify(run.call, buffers, expected[run.variant.reference], run.variant.tolerance)
-            except Exception:
+                error = verification.verify(call, buffers, expected[run.variant.reference], run.variant.tolerance)
+            except BaseException:
                 buffers.load(buffers.case)  # The next variant gets clean inputs.
                 raise
             if error is not None:
@@ -194,7 +214,9 @@ class Trial:
                     raise ProcessPoisoned from wrong
             except CannotMeasure as failure:
                 self._fail(run, failure.status, f"{when}{failure.reason}")
-            except (Exception, SystemExit) as error:
+            except InfrastructureError:
+                raise
+            except BaseException as error:  # A Rust panic is not an Exception. No Ctrl-C reaches this process.
                 self._fail(run, "crashed", f"{when}raised {one_line(error)}")
                 if run.device.errors_poison_process:
                     raise ProcessPoisoned from error

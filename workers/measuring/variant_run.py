@@ -150,6 +150,11 @@ class VariantRun:
                 timing.samples.append(self._rotation.run(timing.batch, timing.calls_per_sample))
         self.charge(time.monotonic() - start)
 
+    def time_one_call(self) -> float:
+        """Return the nanoseconds of a single call on the first copy. It is not kept as a sample."""
+        with self._running():
+            return self.timings[0].batch(0, 1)
+
     def charge(self, seconds: float) -> None:
         """Count time against the variant's sampling budget."""
         self.sampling_s += seconds

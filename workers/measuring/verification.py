@@ -1,18 +1,16 @@
 """No variant is timed until it has given the right answer, nor reported until it has done so again on new values."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from kernelfleet.kernels import Benchmark, Case
 from kernelfleet.workers.measuring.buffers import Buffers
+from kernelfleet.workers.measuring.scales import CHUNK, Scales, Sensitivity
 from kernelfleet.workers.model.plan import Task
 from kernelfleet.workers.model.records import case_key
-
-#: Elements compared at a time. Their float64 copies then stay in the cache, and need no new pages from the OS.
-_CHUNK = 1 << 13
 
 
 class Wrong(Exception):
@@ -32,16 +30,21 @@ def build(benchmark: Benchmark, task: Task, draw: int = 0) -> Case:
     return case
 
 
-def with_new_values(benchmark: Benchmark, task: Task, case: Case) -> Case:
+def with_new_values(benchmark: Benchmark, task: Task, case: Case, draw: int = 1) -> Case:
     """Return the case again, with inputs of the same layout but other values."""
-    rng = np.random.default_rng(1)
-    inputs: Sequence[Any] = case.substitute(rng) if case.substitute else build(benchmark, task, draw=1).inputs
+    rng = np.random.default_rng(draw)
+    inputs: Sequence[Any] = case.substitute(rng) if case.substitute else build(benchmark, task, draw).inputs
     fits = list(map(_layout, inputs)) == list(map(_layout, case.inputs))
     if case.substitute and not fits:
         raise ValueError("substitute must return inputs with the shapes and types of the case's own")
     inputs = inputs if fits else case.inputs
-    if not case.substitute and all(_same(new, old) for new, old in zip(inputs, case.inputs, strict=True)):
+    if not case.substitute and all(same_bits(new, old) for new, old in zip(inputs, case.inputs, strict=True)):
         inputs = _altered(inputs, rng)
+    return with_inputs(case, inputs)
+
+
+def with_inputs(case: Case, inputs: Sequence[Any]) -> Case:
+    """Return a case that has other inputs of the same layout."""
     arguments = (*inputs, *case.arguments[len(inputs) :])
     return Case(*inputs, out=[arguments[position] for position in case.written])
 
@@ -71,7 +74,7 @@ def _layout(value: Any) -> Any:
     return (value.shape, value.dtype) if isinstance(value, np.ndarray) else type(value)
 
 
-def _same(first: Any, second: Any) -> bool:
+def same_bits(first: Any, second: Any) -> bool:
     """Compare arrays bit for bit, so that a NaN equals itself. Anything else counts as the same."""
     if not isinstance(first, np.ndarray):
         return True
@@ -94,31 +97,44 @@ def true_outputs(reference: Callable[..., Any], case: Case) -> list[np.ndarray]:
     return truth
 
 
+def true_scales(reference: Callable[..., Any], case: Case) -> list[Scales]:
+    """Return each true output, with the means to judge its errors."""
+    truth = true_outputs(reference, case)
+    sensitivity = Sensitivity(lambda inputs: true_outputs(reference, with_inputs(case, inputs)), case.inputs, truth)
+    return [Scales(right, sensitivity, index) for index, right in enumerate(truth)]
+
+
+def answers_of(returned: Any, buffers: Buffers) -> list[np.ndarray]:
+    """Return what a call on the first copy wrote, or else what it returned."""
+    return [buffers.sets[0][position] for position in buffers.case.written] or _as_arrays(returned)
+
+
 def _as_arrays(answer: Any) -> list[np.ndarray]:
     return [np.asarray(part) for part in (answer if isinstance(answer, tuple) else (answer,))]
 
 
-def verify(call: Callable[[], Any], buffers: Buffers, truth: list[np.ndarray] | None, tolerance: float) -> float | None:
+def verify(call: Callable[[], Any], buffers: Buffers, truth: list[Scales] | None, tolerance: float) -> float | None:
     """Make one call on the first copy and return its error, or raise `Wrong`. With no truth, check the guards alone."""
     case, arguments = buffers.case, buffers.sets[0]
     buffers.restore_in_place()
-    for position, right in zip(case.written, truth or [], strict=False):
+    for position, scales in zip(case.written, truth or [], strict=False):
         if position >= len(case.inputs):
-            _poison(arguments[position], right)
+            _poison(arguments[position], scales.right)
     returned = call()
     if overrun := buffers.overrun():
         raise Overrun(overrun)
     if truth is None:
         return None
     for position, value in enumerate(case.inputs):
-        if position not in case.written and not _same(arguments[position], value):
+        if position not in case.written and not same_bits(arguments[position], value):
             raise Wrong(f"changed its input, argument {position + 1}")
     if not case.outputs and returned is None:
         raise Wrong("returned nothing, and the case has no out")
-    answers = [arguments[position] for position in case.written] or _as_arrays(returned)
-    if [answer.shape for answer in answers] != [right.shape for right in truth]:
-        raise Wrong(f"returned shapes {[a.shape for a in answers]}, not {[right.shape for right in truth]}")
-    return max(compare(answer, right, tolerance) for answer, right in zip(answers, truth, strict=True))
+    answers = answers_of(returned, buffers)
+    shapes, true_shapes = [answer.shape for answer in answers], [scales.right.shape for scales in truth]
+    if shapes != true_shapes:
+        raise Wrong(f"returned shapes {shapes}, not {true_shapes}")
+    return max(compare(answer, scales, tolerance) for answer, scales in zip(answers, truth, strict=True))
 
 
 def _poison(out: np.ndarray, right: np.ndarray) -> None:
@@ -126,42 +142,71 @@ def _poison(out: np.ndarray, right: np.ndarray) -> None:
     out[...] = ~right.astype(out.dtype) if out.dtype.kind in "iub" else np.nan
 
 
-def compare(answer: np.ndarray, right: np.ndarray, tolerance: float) -> float:
-    """Return the largest error relative to the largest true value, or raise `Wrong`.
+def compare(answer: np.ndarray, scales: Scales, tolerance: float) -> float:
+    """Return the largest error of any element relative to its scale, or raise `Wrong`.
 
     An absolute bound would pass zeros where the true values are tiny.
     """
-    exact = answer.dtype.kind in "iub"
-    wide = np.complex128 if "c" in (answer.dtype.kind, right.dtype.kind) else np.float64
-    got, want = answer.reshape(-1), right.reshape(-1)
-    worst, worst_at, scale = 0.0, 0, 0.0
+    got, want = answer.reshape(-1), scales.right.reshape(-1)
+    if answer.dtype.kind in "iub":
+        for start in range(0, got.size, CHUNK):
+            if (differs := got[start : start + CHUNK] != want[start : start + CHUNK]).any():
+                raise _fault("integers must be exact", answer, want, start + int(differs.argmax()))
+        return 0.0
+    worst, worst_at, largest, is_close_everywhere = 0.0, 0, 0.0, True
+    for start, gaps, sizes in _gaps(answer, want):
+        at = int(gaps.argmax())
+        if gaps[at] > worst:
+            worst, worst_at = float(gaps[at]), start + at
+        largest = max(largest, float(sizes.max()))
+        is_close_everywhere = is_close_everywhere and bool((gaps <= tolerance * sizes).all())
+    if worst <= tolerance * largest and (is_close_everywhere or scales.is_even):
+        return worst / largest if largest else 0.0
+    if not tolerance:
+        raise _too_far(worst, largest, tolerance, answer, want, worst_at)
+    return _compare_by_element(answer, scales, tolerance, largest)
 
-    def fault(what: str, at: int) -> Wrong:
-        index = ", ".join(map(str, np.unravel_index(at, answer.shape)))
-        return Wrong(f"{what}: [{index}] is {got[at]}, not {want[at]}")
 
-    for start in range(0, got.size, _CHUNK):  # In pieces, since outputs can be a large part of memory.
-        ours, theirs = got[start : start + _CHUNK], want[start : start + _CHUNK]
-        if exact:
-            if (differs := ours != theirs).any():
-                raise fault("integers must be exact", start + int(differs.argmax()))
-            continue
-        ours, theirs = ours.astype(wide), theirs.astype(wide)
-        with np.errstate(invalid="ignore"):
+def _compare_by_element(answer: np.ndarray, scales: Scales, tolerance: float, largest: float) -> float:
+    want, worst = scales.right.reshape(-1), 0.0
+    underflow = min(tolerance * largest, float(np.finfo(np.float16 if answer.dtype == np.float16 else np.float32).tiny))
+    for start, gaps, sizes in _gaps(answer, want):
+        gaps[gaps <= underflow] = 0
+        # An element's scale is never below its own size, so only those that fail on that need a closer look.
+        doubtful = np.flatnonzero(gaps > tolerance * sizes)
+        if doubtful.size:
+            sizes[doubtful] = scales.for_errors(start + doubtful, gaps[doubtful], tolerance)
+        if (is_wrong := gaps > tolerance * sizes).any():
+            at = int(np.where(is_wrong, gaps, 0).argmax())
+            raise _too_far(gaps[at], sizes[at], tolerance, answer, want, start + at)
+        worst = max(worst, float((gaps[gaps > 0] / sizes[gaps > 0]).max(initial=0)))
+    return worst
+
+
+def _gaps(answer: np.ndarray, want: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Yield the first index, the errors and the true magnitudes of each piece. Outputs can be much of memory."""
+    got = answer.reshape(-1)
+    wide = np.complex128 if "c" in (answer.dtype.kind, want.dtype.kind) else np.float64
+    for start in range(0, got.size, CHUNK):
+        ours, theirs = got[start : start + CHUNK].astype(wide), want[start : start + CHUNK].astype(wide)
+        with np.errstate(invalid="ignore", over="ignore"):
             gaps, sizes = abs(ours - theirs), abs(theirs)
         if not np.isfinite(gaps.max()):
             if (missing := np.isnan(ours)).any():
-                raise fault("the output holds NaN, or was not written", start + int(missing.argmax()))
+                raise _fault("the output holds NaN, or was not written", answer, want, start + int(missing.argmax()))
             # An infinity is right where the reference has the same one, and does not set the scale.
             gaps[ours == theirs] = 0
             sizes[~np.isfinite(sizes)] = 0
-        at = int(gaps.argmax())
-        if not np.isfinite(gaps[at]):
-            raise fault("one side is not finite", start + at)
-        if gaps[at] > worst:
-            worst, worst_at = float(gaps[at]), start + at
-        scale = max(scale, float(sizes.max()))
-    if worst > tolerance * scale:
-        size = f"{worst / scale:.2g} of the output's scale" if scale else "where every true value is 0"
-        raise fault(f"error {size} (tolerance {tolerance:g})", worst_at)
-    return worst / scale if scale else 0.0
+            if not np.isfinite(gaps.max()):
+                raise _fault("one side is not finite", answer, want, start + int(gaps.argmax()))
+        yield start, gaps, sizes
+
+
+def _too_far(gap: float, scale: float, tolerance: float, answer: np.ndarray, want: np.ndarray, at: int) -> Wrong:
+    size = f"{gap / scale:.2g} of the output's scale" if scale else "where every true value is 0"
+    return _fault(f"error {size} (tolerance {tolerance:g})", answer, want, at)
+
+
+def _fault(what: str, answer: np.ndarray, want: np.ndarray, at: int) -> Wrong:
+    index = ", ".join(map(str, np.unravel_index(at, answer.shape)))
+    return Wrong(f"{what}: [{index}] is {answer.flat[at]}, not {want[at]}")

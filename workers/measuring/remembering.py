@@ -1,0 +1,161 @@
+"""Finds a variant that remembers its answers. Timing repeats one input, so such a variant would time only a look-up.
+
+The first call on new values is set against the next call on the same values. Both follow the same steps, from loading
+the buffers on. The new values stay so close to the old that the branch predictor and the caches, which also favour a
+repeated input, cannot tell them apart.
+"""
+
+import random
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from kernelfleet.kernels import Case
+from kernelfleet.workers.measuring import verification
+from kernelfleet.workers.measuring.buffers import Buffers
+from kernelfleet.workers.measuring.scales import is_float, least_step
+from kernelfleet.workers.measuring.variant_run import VariantRun
+from kernelfleet.workers.model.records import CPU
+
+#: A miss costs a look-up and the work. So where looking up is faster than the work, a miss is twice as slow as a hit.
+_SLOWER = 1.7
+#: Other integers take other branches, and a predictor can gain this much from one pass, on a call as short as this.
+_SLOWER_WITH_OTHER_BRANCHES, _MOST_PREDICTED_NS = 3.0, 200_000
+#: One call cannot be timed more finely than this.
+_RESOLUTION_NS = 200
+#: Longer calls are tested only if the one on the second verification's new values was slow.
+_LONG_CALL_NS = 5_000_000
+_MOST_TRIALS, _FEWEST_TRIALS, _SECONDS = 12, 4, 1.0
+_SCALING_STEP = 2**-9
+#: Inputs that cannot be scaled get new values in one part of this many.
+_PARTS = 32
+
+
+class RememberingTest:
+    """Tests the variants of one case, after they have been timed and verified again."""
+
+    def __init__(self, buffers: Buffers, draw: Callable[[int], Case], rng: random.Random) -> None:
+        """``draw(seed)`` returns the case with other valid inputs."""
+        self._buffers, self._draw, self._rng = buffers, draw, rng
+        self._case = buffers.case
+        floats = [value for value in self._case.inputs if is_float(value) and value.size]
+        # Whole numbers may be flags or indices.
+        self._scalable = [array for array in floats if _has_fractions(array)]
+        self._factor = 1 - rng.random() * _SCALING_STEP
+
+    def check(self, run: VariantRun, verified_ns: float) -> None:
+        """Raise `verification.Wrong` if a variant remembers. ``verified_ns`` is its time on the last new values."""
+        steady_ns = min(run.timings[0].samples)
+        is_cleared = steady_ns > _LONG_CALL_NS and verified_ns < _SLOWER * steady_ns
+        if is_cleared or run.seconds_left < 4 * verified_ns / 1e9:
+            return
+        try:
+            self._check(run, steady_ns)
+        except verification.Wrong:
+            raise
+        except Exception:  # It has passed on the case's own inputs, and these may not be valid ones.
+            if run.device.errors_poison_process:
+                raise
+
+    def _check(self, run: VariantRun, steady_ns: float) -> None:
+        if self._scalable:
+            times = self._times_if_slower(run, self._scaled, steady_ns)
+            if not times and run.variant.prepare and run.variant.device == CPU:  # What it prepared may be its memory.
+                times = self._times_if_slower(run, self._scaled, steady_ns, prepares=False)
+            arrays = {id(value) for value in self._case.inputs if isinstance(value, np.ndarray)}
+            if not times and len(arrays) > len(set(map(id, self._scalable))):
+                self._refuse_stale_answer(run, self._scaled())
+        elif times := self._times_if_slower(run, self._drawn, steady_ns):
+            # That may be the caches' doing. They would gain nearly as much when only a part of the input is new.
+            times = self._times_if_slower(run, self._partly_drawn, steady_ns)
+            if not times:
+                self._refuse_stale_answer(run, self._partly_drawn())
+        if times:
+            new_ns, repeated_ns = times
+            raise verification.Wrong(
+                f"it remembers its answer: a call takes {repeated_ns / 1e3:,.1f} µs when the inputs repeat, and "
+                f"{new_ns / 1e3:,.1f} µs on new values. Only work that is done in prepare may be reused"
+            )
+
+    def _times_if_slower(
+        self, run: VariantRun, new_case: Callable[[], Case], steady_ns: float, prepares: bool = True
+    ) -> tuple[float, float] | None:
+        """Return the times on new and on repeated values, if even the best of the first is much the slower.
+
+        Noise only adds time, so one fast call on new values clears a variant.
+        """
+
+        def time_on(case: Case) -> float:
+            self._buffers.load(case)
+            if prepares:
+                run.attach(self._buffers)
+            return run.time_one_call()
+
+        new: list[float] = []
+        repeated: list[float] = []
+        deadline = time.monotonic() + _SECONDS
+        while len(new) < _FEWEST_TRIALS or (len(new) < _MOST_TRIALS and time.monotonic() < deadline):
+            case = new_case()
+            new.append(time_on(case))
+            if not self._is_slower(min(new), steady_ns):
+                return None
+            # The number of repeats varies, so that a kernel that is slow on every other call cannot fall into step.
+            repeated.append(min(time_on(case) for _ in range(self._rng.randint(1, 2))))
+            if len(new) > 1 and not self._is_slower(min(new), min(repeated)):
+                return None
+        usual_ns = statistics.median(repeated)
+        return (min(new), usual_ns) if self._is_slower(min(new), usual_ns) else None
+
+    def _is_slower(self, new_ns: float, repeated_ns: float) -> bool:
+        may_be_predicted = not self._scalable and new_ns - repeated_ns < _MOST_PREDICTED_NS
+        return new_ns > (_SLOWER_WITH_OTHER_BRANCHES if may_be_predicted else _SLOWER) * repeated_ns + _RESOLUTION_NS
+
+    def _refuse_stale_answer(self, run: VariantRun, changed: Case) -> None:
+        """Catch a variant that looks at only a part of its inputs to decide that they are the same."""
+        answers = []
+        for case in (self._case, changed):
+            self._buffers.load(case)
+            run.attach(self._buffers)
+            answers.append([answer.copy() for answer in verification.answers_of(run.call(), self._buffers)])
+        if all(map(verification.same_bits, *answers)):
+            assert run.variant.reference
+            truth = verification.true_scales(run.variant.reference, changed)
+            try:
+                verification.verify(run.call, self._buffers, truth, run.variant.tolerance)
+            except verification.Overrun:
+                raise
+            except verification.Wrong as wrong:
+                raise verification.Wrong(f"it remembers its answer when a part of its input changes: {wrong}") from None
+
+    def _scaled(self) -> Case:
+        """Return the case with its floats a little smaller than last time. Their signs and their order stay."""
+        self._factor *= 1 - max(_SCALING_STEP, *map(least_step, self._scalable))
+        scaled = {id(array): np.asarray(array * self._factor, array.dtype) for array in self._scalable}
+        return verification.with_inputs(self._case, [scaled.get(id(value), value) for value in self._case.inputs])
+
+    def _drawn(self) -> Case:
+        return self._draw(self._rng.randrange(2, 1 << 32))
+
+    def _partly_drawn(self) -> Case:
+        inputs: Sequence[Any] = self._drawn().inputs
+        mixed = [self._with_part_of(old, new) for old, new in zip(self._case.inputs, inputs, strict=True)]
+        return verification.with_inputs(self._case, mixed)
+
+    @staticmethod
+    def _with_part_of(old: Any, new: Any) -> Any:
+        """Return an input whose middle rows are new. One that is sorted, as offsets are, stays whole."""
+        if not isinstance(old, np.ndarray) or old.size < 2:
+            return new
+        if old.ndim == 1 and (old[:-1] <= old[1:]).all():
+            return old
+        middle = slice(len(old) // 2, len(old) // 2 + max(2, len(old) // _PARTS))
+        mixed = old.copy()
+        mixed[middle] = new[middle]
+        return mixed
+
+
+def _has_fractions(array: np.ndarray) -> bool:
+    return any((part != np.round(part)).any() for part in (array.flat[:64], array))

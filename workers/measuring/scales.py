@@ -1,0 +1,189 @@
+"""The scale against which the error of each element of an output is judged.
+
+Rounding errors follow the size of the terms that an element was summed from, and not the size of the element. In most
+outputs all elements have like terms, and the largest true value is a fair scale for all of them. An output with a mask,
+an outlier, or rows of different magnitudes is uneven. There, each element gets the largest true value that is within
+reach of its own size, which is the greatest of three things:
+
+- its true value;
+- its neighbours' typical value, since a function such as tanh is accurate near zero only in absolute terms;
+- its sensitivity: how far it moves when the inputs move. That is the size of its terms, if it is a sum that cancels.
+"""
+
+import functools
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+#: Elements handled at a time. Their float64 copies then stay in the cache, and need no new pages from the OS.
+CHUNK = 1 << 13
+#: A true value sets the scale for the elements that are up to this many times smaller.
+_REACH = 32
+#: In an even output, a share r of the values lies below r times the largest, give or take this factor.
+_CHANCE = 64
+_NEIGHBOURS = np.array([*range(-8, 0), *range(1, 9)])
+#: An element that moves this many times faster than its inputs is in a tail, such as that of a softmax.
+_STEEP = 8
+#: With fewer elements than this, all of them may be small by chance.
+_FEW = 8
+#: An output that is this many times smaller than its terms is only what rounding left of them.
+_CANCELLED, _ROUNDING = 1000, 1e-6
+_MOST_PROBES, _PROBING_SECONDS = 16, 5.0
+#: Where only a wholly cancelled output could still pass, this many probes show it.
+_FEW_PROBES = 2
+#: Below this, the reference's own rounding can hide how an element moves.
+_LOST_IN_FLOAT64 = 1e-12
+#: The powers of two that a float64 can have, and the index of 2**0 among them.
+_BINADES, _FIRST_BINADE = 2100, 1074
+
+
+def is_float(value: Any) -> bool:
+    """Say whether a value is an array of floating-point numbers, which may be of a type that numpy lacks."""
+    return isinstance(value, np.ndarray) and (value.dtype.kind in "fc" or "float" in value.dtype.name)
+
+
+def least_step(array: np.ndarray) -> float:
+    """Return a relative change that is large enough to survive rounding to an array's type."""
+    return {1: 2**-2, 2: 2**-6}.get(array.itemsize, 2**-12)
+
+
+def magnitudes(values: np.ndarray) -> np.ndarray:
+    """Return absolute values as float64, with zero in place of any that is not finite."""
+    sizes = abs(values.astype(np.complex128 if values.dtype.kind == "c" else np.float64))
+    return np.where(np.isfinite(sizes), sizes, 0.0)
+
+
+class Sensitivity:
+    """How far each element of each output moves, for a relative change of 1 in every floating-point input.
+
+    It is estimated by probes, each a call of the reference on inputs that are moved a little in random directions.
+    """
+
+    def __init__(
+        self, outputs_for: Callable[[list[Any]], list[np.ndarray]], inputs: Sequence[Any], truth: list[np.ndarray]
+    ) -> None:
+        self._outputs_for, self._inputs, self._truth = outputs_for, inputs, truth
+        self._probes, self._seconds = 0, 0.0
+        #: For each output, the largest movement so far of each element. Empty before the first probe.
+        self.of_outputs: dict[int, np.ndarray] = {}
+
+    def probe(self, most: int) -> bool:
+        """Improve the estimate, or return False if there have been ``most`` probes or no more are possible."""
+        floats = [value for value in self._inputs if is_float(value)]
+        if not floats or self._probes >= most or self._seconds > _PROBING_SECONDS:
+            return False
+        self._probes += 1
+        rng, step, start = np.random.default_rng(self._probes), max(map(least_step, floats)), time.monotonic()
+        with np.errstate(all="ignore"):
+            try:
+                moved = {id(array): _moved(array, step, rng if self._probes != 2 else None) for array in floats}
+                outputs = self._outputs_for([moved.get(id(value), value) for value in self._inputs])
+                for index, (output, right) in enumerate(zip(outputs, self._truth, strict=True)):
+                    wide = np.complex128 if right.dtype.kind == "c" else np.float64
+                    movement = magnitudes((output.astype(wide) - right.astype(wide)) / step).reshape(right.size)
+                    self.of_outputs[index] = np.maximum(movement, self.of_outputs.get(index, 0.0))
+            except Exception:  # The moved inputs are not valid ones, for example no longer symmetric.
+                self._probes = _MOST_PROBES
+                return False
+        self._seconds += time.monotonic() - start
+        return True
+
+
+def _moved(array: np.ndarray, step: float, rng: np.random.Generator | None) -> np.ndarray:
+    """Move each element up or down at random, or else all of them up, which is sure to show a tail.
+
+    Small whole numbers stay, since they may be flags or indices.
+    """
+    goes_up = rng.integers(0, 2, array.shape, bool) if rng else True
+    factors = np.where(goes_up, np.float32(1 + step), np.float32(1 - step))
+    is_whole = (array == np.round(array)) & (abs(array) < 2**16)
+    return np.where(is_whole, array, (array * factors).astype(array.dtype))
+
+
+class Scales:
+    """The scales of one output. Everything is worked out when it is first needed, and most outputs need little."""
+
+    def __init__(self, right: np.ndarray, sensitivity: Sensitivity | None = None, index: int = 0) -> None:
+        self.right, self._flat = right, right.reshape(-1)
+        self._sensitivity, self._index = sensitivity, index
+
+    @functools.cached_property
+    def _binades(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each power of two that has true values other than zero, in rising order: their count and largest."""
+        counts, peaks = np.zeros(_BINADES, np.int64), np.zeros(_BINADES)
+        for start in range(0, self._flat.size, CHUNK):
+            sizes = magnitudes(self._flat[start : start + CHUNK])
+            sizes = sizes[sizes > 0]
+            binades = np.frexp(sizes)[1] + _FIRST_BINADE
+            counts += np.bincount(binades, minlength=_BINADES)
+            np.maximum.at(peaks, binades, sizes)
+        return counts[counts > 0], peaks[counts > 0]
+
+    @property
+    def _largest(self) -> float:
+        return float(self._binades[1].max(initial=0))
+
+    @functools.cached_property
+    def is_even(self) -> bool:
+        """Whether small values are no more common than chance makes them, and fill no row or column."""
+        counts, peaks = self._binades
+        size = self._flat.size
+        if counts.sum() < size or (np.cumsum(counts) / size > _CHANCE * (peaks / self._largest)).any():
+            return False
+        long_axes = [axis for axis, length in enumerate(self.right.shape) if _FEW <= length < size]
+        sizes = abs(self.right) if long_axes else self.right
+        return all(float(sizes.max(axis).min()) >= self._largest / _CHANCE for axis in long_axes)
+
+    def for_errors(self, at: np.ndarray, errors: np.ndarray, tolerance: float) -> np.ndarray:
+        """Return the scales of the elements at some flat indices, probing for as long as any error is too large."""
+        sizes = magnitudes(self._flat[at])
+        typical = self._typical(at)
+        most = _FEW_PROBES if self.is_even and self._flat.size >= _FEW else _MOST_PROBES
+        while True:
+            scales = self._scales(at, sizes, typical, tolerance)
+            if (errors <= tolerance * scales).all() or not (self._sensitivity and self._sensitivity.probe(most)):
+                return scales
+
+    def _scales(self, at: np.ndarray, sizes: np.ndarray, typical: np.ndarray, tolerance: float) -> np.ndarray:
+        largest, peaks = self._largest, np.append(0.0, self._binades[1])
+        known = self._sensitivity.of_outputs if self._sensitivity else {}
+        terms = known[self._index][at] if self._index in known else np.zeros(len(at))
+        # Tails are computed to an absolute accuracy, and are often flushed to zero.
+        in_tail = (terms > _STEEP * sizes) | (sizes == 0)
+        if known:
+            in_tail |= (terms == 0) & (sizes < _LOST_IN_FLOAT64)
+        own = np.maximum.reduce([sizes, typical, terms, in_tail * min(1.0, largest)])
+        # Even with a loose tolerance, an element that is wholly wrong must fail.
+        reach = min(_REACH, max(4, 0.25 / tolerance))
+        within_reach = peaks[np.searchsorted(peaks / reach, own, "right") - 1]
+        scales = np.full(len(at), largest) if self.is_even else np.maximum(within_reach, np.minimum(own, largest))
+        if self._flat.size < _FEW:
+            return np.asarray(np.maximum(scales, terms))
+        has_cancelled = terms / _CANCELLED > largest
+        return np.asarray(np.maximum(scales, has_cancelled * terms * min(1.0, _ROUNDING / tolerance)))
+
+    def _typical(self, at: np.ndarray) -> np.ndarray:
+        """Return the lower median of each element's neighbours, along the axis where that is least."""
+        shape = self.right.shape or (1,)
+        typical = np.full(len(at), np.inf)
+        for axis, places in enumerate(np.unravel_index(at, shape)):
+            wanted = places[:, None] + _NEIGHBOURS
+            is_inside = (wanted >= 0) & (wanted < shape[axis])
+            stride = int(np.prod(shape[axis + 1 :]))
+            sizes = magnitudes(self._flat[at[:, None] + is_inside * _NEIGHBOURS * stride])
+            # Zeros, and a mask's one large value, say nothing about the rest.
+            counts = is_inside & (sizes > 0) & (sizes < 0.99 * self._largest)
+            ordered = np.sort(np.where(counts, sizes, np.inf), axis=1)
+            typical = np.minimum(typical, ordered[np.arange(len(at)), (counts.sum(axis=1) - 1) // 2])
+        return np.where(np.isfinite(typical), np.minimum(typical, self._most_typical), 0.0)
+
+    @functools.cached_property
+    def _most_typical(self) -> float:
+        """A bound on what neighbours may vouch for, in case nearly all of them are huge."""
+        counts, peaks = self._binades
+        if not len(counts):
+            return 0.0
+        second_percentile = float(peaks[np.searchsorted(np.cumsum(counts), counts.sum() / 50)])
+        return max(1.0, _CHANCE * second_percentile)
