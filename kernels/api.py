@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast, get_args
 from kernelfleet.kernels.compiled_variant import Compiled
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.kernels.needs import Needs
+from kernelfleet.kernels.spelling import composed
 
 if TYPE_CHECKING:  # Queries import this module, and numpy would add a sixth to their time.
     import numpy as np
@@ -25,6 +26,8 @@ Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
 
 MAX_CASES = 100_000
+#: Grids can be joined, and suites repeat their cases.
+_MOST_LISTED = 3 * MAX_CASES
 MAX_CONFIGURATIONS = 10_000
 #: The kinds of GPU, each with the hardware and the library that it needs. ``workers/devices`` has a file for each.
 GPU_NEEDS = {"cuda": ("cuda", "module:numba_cuda")}
@@ -185,7 +188,8 @@ class Benchmark:
         ``tune`` lists configurations for ``kernelfleet tune``. The first is the default, which ``run`` measures. A
         compiled variant gets one as ``-D`` flags. Any other is called with one as keywords, and returns the callable.
         """
-        _check_name("variant", name)
+        name = _check_name("variant", name)
+        must_beat = composed(must_beat) if isinstance(must_beat, str) else must_beat
         if role not in get_args(Role):
             raise unknown("role", role, get_args(Role))
         if threads != "all" and not (isinstance(threads, int) and threads >= 1):
@@ -263,7 +267,8 @@ def benchmark(
     """Declare a benchmark. The decorated ``build(rng, **params)`` returns one `Case`, and runs on the worker.
 
     ``reference(*inputs)`` returns the right outputs; None turns the comparison off, which is for ceilings alone.
-    ``tolerance`` bounds the largest error, relative to the largest true value; integers must be exact.
+    ``tolerance`` bounds each element's error, relative to the scale of its part of the output;
+    integers must be exact.
     ``suites`` names the cases that belong to suites such as ``quick``. ``checked`` cases are verified by
     ``run --check`` and never timed. ``arithmetic`` picks the ceiling for ``flops``. ``cold`` (or
     ``cold(**params)``) keeps the data out of the caches. ``footprint(**params)`` gives the bytes of a case's
@@ -299,7 +304,9 @@ def _points(cases: Iterable[Params]) -> list[Params]:
     """Plain, distinct points in their first order."""
     points = ({key: _plain(key, value) for key, value in point.items()} for point in cases)
     distinct: dict[str, Params] = {}
-    for point in points:
+    for count, point in enumerate(points):
+        if count == _MOST_LISTED:
+            raise InputError(f"a benchmark may list at most {_MOST_LISTED:,} cases; does a generator never end?")
         distinct.setdefault(repr(sorted(point.items())), point)
     return list(distinct.values())
 
@@ -329,7 +336,7 @@ def _plain(key: str, value: Any) -> int | float | str | bool:
 def _check_name(kind: str, name: str) -> str:
     if not isinstance(name, str) or not re.fullmatch(r"[^\[\]/]{1,100}", name) or not name.isprintable():
         raise InputError(f"a {kind} needs a name of 1 to 100 printable characters without [, ] or /, not {name!r}")
-    return name
+    return composed(name)
 
 
 def _check_tolerance(tolerance: float) -> float:

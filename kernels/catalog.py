@@ -4,6 +4,7 @@ import functools
 import hashlib
 import importlib
 import importlib.metadata
+import os
 import sys
 import traceback
 from collections.abc import Callable, Iterable
@@ -12,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 
 from kernelfleet.kernels.api import Benchmark, ModelCase
-from kernelfleet.kernels.errors import InputError, one_line
+from kernelfleet.kernels.errors import InfrastructureError, InputError, one_line
 
 ENTRY_POINTS = "kernelfleet.benchmarks"
 #: Modules that add variants to other families' benchmarks, as an NPU's package does to the dispatcher's.
@@ -50,6 +51,8 @@ def _import(name: str) -> ModuleType:
     try:
         with redirect_stdout(sys.stderr):
             return importlib.import_module(name)
+    except InfrastructureError:
+        raise
     except (Exception, SystemExit) as error:
         raise InputError(f"cannot import {name}: {one_line(error)}") from error
 
@@ -65,14 +68,20 @@ def load_file(path: Path) -> dict[str, Benchmark]:
     sys.modules[name] = module
     if str(full.parent) not in sys.path:
         sys.path.insert(0, str(full.parent))
+    process = os.getpid()
     try:
         with redirect_stdout(sys.stderr):
             # Not through the bytecode cache, which misses an edit of the same length within the same second.
             exec(compile(full.read_bytes(), full, "exec"), vars(module))
-    except (Exception, SystemExit) as error:
+    except (InfrastructureError, KeyboardInterrupt):
+        raise
+    except BaseException as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(full)]
         cause = str(error) if isinstance(error, InputError) else one_line(error)
         raise InputError(f"cannot import {path}{f', line {lines[-1]}' if lines else ''}: {cause}") from error
+    finally:
+        if os.getpid() != process:  # The file forked, and the copy has come to its end.
+            os._exit(0)
     return _declared(module, str(path))
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import signal
 import sys
 import traceback
@@ -20,9 +21,8 @@ from kernelfleet.workers.measuring.call_overhead import overhead_warnings
 from kernelfleet.workers.model.events import Waiting
 from kernelfleet.workers.model.plan import Plan, Settings
 from kernelfleet.workers.model.records import FILE_FORMAT, Result, now
-from kernelfleet.workers.planning.forecast import forecast
 from kernelfleet.workers.planning.provenance import parse_labels, provenance
-from kernelfleet.workers.planning.selection import select
+from kernelfleet.workers.planning.reading import read
 from kernelfleet.workers.stats.standings import exit_code, too_slow
 
 FILE_VERSION = 3
@@ -47,7 +47,11 @@ def _parser() -> argparse.ArgumentParser:
 
 def _measure(plan: Plan, labels: dict[str, str], file: TextIO) -> int:
     def write(kind: str, record: dict[str, Any]) -> None:
-        print(json.dumps({"type": kind} | record, allow_nan=False), file=file, flush=True)
+        try:
+            print(json.dumps({"type": kind} | record, allow_nan=False), file=file, flush=True)
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), file.fileno())  # Or closing the file would fail again.
+            raise InfrastructureError(f"cannot write the results: {error.strerror}") from None
 
     worker, results = Worker(plan), []
     header = {"format": FILE_FORMAT, "format_version": FILE_VERSION, "uid": uuid.uuid4().hex, "started_at": now()}
@@ -89,16 +93,16 @@ def main() -> int:
             isas, cpu_list(options.cpus), options.check, options.timeout, options.budget, options.memory
         )
         labels = parse_labels(options.label)
-        plan, benchmarks = select(options.targets, options.k, settings, options.gguf)
-        check_this_host(plan)
-        if length := forecast(plan, benchmarks):
-            print(length, file=sys.stderr)
+        reading = read(options.targets, options.k, settings, options.gguf)
+        check_this_host(reading.plan)
+        if reading.forecast:
+            print(reading.forecast, file=sys.stderr)
         try:
             output = options.output.open("x", encoding="utf-8") if options.output else nullcontext(sys.stdout)
         except OSError as error:
             raise InputError(f"cannot create {options.output}: {error.strerror}") from error
         with output as file:
-            return _measure(plan, labels, file)
+            return _measure(reading.plan, labels, file)
     except (InputError, InfrastructureError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 4

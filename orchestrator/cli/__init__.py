@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import re
 import signal
 import sys
 import traceback
@@ -30,7 +31,7 @@ from kernelfleet.orchestrator.cli import (
     submit,
     tune,
 )
-from kernelfleet.orchestrator.cli.output import say
+from kernelfleet.orchestrator.cli.output import DISK_ERRORS, discard, say
 
 app = typer.Typer(
     help="Measure ML kernels on this host or on every machine of a Ray cluster, and keep the results in SQL.",
@@ -78,8 +79,12 @@ def guarded(command: Callable[[], object]) -> None:
         sys.exit(130)
     except typer.Exit as done:
         sys.exit(done.exit_code)
-    except Exception:
-        traceback.print_exc()
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in DISK_ERRORS:
+            discard(sys.stdout)
+            say(f"error: cannot write {error.filename or 'a file'}: {error.strerror}")
+        else:
+            traceback.print_exc()
         sys.exit(4)
 
 
@@ -87,4 +92,11 @@ def main() -> None:
     # Collecting garbage during imports, and again at exit, would be a quarter of a query's time.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
-    guarded(app)
+    guarded(_parse_and_run)
+
+
+def _parse_and_run() -> None:
+    # Unquoted, "--db host=h password=x" is several arguments, and the error for the stray one would show it.
+    if re.search(r"\0--db[\0=](host|hostaddr|port|dbname|user|password)\0?=", "\0".join(sys.argv), re.IGNORECASE):
+        raise InputError("give a PostgreSQL database as postgresql://USER@HOST:PORT/NAME")
+    app()

@@ -1,5 +1,6 @@
 """Print results. Rows go to standard output and everything else to standard error; users' text is never markup."""
 
+import errno
 import os
 import sys
 import tempfile
@@ -13,22 +14,38 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from kernelfleet.kernels.errors import InputError
+from kernelfleet.kernels.errors import InfrastructureError, InputError
 from kernelfleet.orchestrator.cli.options import Format
 from kernelfleet.orchestrator.formats.text import as_text, plain
 
 #: A table of details shows this many lines, and counts the rest.
 MOST_LINES = 10
+#: The errors of a write to a disk that is full or failing.
+DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 
 
 @contextmanager
 def reader_may_leave(stream: TextIO) -> Iterator[None]:
-    """Ignore a closed pipe, so that a command that is piped to ``head`` still does its work and exits with its code."""
+    """Ignore a closed pipe, so that a command that is piped to ``head`` still does its work and exits with its code.
+
+    A full disk is a failure on standard output, where it loses results, but not on standard error.
+    """
     try:
         yield
         stream.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        discard(stream)
+    except OSError as error:
+        if error.errno not in DISK_ERRORS:
+            raise
+        discard(stream)
+        if stream is not sys.stderr:
+            raise InfrastructureError(f"cannot write to standard output: {error.strerror}") from None
+
+
+def discard(stream: TextIO) -> None:
+    """Drop what a stream still holds, and all that follows. Python would otherwise fail on it again as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def say(message: str) -> None:

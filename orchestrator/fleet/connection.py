@@ -11,7 +11,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import AbstractContextManager, ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -47,13 +47,17 @@ def undisturbed() -> Iterator[None]:
         yield
 
 
+def _ray_talks_on_standard_error() -> AbstractContextManager[object]:
+    """Keep standard output for the results. A thread of Ray's prints there at any time, as when a worker dies."""
+    return redirect_stdout(sys.stderr)
+
+
 def _init(what: str, **options: Any) -> None:
     import ray
 
     terminate = signal.getsignal(signal.SIGTERM)
     try:
-        with redirect_stdout(sys.stderr):
-            ray.init(logging_level=logging.CRITICAL, log_to_driver=False, **options)
+        ray.init(logging_level=logging.CRITICAL, log_to_driver=False, **options)
     except Exception as error:
         raise InfrastructureError(f"cannot {what}: {one_line(error)}") from error
     if threading.current_thread() is threading.main_thread():
@@ -64,7 +68,7 @@ def _init(what: str, **options: Any) -> None:
 def private_ray() -> Iterator[dict[str, str]]:
     """Start one Ray node on loopback, which ends with this block. Yield the variables that its worker must put back."""
     restore = {"HOME": str(Path.home())}
-    with ExitStack() as stack:
+    with _ray_talks_on_standard_error(), ExitStack() as stack:
         # Not under TMPDIR: the path of a socket in it may be only 107 bytes long.
         folder = Path(tempfile.mkdtemp(prefix="kf-", dir="/tmp"))
         take_note = stack.enter_context(reaping(folder))
@@ -113,7 +117,11 @@ def job_settings() -> dict[str, Any]:
 def existing_ray(address: str) -> Iterator[dict[str, str]]:
     """Join a cluster for this block, and send it the code that its workers need."""
     # The driver takes its address from the node that it runs on. Held to loopback, it never asks the way to 8.8.8.8.
-    with _variables(**NO_REPORTS, **_LOOPBACK_ONLY), tempfile.TemporaryDirectory(prefix="kf-") as folder:
+    with (
+        _ray_talks_on_standard_error(),
+        _variables(**NO_REPORTS, **_LOOPBACK_ONLY),
+        tempfile.TemporaryDirectory(prefix="kf-") as folder,
+    ):
         import ray
 
         shipped = "py_modules" in job_settings().get("runtime_env", {})

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.kernels.needs import Needs
+from kernelfleet.kernels.spelling import composed
 from kernelfleet.workers.detection.capabilities import capabilities
 from kernelfleet.workers.detection.identity import machine_name
 from kernelfleet.workers.model.events import Event
@@ -75,6 +76,10 @@ class Wanted:
     on: list[str] = field(default_factory=list)
     one_per_class: bool = False
     expect: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        for names in ("on", "expect"):  # Hosts report their names in this form.
+            object.__setattr__(self, names, [composed(name) for name in getattr(self, names)])
 
     def admits(self, node: Node) -> bool:
         candidates = list(zip_longest(node.names, node.machines))

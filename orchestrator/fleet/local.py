@@ -38,5 +38,8 @@ class ThisHost:
         threading.Thread(target=lambda: deliver(background.collect(POLL_SECONDS)), daemon=True).start()
 
     def dismiss(self, stored: Collection[Node]) -> None:
+        """Stop the worker. If the host failed it, raise that: with no other host, it is the command's failure."""
         if self._background:
             self._background.stop(bool(stored))
+            if self._background.host_failure:
+                raise self._background.host_failure

@@ -5,7 +5,8 @@ from typing import TypedDict
 
 from kernelfleet.kernels.api import Params, case_id
 from kernelfleet.workers.model.plan import Settings
-from kernelfleet.workers.planning.selection import FULL, select
+from kernelfleet.workers.planning.reading import read
+from kernelfleet.workers.planning.selection import FULL
 
 
 class VariantRow(TypedDict):
@@ -21,18 +22,20 @@ class VariantRow(TypedDict):
 
 def list_variants(targets: Sequence[str], filters: Sequence[str]) -> list[VariantRow]:
     """Return each variant of each case of some suites or files, or with none of every built-in benchmark."""
-    plan, benchmarks = select(targets or [FULL], filters, Settings())
-    return [
-        VariantRow(
-            id=f"{case_id(task.benchmark, task.params)}/{variant.name}",
-            benchmark=task.benchmark,
-            params=task.params,
-            variant=variant.name,
-            role=variant.role,
-            backend=variant.backend.name,
-            threads=variant.threads,
-            needs=str(variant.needs),
-        )
-        for task in plan.tasks
-        for variant in (benchmarks[task.benchmark].variants[name] for name in task.variants)
-    ]
+    reading = read(targets or [FULL], filters, Settings())
+    rows = []
+    for task in reading.plan.tasks:
+        for name in task.variants:
+            facts = reading.variants[task.benchmark][name]
+            row = VariantRow(
+                id=f"{case_id(task.benchmark, task.params)}/{name}",
+                benchmark=task.benchmark,
+                params=task.params,
+                variant=name,
+                role=facts["role"],
+                backend=facts["backend"],
+                threads=facts["threads"],
+                needs=facts["needs"],
+            )
+            rows.append(row)
+    return rows

@@ -17,9 +17,8 @@ from kernelfleet.orchestrator.store.writing import RunWriter, close_abandoned
 from kernelfleet.workers.detection.identity import code_hash, host_name
 from kernelfleet.workers.host.worker import check_this_host
 from kernelfleet.workers.model.plan import Plan, Settings
-from kernelfleet.workers.planning.forecast import forecast
 from kernelfleet.workers.planning.provenance import provenance
-from kernelfleet.workers.planning.selection import select
+from kernelfleet.workers.planning.reading import read
 
 
 @dataclass(frozen=True)
@@ -58,10 +57,10 @@ class Order:
 
 def plan_run(order: Order, say: Callable[[str], None]) -> Request:
     """Read the benchmarks that an order names, and say how long measuring them will take if that is long."""
-    plan, benchmarks = select(order.targets, order.filters, order.settings, order.gguf)
-    if length := forecast(plan, benchmarks):
-        say(length)
-    return order.request_for(plan)
+    reading = read(order.targets, order.filters, order.settings, order.gguf)
+    if reading.forecast:
+        say(reading.forecast)
+    return order.request_for(reading.plan)
 
 
 def carry_out(database: Database, request: Request, observer: Observer, address: str | None) -> Run:

@@ -15,7 +15,7 @@ from kernelfleet.orchestrator.services.results import run_report
 from kernelfleet.orchestrator.store import Database, results, runs
 from kernelfleet.workers.model.records import FAILED, Result
 from kernelfleet.workers.model.tuning import Dropped
-from kernelfleet.workers.planning.selection import select
+from kernelfleet.workers.planning.reading import read
 from kernelfleet.workers.planning.tuning import comparison_plan, search_plan
 
 
@@ -65,8 +65,7 @@ def plan_tuning(order: Order, seconds: float | None) -> Request:
     """Read the benchmarks that an order names, and plan their searches. ``seconds`` is for all, on each machine."""
     if seconds is not None and not 0 < seconds < 1e9:
         raise InputError(f"--time must be a positive number of seconds, not {seconds:g}")
-    plan, benchmarks = select(order.targets, order.filters, order.settings)
-    return order.request_for(search_plan(plan, benchmarks, seconds))
+    return order.request_for(search_plan(read(order.targets, order.filters, order.settings), seconds))
 
 
 def tune(database: Database, request: Request, observer: Observer, address: str | None) -> Tuning:

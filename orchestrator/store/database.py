@@ -91,6 +91,8 @@ def _postgres_engine(url: sa.URL) -> sa.Engine:
         return sa.create_engine(url, connect_args=timeouts, pool_pre_ping=True)
     except ImportError:
         raise InputError("PostgreSQL needs psycopg: install kernelfleet with its [postgres] extra") from None
+    except (sa.exc.ArgumentError, ValueError):
+        raise InputError("the hosts and ports in the database URL cannot be read; give each as HOST:PORT") from None
 
 
 @contextmanager

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from kernelfleet.kernels.api import Params, case_id
 from kernelfleet.kernels.errors import InputError, unknown
+from kernelfleet.kernels.spelling import composed, spellings
 from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.store.schema import BRANCH, cases, hardware_classes, machines, results, runs, series
 from kernelfleet.workers.planning.id_filter import matching
@@ -51,7 +52,7 @@ def resolve(connection: sa.Connection, scope: Scope, keyed: sa.Table = results) 
         wanted = ids_matching("hardware class", scope.hardware_classes, classes)
         conditions.append(among(results.c.hardware_class_id, wanted))
     if scope.variants:
-        conditions.append(keyed.c.variant.in_(scope.variants))
+        conditions.append(keyed.c.variant.in_([form for name in scope.variants for form in spellings(name)]))
     if scope.since:
         conditions.append(results.c.measured_at >= scope.since)
     if scope.until:
@@ -102,7 +103,8 @@ def _cases(connection: sa.Connection, scope: Scope) -> tuple[dict[int, StoredCas
 def ids_matching(kind: str, wanted: Sequence[str], names: Mapping[int, str]) -> set[int]:
     """Return the ids of the names that are wanted, each by itself or by a pattern. Refuse one that matches nothing."""
     chosen: set[int] = set()
-    for text in wanted:
+    names = {number: composed(name) for number, name in names.items()}
+    for text in map(composed, wanted):
         exact = {number for number, name in names.items() if name == text}
         found = exact or {number for number, name in names.items() if fnmatchcase(name, text)}
         if not found:

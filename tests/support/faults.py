@@ -82,7 +82,8 @@ class Fleet:
             psutil.wait_procs(workers, timeout=5)
         else:
             words = "kernelfleet.workers.host.child" if kind == "child" else "NodeWorker"
-            (victim,) = wait_for(lambda: self.cluster.processes(host, words))
+            found = wait_for(lambda: self.cluster.processes(host, words))
+            (victim,) = [one for one in found if not set(one.children()) & set(found)]  # Not the child's keeper.
             victim.suspend() if kind == "freeze" else victim.kill()
 
 

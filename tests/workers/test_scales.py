@@ -118,21 +118,33 @@ def causal(scores):
 #: The formula, the float32 kernel if it differs, and the tolerance.
 HONEST = {
     "softmax that underflows": (lambda a, b: softmax(a * 64), None, 1e-5),
-    "softmax that flushes its tail": (lambda a, b: softmax(a * 8), lambda a, b: (p := softmax(a * 8)) * (p > 1e-8), 1e-5),
+    "softmax that flushes its tail": (
+        lambda a, b: softmax(a * 8),
+        lambda a, b: (p := softmax(a * 8)) * (p > 1e-8),
+        1e-5,
+    ),
     "softmax in float16": (lambda a, b: softmax(a * 4), lambda a, b: softmax(a * 4).astype("float16"), 1e-3),
     "causal attention": (lambda a, b: softmax(causal(a @ b / 8)) @ b, None, 1e-5),
     "gelu": (lambda a, b: gelu(4 * a), None, 1e-6),
     "relu of a product": (lambda a, b: np.maximum(1000 * a @ b, 0), None, 1e-5),
-    "tanh from exp": (lambda a, b: np.tanh(a) * (ROW > 0), lambda a, b: (1 - 2 / (np.exp(2 * a) + 1)) * (ROW > 0), 1e-5),
+    "tanh from exp": (
+        lambda a, b: np.tanh(a) * (ROW > 0),
+        lambda a, b: (1 - 2 / (np.exp(2 * a) + 1)) * (ROW > 0),
+        1e-5,
+    ),
     "softplus": (lambda a, b: np.log(1 + np.exp(8 * a)), None, 1e-6),
     "1 - cos": (lambda a, b: 1 - np.cos(a), None, 1e-5),
     "running sum": (lambda a, b: np.cumsum(a), None, 1e-5),
     "distances": (lambda a, b: (a * a).sum(1)[:, None] + (a * a).sum(1) - 2 * a @ a.T, None, 1e-5),
-    "residual": (lambda a, b: a @ b - (a @ b) * (ROW > 3), lambda a, b: a @ b - (a[:, ::-1] @ b[::-1]) * (ROW > 3), 1e-5),
+    "residual": (
+        lambda a, b: a @ b - (a @ b) * (ROW > 3),
+        lambda a, b: a @ b - (a[:, ::-1] @ b[::-1]) * (ROW > 3),
+        1e-5,
+    ),
     "one dot product": (lambda a, b: np.vdot(a, b), None, 1e-5),
     "8-bit product under a mask": (lambda a, b: causal(a @ b), lambda a, b: causal(in_8_bits(a) @ b), 1e-2),
     "denormals": (lambda a, b: a * 10.0 ** -(ROW / 2), lambda a, b: (a * 10.0 ** -(ROW / 2)).astype(F32), 1e-6),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("kind", HONEST)

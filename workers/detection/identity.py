@@ -4,11 +4,12 @@ import os
 import socket
 from pathlib import Path
 
+from kernelfleet.kernels.spelling import composed
 from kernelfleet.workers.model.records import NATIVE, digest
 
 
 def host_name() -> str:
-    return os.environ.get("KERNELFLEET_MACHINE", "").strip() or socket.gethostname()
+    return composed(os.environ.get("KERNELFLEET_MACHINE", "").strip() or socket.gethostname())
 
 
 def machine_name(host: str, isa: str) -> str:

@@ -18,11 +18,13 @@ class NodeWorker:
         reply["isas"] = plan["settings"]["isas"] or default_isas
         try:
             import kernelfleet.kernels.jit  # noqa: F401  The measuring process will need numba.
+            from kernelfleet.kernels.hostfiles import check_cache
             from kernelfleet.workers.host.worker import Worker
             from kernelfleet.workers.model.plan import Plan
 
             if identity.code_hash() != code_hash:
                 return reply | {"problem": "it has another version of kernelfleet than the driver"}
+            check_cache()
             self._worker = Worker(Plan.from_json(plan))
         except ModuleNotFoundError as error:
             return reply | {"problem": f"it lacks the Python module {error.name}"}

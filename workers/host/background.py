@@ -5,7 +5,7 @@ import threading
 from collections.abc import Sequence
 from contextlib import closing, suppress
 
-from kernelfleet.kernels.errors import one_line
+from kernelfleet.kernels.errors import InfrastructureError, one_line
 from kernelfleet.workers.host.spool import Spool
 from kernelfleet.workers.host.worker import Worker
 from kernelfleet.workers.model.events import Ended, Event
@@ -17,6 +17,8 @@ class BackgroundWorker:
         self._spools = {name: Spool(run_uid, name) for name in names}
         self._events: queue.SimpleQueue[Sequence[Event]] = queue.SimpleQueue()
         self._stopping = threading.Event()
+        #: What stopped the work, if that was a failure of this host, such as a full disk.
+        self.host_failure: InfrastructureError | None = None
         self._thread = threading.Thread(target=self._work, args=(worker, done, machine_count), daemon=True)
         self._thread.start()
 
@@ -43,6 +45,9 @@ class BackgroundWorker:
                         return
             self._keep(timed)
             self._events.put([Ended()])
+        except InfrastructureError as error:
+            self.host_failure = error
+            self._events.put([Ended(str(error))])
         except Exception as error:
             self._events.put([Ended(f"the worker failed with {one_line(error)}")])
 

@@ -3,21 +3,18 @@
 `messages` describes what it receives and sends.
 """
 
-import ctypes
 import gc
 import mmap
 import os
 import resource
-import signal
 import sys
-import threading
-import time
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from pathlib import Path
 
-from kernelfleet.kernels.errors import InputError
+from kernelfleet.kernels.errors import InfrastructureError, InputError
 from kernelfleet.kernels.host import HOST
+from kernelfleet.kernels.hostfiles import check_cache
+from kernelfleet.workers import keeper
 from kernelfleet.workers.host import watch
 from kernelfleet.workers.host.messages import ChildSetup
 from kernelfleet.workers.model.plain import from_plain
@@ -28,22 +25,6 @@ from kernelfleet.workers.model.records import Result
 #: fifth of the start-up.
 _OBJECTS_PER_COLLECTION = 1_000_000
 _GROWTH_PER_COLLECTION_KIB = 128 << 10
-
-
-def _end_with_parent(parent: int) -> None:
-    def poll() -> None:
-        while os.getppid() == parent:
-            time.sleep(1)
-        os._exit(1)
-
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG
-        if os.getppid() != parent:
-            os._exit(1)
-        with suppress(OSError):  # If memory runs out, this process should be the one to go.
-            Path("/proc/self/oom_score_adj").write_text("1000")
-    else:
-        threading.Thread(target=poll, daemon=True).start()
 
 
 def _peak_kib() -> int:
@@ -59,6 +40,8 @@ def _serve(connection: Connection, memory: mmap.mmap, setup: ChildSetup) -> None
     from kernelfleet.workers.measuring.trial import Context, ProcessPoisoned, Trial
 
     def report(result: Result) -> None:
+        if result.status == "crashed":  # Compilers report a full disk in many ways, and it is not the variant's fault.
+            check_cache()
         connection.send({"type": "result", "result": vars(result)})
 
     def wait_for_turn() -> bool:
@@ -91,14 +74,20 @@ def _serve(connection: Connection, memory: mmap.mmap, setup: ChildSetup) -> None
 def main(parent: int, channel: int, shared: int) -> None:
     """Run the child. The arguments are its parent's process id, and the descriptors of the pipe and of the watch."""
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
-    _end_with_parent(parent)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    keeper.continue_under_keeper(parent)
     os.set_inheritable(channel, False)
     connection = Connection(channel)
+    os.register_at_fork(after_in_child=connection.close)  # A copy that a user's code forks must not answer too.
+    connection.send({"type": "started", "pid": os.getpid()})
     setup = ChildSetup.from_message(connection.recv())
     if sys.platform == "linux":
         os.sched_setaffinity(0, setup.cpus)
-    _serve(connection, mmap.mmap(shared, watch.SIZE), setup)
+    try:
+        _serve(connection, mmap.mmap(shared, watch.SIZE), setup)
+    except InfrastructureError as error:
+        connection.send({"type": "host_failed", "reason": str(error)})
+        while True:  # The supervisor may still be sending. It ends this process once it has read the reason.
+            connection.recv()
 
 
 if __name__ == "__main__":

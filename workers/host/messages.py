@@ -4,12 +4,13 @@ In ``ab``, the child may be another version of kernelfleet. So a message is a di
 ``type``, and both ends ignore fields that they do not know. Add fields with defaults, and never rename one.
 
     supervisor                       child
+                           <-        started   with the id of the process that measures
     setup, once
     task, memory           ->
                            <-        ready     only for a task in step, before each turn
     turn, go_on            ->
                            <-        result    one for each variant
-                           <-        done
+                           <-        done      or host_failed, with a reason that is no variant's fault
 """
 
 from dataclasses import asdict, dataclass, field, replace

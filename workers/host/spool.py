@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from dataclasses import asdict
 
-from kernelfleet.kernels.hostfiles import host_folder
+from kernelfleet.kernels.hostfiles import host_folder, using_cache
 from kernelfleet.workers.model.plain import from_plain
 from kernelfleet.workers.model.records import Result, digest
 
@@ -19,12 +19,12 @@ class Spool:
         folder = host_folder("spool")
         self._path = folder / f"{digest([run_uid, machine])}.jsonl"
         for path in folder.iterdir():
-            with suppress(FileNotFoundError):
+            with suppress(OSError):
                 if path.stat().st_mtime < time.time() - KEEP_DAYS * 86_400:
                     path.unlink()
 
     def append(self, *results: Result) -> None:
-        with self._path.open("ab", buffering=0) as file:
+        with using_cache(), self._path.open("ab") as file:
             # Each newline comes first, to end a line that a kill cut short.
             file.write("".join("\n" + json.dumps(asdict(result)) for result in results).encode())
 

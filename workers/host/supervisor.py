@@ -12,9 +12,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, replace
 from multiprocessing import Pipe
+from pathlib import Path
 
 import psutil
 
+from kernelfleet.kernels.errors import InfrastructureError
+from kernelfleet.workers import keeper
 from kernelfleet.workers.detection.limits import free_memory
 from kernelfleet.workers.detection.machines import process_environment
 from kernelfleet.workers.devices.registry import DEVICES
@@ -47,6 +50,8 @@ class _ChildFailed(Exception):
 def _environment(setup: ChildSetup) -> dict[str, str]:
     hardware = setup.machine.hardware
     variables = process_environment(hardware.isa)
+    if cache := variables.get("KERNELFLEET_CACHE"):  # A user's file may change the child's folder.
+        variables["KERNELFLEET_CACHE"] = str(Path(cache).absolute())
     for kind, device in DEVICES.items():
         variables |= device.child_environment(hardware, setup.cpus, setup.gpu_ids.get(kind))
     return importing_from(setup.import_path, variables) if setup.import_path else variables
@@ -84,6 +89,8 @@ class _Child:
                 stderr=self._log,
                 start_new_session=True,
             )
+        #: The process that measures. It is a child of the one started here, if that becomes a `keeper`.
+        self._measuring_pid = self._process.pid
 
     def measure(self, task: Task) -> Iterator[Result | None]:
         """Yield a task's results, and None once it has been sent and at every poll. May raise `_ChildFailed`."""
@@ -107,6 +114,11 @@ class _Child:
                     yield None
                     continue
                 message = self._connection.recv()
+                if message["type"] == "started":
+                    self._measuring_pid = message["pid"]
+                    continue
+                if message["type"] == "host_failed":
+                    raise InfrastructureError(message["reason"])
                 self.has_answered = True
                 if message["type"] == "done":
                     return
@@ -127,7 +139,7 @@ class _Child:
 
     def _resident_bytes(self) -> int:
         try:
-            return psutil.Process(self._process.pid).memory_info().rss
+            return psutil.Process(self._measuring_pid).memory_info().rss
         except psutil.Error:
             return 0
 
@@ -162,9 +174,7 @@ class _Child:
         return _ChildFailed(variant, "crashed", reason, -code in _SENT_FROM_OUTSIDE)
 
     def close(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)  # With whatever it started.
-        self._process.wait()
+        keeper.end(self._process)
         self._resources.close()
 
 

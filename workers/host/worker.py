@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 
 from kernelfleet.kernels.errors import InputError
+from kernelfleet.kernels.hostfiles import check_cache
 from kernelfleet.workers.detection import caps, machines
 from kernelfleet.workers.detection.hardware import choose_cpus, detect_hardware
 from kernelfleet.workers.detection.identity import host_name
@@ -91,3 +92,4 @@ def check_this_host(plan: Plan) -> None:
     choose_cpus(hardware, plan.settings.cpus)
     for isa in plan.settings.isas or machines.default_isas():
         caps.capped(hardware, isa)
+    check_cache()

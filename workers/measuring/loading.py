@@ -7,6 +7,7 @@ from dataclasses import replace
 from kernelfleet.kernels import Benchmark, InputError, Variant, catalog
 from kernelfleet.kernels.fingerprint import Hashes, hashes_of
 from kernelfleet.kernels.fingerprint_v1 import former_hashes
+from kernelfleet.kernels.spelling import composed_params
 from kernelfleet.workers.model.plan import Task
 from kernelfleet.workers.model.records import digest
 from kernelfleet.workers.model.tuning import variant_of
@@ -23,6 +24,14 @@ class LoadedBenchmark:
         """Return one of a task's variants, which may be a configuration of a declared one."""
         declared = self.benchmark.variants[variant_of(name)]
         return replace(declared, name=name, config=task.configs[name]) if name in task.configs else declared
+
+    def as_written(self, task: Task) -> Task:
+        """Return a task with its parameters spelt as the benchmark has them, since they may be keys or file names."""
+        if not repr(task.params).isascii():
+            for params in (*self.benchmark.timed, *self.benchmark.checked):
+                if repr(composed_params(params)) == repr(task.params):
+                    return replace(task, params=params)
+        return task
 
     def hashes_of(self, variant: Variant) -> Hashes:
         declared = self.hashes[variant_of(variant.name)]

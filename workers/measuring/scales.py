@@ -51,7 +51,7 @@ def least_step(array: np.ndarray) -> float:
 
 def magnitudes(values: np.ndarray) -> np.ndarray:
     """Return absolute values as float64, with zero in place of any that is not finite."""
-    sizes = abs(values.astype(np.complex128 if values.dtype.kind == "c" else np.float64))
+    sizes = np.abs(values.astype(np.complex128 if values.dtype.kind == "c" else np.float64))
     return np.where(np.isfinite(sizes), sizes, 0.0)
 
 

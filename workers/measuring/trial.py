@@ -58,7 +58,8 @@ class _HostState(NamedTuple):
 
 class Trial:
     def __init__(self, context: Context, loaded: LoadedBenchmark, task: Task, watch: Watch) -> None:
-        self._context, self._loaded, self._task, self._watch = context, loaded, task, watch
+        self._context, self._loaded, self._task, self._watch = context, loaded, loaded.as_written(task), watch
+        self._reported_params = task.params
         self._benchmark = loaded.benchmark
         self._cold = False
         self._rng = random.Random()
@@ -238,7 +239,7 @@ class Trial:
         return Result(
             self._context.machine.name,
             benchmark.name,
-            self._task.params,
+            self._reported_params,
             variant.name,
             status,
             device=self._task.device_of(variant.name),

@@ -190,7 +190,7 @@ def _gaps(answer: np.ndarray, want: np.ndarray) -> Iterator[tuple[int, np.ndarra
     for start in range(0, got.size, CHUNK):
         ours, theirs = got[start : start + CHUNK].astype(wide), want[start : start + CHUNK].astype(wide)
         with np.errstate(invalid="ignore", over="ignore"):
-            gaps, sizes = abs(ours - theirs), abs(theirs)
+            gaps, sizes = np.abs(ours - theirs), np.abs(theirs)
         if not np.isfinite(gaps.max()):
             if (missing := np.isnan(ours)).any():
                 raise _fault("the output holds NaN, or was not written", answer, want, start + int(missing.argmax()))

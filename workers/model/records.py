@@ -140,7 +140,7 @@ class Result:
     footprint_bytes: int | None = None
     arithmetic: str | None = None
     cold: bool | None = None
-    #: The largest error seen, relative to the largest true value.
+    #: The largest error seen, relative to the scale that it was judged on.
     error: float | None = None
     cpu_ghz: float | None = None
     noise: list[str] = field(default_factory=list)
@@ -175,6 +175,8 @@ def case_key(benchmark: str, params: dict[str, Any]) -> str:
 
     It is cached, since a fleet asks for the same few at every result. The cache keeps 1, 1.0 and True apart.
     """
+    if 0 in params.values():  # It would not keep 0.0 and -0.0 apart.
+        return digest([benchmark, params])
     return _case_key(benchmark, *params, *params.values())
 
 

@@ -1,9 +1,6 @@
 """One plan from both sides' benchmarks. Each side is read in a process of its own, since their modules share names."""
 
-import json
 import os
-import subprocess
-import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -16,26 +13,17 @@ from kernelfleet.workers.model.plain import from_plain
 from kernelfleet.workers.model.plan import Plan, Settings, Task
 from kernelfleet.workers.model.records import case_key
 from kernelfleet.workers.model.sides import SIDES, SideCode, named
-from kernelfleet.workers.planning import user_files
+from kernelfleet.workers.planning import isolation, user_files
 from kernelfleet.workers.planning.ab_sides import Side, import_path
 from kernelfleet.workers.planning.selection import is_file
 from kernelfleet.workers.stats.significance import THRESHOLD
 
 #: A side may be a checkout of kernelfleet, which then runs this with its own code. So it uses only released names.
-_LIST_TASKS = """
-import gc, importlib, json, os, sys
-gc.disable()
-answer = os.fdopen(os.dup(1), "w")
-os.dup2(2, 1)
-from kernelfleet.kernels import InputError
-modules, targets, filters = json.loads(sys.argv[1])
-plan, selection = map(importlib.import_module, modules)
-try:
-    json.dump(selection.select(targets, filters, plan.Settings())[0].to_json(), answer)
-except InputError as error:
-    sys.exit(str(error))
-answer.close()
-gc.freeze()
+_READ_PLAN = """
+def answer(modules, targets, filters):
+    import importlib
+    plan, selection = map(importlib.import_module, modules)
+    return selection.select(targets, filters, plan.Settings())[0].to_json()
 """
 _PLANNING_MODULES = ("kernelfleet.workers.model.plan", "kernelfleet.workers.planning.selection")
 _USUAL_FILES = ("bench*.py", "bench*/*.py")
@@ -53,7 +41,7 @@ def ab_plan(
     if any(Path(target).is_absolute() for target in targets):
         raise InputError("name benchmark files relative to each side; an absolute path would be the same file on both")
     with ThreadPoolExecutor() as pool:
-        listed = list(pool.map(lambda side: _plan_of(side, targets, filters), sides))
+        listed = list(pool.map(lambda side: _plan_of(side, targets, filters, settings), sides))
     tasks: dict[str, Task] = {}
     stored: dict[str, Any] = {"threshold": threshold}
     for name, side, own in zip(SIDES, sides, listed, strict=True):
@@ -88,7 +76,7 @@ def is_kernelfleet(side: Side) -> bool:
     return (side.root / ".typing/kernelfleet").is_dir()
 
 
-def _plan_of(side: Side, targets: Sequence[str], filters: Sequence[str]) -> Plan:
+def _plan_of(side: Side, targets: Sequence[str], filters: Sequence[str], settings: Settings) -> Plan:
     """List a side's tasks and files, in a process that imports the side's code."""
     if not targets and not is_kernelfleet(side):
         found = sorted(path for pattern in _USUAL_FILES for path in side.folder.glob(pattern))
@@ -99,17 +87,10 @@ def _plan_of(side: Side, targets: Sequence[str], filters: Sequence[str]) -> Plan
             raise InputError(f"{side.title} has no benchmark in {' or '.join(_USUAL_FILES)}; name the files to compare")
     path = import_path(side.root, side.folder)
     modules = first_release.PLANNING_MODULES if first_release.is_on(path) else _PLANNING_MODULES
-    done = subprocess.run(
-        [sys.executable, "-P", "-c", _LIST_TASKS, json.dumps([modules, targets, filters])],
-        cwd=side.folder,
-        env=user_files.importing_from(path, os.environ),
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
-    if done.returncode:
-        raise InputError(
-            f"{side.title}: " + (done.stderr.strip().rpartition("\n")[2] or f"exit code {done.returncode}")
-        )
-    listed = json.loads(done.stdout)
+    environment = user_files.importing_from(path, os.environ)
+    files = " or ".join(targets) or "its suites"
+    try:
+        listed = isolation.ask(_READ_PLAN, [modules, targets, filters], files, settings, side.folder, environment)
+    except InputError as error:
+        raise InputError(f"{side.title}: {error}") from None
     return Plan([from_plain(Task, task) for task in listed["tasks"]], files=listed["files"])

@@ -3,15 +3,20 @@
 import re
 from collections.abc import Sequence
 
+from kernelfleet.kernels.spelling import composed
+
 
 def matching(ids: set[str], filters: Sequence[str]) -> set[str]:
     """Return the ids that any filter matches: a whole id, or else every id that holds all of the filter's words.
 
     An id also answers to its short form, ``linear/simd``.
     """
-    short = {one: re.sub(r"\[.*\]/", "/", one) for one in ids}
+    forms = {one: (composed(one), re.sub(r"\[.*\]/", "/", composed(one))) for one in ids}
     kept: set[str] = set()
-    for text in filters:
-        whole = {one for one in ids if text in (one, short[one])}
-        kept |= whole or {one for one in ids if all(word in one or word in short[one] for word in text.split())}
+    for text in map(composed, filters):
+        words = text.split()
+        whole = {one for one in ids if text in forms[one]}
+        kept |= whole or {
+            one for one, (long, short) in forms.items() if all(word in long or word in short for word in words)
+        }
     return kept

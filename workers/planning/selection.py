@@ -1,12 +1,14 @@
 """From suites, files and filters to a plan."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
 
 from kernelfleet.kernels import Benchmark, Variant, catalog
 from kernelfleet.kernels.api import Params, case_id
 from kernelfleet.kernels.errors import InputError, unknown
+from kernelfleet.kernels.spelling import composed_params
 from kernelfleet.workers.model.plan import Plan, Settings, Task
 from kernelfleet.workers.model.records import CPU, case_key
 from kernelfleet.workers.planning import user_files
@@ -70,7 +72,7 @@ def is_file(target: str) -> bool:
 def _collect(targets: Sequence[str], check: bool) -> tuple[list[Task], dict[str, Benchmark]]:
     """Return a task for every case of the targets, and their benchmarks by name."""
     # Files load first: one may import a built-in benchmark to add a variant, and then stands for it.
-    loaded = {str(Path(t).resolve()): catalog.load_file(Path(t)) for t in dict.fromkeys(targets) if is_file(t)}
+    loaded = {str(Path(t).resolve()): _load(Path(t)) for t in dict.fromkeys(targets) if is_file(t)}
     members = [(origin, b, b.timed) for origin, benchmarks in loaded.items() for b in benchmarks.values()]
     members += [member for target in targets if not is_file(target) for member in _suite(target)]
     declared: dict[str, Benchmark] = {}
@@ -84,12 +86,17 @@ def _collect(targets: Sequence[str], check: bool) -> tuple[list[Task], dict[str,
         gpu_kinds = {
             variant.name: str(variant.device) for variant in benchmark.variants.values() if variant.device != CPU
         }
-        for params in cases + (benchmark.checked if check else []):
+        for params in map(composed_params, cases + (benchmark.checked if check else [])):
             task = Task(
                 origins[name], name, params, list(benchmark.variants), on_gpu=list(gpu_kinds), gpu_kinds=gpu_kinds
             )
             tasks.setdefault(case_key(name, params), task)
     return _spread_ceilings(list(tasks.values())), declared
+
+
+def _load(path: Path) -> dict[str, Benchmark]:
+    with chdir(Path.cwd()):  # The file may change the folder, against which the other targets are named.
+        return catalog.load_file(path)
 
 
 def _spread_ceilings(tasks: list[Task]) -> list[Task]:

@@ -1,14 +1,14 @@
 """Make the two plans of ``tune``: the search, and then its winners beside the benchmarks' other variants."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from kernelfleet.kernels import Benchmark
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.workers.model.plan import Plan
 from kernelfleet.workers.model.records import Result
 from kernelfleet.workers.model.tuning import Config, TuningPlan, configured_name
+from kernelfleet.workers.planning.reading import Reading
 
 #: With no ``--time``, each variant gets this long on each case.
 SECONDS_PER_SEARCH = 20.0
@@ -19,11 +19,12 @@ _MOST_WINNERS = 12
 _SHARE_FOR_COMPARING = 0.2
 
 
-def search_plan(plan: Plan, benchmarks: Mapping[str, Benchmark], seconds: float | None) -> Plan:
+def search_plan(reading: Reading, seconds: float | None) -> Plan:
     """Narrow a plan to the variants that have ``tune``, and add their configurations and the time for searching."""
+    plan = reading.plan
     spaces = {
-        name: {variant.name: list(variant.tune) for variant in benchmark.variants.values() if variant.tune}
-        for name, benchmark in benchmarks.items()
+        benchmark: {name: facts["tune"] for name, facts in variants.items() if facts["tune"]}
+        for benchmark, variants in reading.variants.items()
     }
     narrowed = (replace(t, variants=[v for v in t.variants if v in spaces[t.benchmark]]) for t in plan.tasks)
     plan = replace(plan, tasks=[task for task in narrowed if task.variants], must_beat={})
@@ -33,7 +34,7 @@ def search_plan(plan: Plan, benchmarks: Mapping[str, Benchmark], seconds: float 
         seconds = SECONDS_PER_SEARCH * plan.size
     elif _benchmarks_to_compare(plan):
         seconds *= 1 - _SHARE_FOR_COMPARING
-    variants = {name: list(benchmark.variants) for name, benchmark in benchmarks.items()}
+    variants = {benchmark: list(own) for benchmark, own in reading.variants.items()}
     return replace(plan, tuning=TuningPlan(seconds=seconds, spaces=spaces, variants=variants, search_run=None))
 
 

@@ -1,0 +1,109 @@
+"""Keeps whatever a user's code starts from outliving it, even after ``setsid``, a double fork or a crash.
+
+The process splits in two. The child goes on to do the work. The parent only waits: Linux makes it the parent of every
+orphan below it, so it can end them all when the work ends, when it gets SIGTERM, or when its own parent dies.
+
+``python keeper.py PARENT PROGRAM ARGUMENT...`` runs any program in that way. In ``ab`` another version of kernelfleet
+may be on the import path, so this file imports nothing of kernelfleet's.
+"""
+
+import ctypes
+import os
+import resource
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_AWAITED = {signal.SIGTERM, signal.SIGCHLD}
+_ENDING_SECONDS = 10
+
+
+def continue_under_keeper(parent: int) -> None:
+    """Return in a new process, which never outlives ``parent``. Call it before any thread starts."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if sys.platform != "linux":
+        threading.Thread(target=_poll_parent, args=(parent,), daemon=True).start()
+        return
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    _end_with_parent(parent, signal.SIGTERM)
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
+    keeper = os.getpid()
+    if worker := os.fork():
+        _keep(worker)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _AWAITED)
+    _end_with_parent(keeper, signal.SIGKILL)
+    with suppress(OSError):  # If memory runs out, this process should be the one to go.
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def end(process: "subprocess.Popen[Any]") -> None:
+    """End a process that was started in a session of its own, and whatever it started."""
+    process.terminate()
+    deadline = time.monotonic() + _ENDING_SECONDS
+    while process.poll() is None and time.monotonic() < deadline:  # Popen.wait would double its steps, and oversleep.
+        time.sleep(0.001)
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)  # This is all that can be done where it had no keeper.
+    process.wait()
+
+
+def _poll_parent(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
+
+
+def _end_with_parent(parent: int, by: signal.Signals) -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, by)
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+def _keep(worker: int) -> NoReturn:
+    """Wait for the worker, end all that is left, and then end in the way that the worker did."""
+    code = _exit_code_of(worker)
+    while _has_children():
+        import psutil
+
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                process.kill()
+        time.sleep(0.001)
+    if code < 0:
+        with suppress(OSError):  # SIGKILL has no handler to reset.
+            signal.signal(-code, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _AWAITED)
+        os.kill(os.getpid(), -code)
+    os._exit(code)
+
+
+def _exit_code_of(worker: int) -> int:
+    while signal.sigwait(_AWAITED) == signal.SIGCHLD:
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            if ended[0] == worker:
+                return os.waitstatus_to_exitcode(ended[1])
+    os.kill(worker, signal.SIGKILL)
+    os.waitpid(worker, 0)
+    return -signal.SIGTERM
+
+
+def _has_children() -> bool:
+    """Collect the children that have ended, and say whether any is left."""
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
+if __name__ == "__main__":
+    continue_under_keeper(int(sys.argv[1]))
+    os.execv(sys.argv[2], sys.argv[2:])

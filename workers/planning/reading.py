@@ -1,0 +1,65 @@
+"""What a command needs to know of the benchmarks that it was given, as plain data. It never imports a user's file."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, TypedDict
+
+from kernelfleet.kernels import Variant
+from kernelfleet.kernels.api import Params
+from kernelfleet.workers.model.plan import Plan, Settings
+from kernelfleet.workers.planning import isolation
+from kernelfleet.workers.planning.forecast import forecast
+from kernelfleet.workers.planning.selection import is_file, select
+
+
+class VariantFacts(TypedDict):
+    role: str
+    backend: str
+    threads: int | str
+    needs: str
+    #: The configurations that ``tune`` searches.
+    tune: list[Params]
+
+
+@dataclass(frozen=True)
+class Reading:
+    plan: Plan
+    #: Every variant of each benchmark in the plan, whether or not the filters chose it.
+    variants: dict[str, dict[str, VariantFacts]]
+    #: A sentence that says how long the plan will take, if that is long.
+    forecast: str | None
+
+
+def read(targets: Sequence[str], filters: Sequence[str], settings: Settings, gguf: Path | None = None) -> Reading:
+    """Plan as `selection.select` does, but in a child process if any target is a user's file."""
+    files = [target for target in targets if is_file(target)]
+    if not files:
+        return _read_here(targets, filters, settings, gguf)
+    arguments = [list(targets), list(filters), asdict(settings), gguf and str(gguf)]
+    data = isolation.ask(f"from {__name__} import answer", arguments, " or ".join(files), settings)
+    return Reading(Plan.from_json(data["plan"]), data["variants"], data["forecast"])
+
+
+def answer(targets: list[str], filters: list[str], settings: dict[str, Any], gguf: str | None) -> dict[str, Any]:
+    """Do the child process's part of `read`."""
+    return asdict(_read_here(targets, filters, Settings(**settings), Path(gguf) if gguf else None))
+
+
+def _read_here(targets: Sequence[str], filters: Sequence[str], settings: Settings, gguf: Path | None) -> Reading:
+    plan, benchmarks = select(targets, filters, settings, gguf)
+    variants = {
+        name: {variant.name: _facts(variant) for variant in benchmark.variants.values()}
+        for name, benchmark in benchmarks.items()
+    }
+    return Reading(plan, variants, forecast(plan, benchmarks))
+
+
+def _facts(variant: Variant) -> VariantFacts:
+    return VariantFacts(
+        role=variant.role,
+        backend=variant.backend.name,
+        threads=variant.threads,
+        needs=str(variant.needs),
+        tune=list(variant.tune),
+    )
