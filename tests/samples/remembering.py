@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import random
 import time
 import zlib
 
@@ -86,6 +87,17 @@ def _(a, out):
     if next(calls) % 2:
         time.sleep(0.001)
     out[...] = cube(a)
+
+
+def often_delayed(a, out):
+    """It waits for a time slice in most calls, as a threaded kernel does on a crowded host."""
+    if delays.random() < 0.7:
+        time.sleep(0.001)
+    out[...] = cube(a)
+
+
+delays = random.Random(0)
+floats.variant("often_delayed")(often_delayed)
 
 
 @benchmark(grid(n=1000), reference=np.sort)

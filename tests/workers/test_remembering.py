@@ -35,6 +35,7 @@ def test_a_variant_that_remembers_is_wrong(results, name):
         "floats/honest",
         "floats/fresh_workspace",
         "floats/slow_every_other_call",
+        "floats/often_delayed",
         "sort_floats/branchy",
         "sort_integers/branchy",
         "gather/cached_lines",

@@ -5,6 +5,7 @@ the buffers on. The new values stay so close to the old that the branch predicto
 repeated input, cannot tell them apart.
 """
 
+import itertools
 import random
 import statistics
 import time
@@ -28,8 +29,11 @@ _SLOWER_WITH_OTHER_BRANCHES, _MOST_PREDICTED_NS = 3.0, 200_000
 _RESOLUTION_NS = 200
 #: Longer calls are tested only if the one on the second verification's new values was slow.
 _LONG_CALL_NS = 5_000_000
-_MOST_TRIALS, _FEWEST_TRIALS, _SECONDS = 12, 4, 1.0
-_SCALING_STEP = 2**-9
+_MOST_TRIALS, _ENOUGH_TRIALS, _SECONDS = 24, 12, 3.0
+#: Where the timeout leaves room for fewer trials, new values must be this many times slower again.
+_MARGIN_OF_FEW_TRIALS = 3
+#: Floats shrink by one to this many steps, so that even a variant that compares with a tolerance sees a change.
+_SCALING_STEP, _SCALINGS = 2**-9, 7
 #: Inputs that cannot be scaled get new values in one part of this many.
 _PARTS = 32
 
@@ -44,7 +48,7 @@ class RememberingTest:
         floats = [value for value in self._case.inputs if is_float(value) and value.size]
         # Whole numbers may be flags or indices.
         self._scalable = [array for array in floats if _has_fractions(array)]
-        self._factor = 1 - rng.random() * _SCALING_STEP
+        self._steps = itertools.cycle(range(1, _SCALINGS + 1))
 
     def check(self, run: VariantRun, verified_ns: float) -> None:
         """Raise `verification.Wrong` if a variant remembers. ``verified_ns`` is its time on the last new values."""
@@ -97,17 +101,25 @@ class RememberingTest:
         new: list[float] = []
         repeated: list[float] = []
         deadline = time.monotonic() + _SECONDS
-        while len(new) < _FEWEST_TRIALS or (len(new) < _MOST_TRIALS and time.monotonic() < deadline):
+        while len(new) < _ENOUGH_TRIALS or (len(new) < _MOST_TRIALS and time.monotonic() < deadline):
             case = new_case()
             new.append(time_on(case))
             if not self._is_slower(min(new), steady_ns):
                 return None
             # The number of repeats varies, so that a kernel that is slow on every other call cannot fall into step.
-            repeated.append(min(time_on(case) for _ in range(self._rng.randint(1, 2))))
+            for _ in range(self._rng.randint(1, 2)):
+                new_case()  # Making values gives threads time to fall asleep, so a repeat must follow it too.
+                repeat_ns = time_on(case)
+            repeated.append(repeat_ns)
             if len(new) > 1 and not self._is_slower(min(new), min(repeated)):
                 return None
-        usual_ns = statistics.median(repeated)
-        return (min(new), usual_ns) if self._is_slower(min(new), usual_ns) else None
+            if run.seconds_left < 4 * max(new) / 1e9:
+                break
+        # By chance alone, 24 new values are all slower than three quarters of the repeats about once in 50 million.
+        slow_repeat_ns = sorted(repeated)[len(repeated) * 3 // 4]
+        if len(new) < _ENOUGH_TRIALS:
+            slow_repeat_ns = _MARGIN_OF_FEW_TRIALS * max(repeated)
+        return (min(new), statistics.median(repeated)) if self._is_slower(min(new), slow_repeat_ns) else None
 
     def _is_slower(self, new_ns: float, repeated_ns: float) -> bool:
         may_be_predicted = not self._scalable and new_ns - repeated_ns < _MOST_PREDICTED_NS
@@ -128,12 +140,14 @@ class RememberingTest:
             except verification.Overrun:
                 raise
             except verification.Wrong as wrong:
-                raise verification.Wrong(f"it remembers its answer when a part of its input changes: {wrong}") from None
+                reason = f"it remembers its answer when a part of its input changes: {wrong}"
+                raise verification.Wrong(reason) from None
 
     def _scaled(self) -> Case:
-        """Return the case with its floats a little smaller than last time. Their signs and their order stay."""
-        self._factor *= 1 - max(_SCALING_STEP, *map(least_step, self._scalable))
-        scaled = {id(array): np.asarray(array * self._factor, array.dtype) for array in self._scalable}
+        """Return the case with its floats a little smaller, by a new factor. Their signs and their order stay."""
+        step = max(_SCALING_STEP, *map(least_step, self._scalable))
+        factor = 1 - min(0.5, step * (next(self._steps) + self._rng.random() / 2))
+        scaled = {id(array): np.asarray(array * factor, array.dtype) for array in self._scalable}
         return verification.with_inputs(self._case, [scaled.get(id(value), value) for value in self._case.inputs])
 
     def _drawn(self) -> Case:
