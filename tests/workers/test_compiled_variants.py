@@ -63,6 +63,10 @@ WORKING = {
     "fast_math": '"k.c", flags="-Ofast"',
     "denormals": '"denormal.c"',
     "ready_made": '"libk.so"',
+    "object_file": '"k.o"',
+    "archive": '"libk.a"',
+    "library_with_header": '["libk.so", "k.h"]',
+    "library_in_folder": '"caller.c", flags="-L. -lhelper"',
     "linked": '"caller.c", libraries="libhelper.so"',
 }
 FAILING = {
@@ -114,6 +118,7 @@ FAILING = {
 }
 SOURCES = {
     "k.c": TWICE,
+    "k.h": DECLARATION + ";",
     "a folder/my k.c": b"\xef\xbb\xbf#include <h.h>\r\n" + TWICE.replace("2 *", "TWO *").strip().encode(),
     "a folder/in c/h.h": "// größe\n#define TWO (WORDS)\n".encode("latin-1"),
     "inline.c": "static inline " + TWICE,
@@ -150,6 +155,8 @@ def results(folder):
     path = project(folder, "\n".join(f"add({name!r}, {text})" for name, text in arguments.items()), SOURCES)
     for name in ("k", "helper"):
         subprocess.run(["cc", "-shared", "-fPIC", f"{name}.c", "-o", f"lib{name}.so"], cwd=folder, check=True)
+    subprocess.run(["cc", "-c", "-fPIC", "k.c"], cwd=folder, check=True)
+    subprocess.run(["ar", "rc", "libk.a", "k.o"], cwd=folder, check=True)
     return by_variant(path, budget=0.002)
 
 
@@ -218,6 +225,8 @@ def test_the_native_loop_goes_round_the_copies_of_the_arguments(tmp_path):
     function.attach(sets)
     function.timer(inline=False).bind(sets)(5, 4)
     assert [total[0] for total, _ in sets] == [1, 10, -200]
+    function(*sets[1])
+    assert [total[0] for total, _ in sets] == [1, 20, -200]
 
 
 def test_a_cold_case_may_return_its_answer_and_numba_is_never_started(tmp_path):

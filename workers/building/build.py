@@ -153,6 +153,7 @@ class Build:
             exported = entry.ENTRY if _defining_source(code) else code.declaration.plain_name
             (scratch / "exports").write_text(f"{{ global: {exported}; local: *; }};")
             options = [f"--version-script={scratch / 'exports'}", "-Bsymbolic", "--gc-sections"]
+            options.append(f"--undefined={exported}")  # Nothing else would take the function out of an archive.
         # A library that the linker finds through -L must be found again when the variant is loaded.
         for flag, folder in split_flags(code.flags):
             if folder and flag == "-L":

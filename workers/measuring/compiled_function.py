@@ -1,5 +1,6 @@
 """A compiled variant as a function that can be verified, and timed from a native loop or from Python."""
 
+import ctypes
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from kernelfleet.workers.measuring.compiled_arguments import Describe, argument_
 from kernelfleet.workers.measuring.timers import NATIVE, Arguments, Batch, Timer
 
 _FLOATING_TYPES = {2: "half", 4: "float", 8: "double"}
+_pointer = ctypes.c_void_p.from_param
 _FLOOR_CALLS = 100_000
 
 
@@ -24,18 +26,25 @@ class CompiledFunction:
         returns = declaration.returns
         self._returns_number = returns.dtype is not None and not returns.is_pointer
         self._result = np.zeros(1, returns.dtype if self._returns_number else np.uint64)
-        self._result_address = self._result.ctypes.data
+        self._function_pointer, self._result_pointer = _pointer(loaded.address), _pointer(self._result.ctypes.data)
         types = tuple(_llvm_type(parameter.type) for parameter in declaration.parameters)
         self._caller = native_loop.caller(
             _llvm_type(returns).partition(" ")[0] if self._returns_number else "void", types
         )
-        self.detach()
+        self._once = self._caller.once
+        self._sets: Sequence[Arguments] = ()
+        self._rows: dict[int, Any] = {}
 
     def attach(self, sets: Sequence[Arguments]) -> None:
         """Check the copies of the arguments, which are then the only ones that the function can be called with."""
         self._table, self._sets = argument_table(self._declaration, sets, self._describe), sets
         start, pitch = self._table.ctypes.data, self._table.strides[0]
-        self._rows = {tuple(map(id, arguments)): start + index * pitch for index, arguments in enumerate(sets)}
+        # A call finds its copy by the argument that differs most between copies.
+        identities = [list(map(id, values)) for values in zip(*sets, strict=True)] or [[id(None)]]
+        self._telling = max(range(len(identities)), key=lambda place: len(set(identities[place])))
+        self._rows = {}
+        for index, identity in enumerate(identities[self._telling]):
+            self._rows.setdefault(identity, _pointer(start + index * pitch))
 
     def detach(self) -> None:
         """Let go of the arguments."""
@@ -43,7 +52,8 @@ class CompiledFunction:
 
     def __call__(self, *arguments: Any) -> Any:
         # Arguments are converted beforehand, so that a call from Python costs about what one through a binding does.
-        self._caller.once(self._loaded.address, self._rows[tuple(map(id, arguments))], self._result_address)
+        row = self._rows[id(arguments[self._telling] if arguments else None)]
+        self._once(self._function_pointer, row, self._result_pointer)
         return self._result[0] if self._returns_number else None
 
     def timer(self, inline: bool) -> Timer:

@@ -86,7 +86,8 @@ _engines: list[Any] = []
 class Caller(NamedTuple):
     """The functions of `_CALLER` for one list of types."""
 
-    once: Callable[[int, int, int], None]
+    #: Takes three addresses, each made by ``ctypes.c_void_p.from_param``. That is a third of ctypes' usual cost.
+    once: Callable[..., None]
     loop: Callable[[int, int, int, int, int], int]
     nothing: int
 
@@ -107,7 +108,7 @@ def caller(returns: str, parameters: tuple[str, ...]) -> Caller:
     )
     address_of, address, count = _compile(text), ctypes.c_void_p, ctypes.c_int64
     return Caller(
-        ctypes.CFUNCTYPE(None, address, address, address)(address_of("once")),
+        ctypes.PYFUNCTYPE(None)(address_of("once")),
         ctypes.CFUNCTYPE(count, address, address, address, address, count)(address_of("loop")),
         address_of("nothing"),
     )
