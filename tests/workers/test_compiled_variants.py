@@ -87,6 +87,7 @@ FAILING = {
     "wrong_answer": ('"k.cpp", "void scale<float, 3>(float *out, const float *x, size_t n)"', "wrong", ""),
     "overrun": ('"k.c", prepare=lambda x, out: (out, x, 65)', "wrong", "wrote past the end"),
     "segfault": ('"k.c", prepare=lambda x, out: (None, x, 64)', "crashed", "SIGSEGV"),
+    "constructor": ('"constructor.c"', "crashed", "SIGABRT"),
     "count": ('"k.c", prepare=None', "crashed", "takes 3 arguments, and was given 2"),
     "dtype": (
         '"k.c", prepare=lambda x, out: (out, x.astype("float64"), 64)',
@@ -138,6 +139,7 @@ SOURCES = {
         "return 7; }"
     ),
     "denormal.c": "static volatile float tiny = 1e-40f;\n" + TWICE.replace("2 *", "(tiny * 2 > 0 ? 2 : 0) *"),
+    "constructor.c": "__attribute__((constructor)) static void start(void) { __builtin_abort(); }" + TWICE,
     "bad.c": "int fine;\nint broken = ;\nint also = ;\n" + TWICE,
     "dying.sh": '#!/bin/sh\n[ "$1" = --version ] || kill -SEGV $$\n',
     "libforeign.so": bytes(range(256)),

@@ -43,11 +43,17 @@ class Build:
     """One configuration of a variant on one machine. Any step may raise `CannotMeasure`."""
 
     def __init__(
-        self, code: Compiled, config: Params, toolchain: Toolchain, hardware: Hardware, seconds: float
+        self,
+        code: Compiled,
+        config: Params,
+        toolchain: Toolchain,
+        hardware: Hardware,
+        seconds: float,
+        cap_cpu: str | None = None,
     ) -> None:
-        """``seconds`` is the longest that the compiler may take in all."""
+        """``seconds`` is the longest that the compiler may take in all. ``cap_cpu`` is its name for an ISA cap."""
         self._code, self._config, self._toolchain, self._hardware = code, config, toolchain, hardware
-        self._seconds = seconds
+        self._seconds, self._cap_cpu = seconds, cap_cpu
         self._languages = {language_of(path) for path in code.sources}
         self._is_cxx = code.declaration.is_cxx or bool(self._languages & {"c++", "gpu"})
         self._binaries = [path for path in code.sources if language_of(path) == "library"]
@@ -120,7 +126,7 @@ class Build:
         own = self._toolchain.compile_flags(code.flags)
 
         def run(flags: Sequence[str], *rest: str | Path) -> str:
-            command = instructions.with_cap([*compiler.command, *own, *flags, *macros], self._hardware.isa)
+            command = instructions.with_cap([*compiler.command, *own, *flags, *macros], self._cap_cpu)
             seconds = max(0.1, round(deadline - time.monotonic(), 1))
             return run_compiler([*command, *map(str, rest)], code.folder, seconds, scratch)
 
@@ -185,12 +191,12 @@ class Build:
             if path is None and name not in _RUNTIME_LIBRARIES:
                 raise CannotMeasure("skipped", f"links with {name}, which cannot be capped to {isa}")
         for path in self._shared:
-            if reason := instructions.above_cap(_extensions_of_shared(path), isa):
+            if reason := instructions.above_cap(_extensions_of_shared(path), self._hardware):
                 raise CannotMeasure("skipped", f"{path.name} {reason}")
 
     def _refuse_instructions(self, used: dict[str, str]) -> None:
         if self._hardware.isa != NATIVE:
-            reason = instructions.above_cap(used, self._hardware.isa)
+            reason = instructions.above_cap(used, self._hardware)
         elif self._languages <= {"c", "c++"} and not self._binaries:
             # Only here has the linker dropped every function that the variant does not reach.
             reason = instructions.beyond_host(used)

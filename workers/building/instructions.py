@@ -5,8 +5,7 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from kernelfleet.workers.detection.caps import CAPS
-from kernelfleet.workers.model.records import NATIVE, Hardware
+from kernelfleet.workers.model.records import Hardware
 
 #: Stands for the instruction with which code asks what the CPU has.
 CPUID = "cpuid"
@@ -20,13 +19,11 @@ _IMPLIED = {"avx2": _WITH_AVX2, "avx512": _WITH_AVX2 | {"avx512cd"}}
 _LLVM_NAMES = {"bmi1": "bmi", "pclmulqdq": "pclmul"}
 
 
-def with_cap(words: Sequence[str], isa: str) -> list[str]:
-    """Return a compiler's arguments with the host's own CPU replaced by the cap's."""
-    if isa == NATIVE:
+def with_cap(words: Sequence[str], cap_cpu: str | None) -> list[str]:
+    """Return a compiler's arguments with the host's own CPU replaced by the cap's, if there is a cap."""
+    if cap_cpu is None:
         return list(words)
-    return [
-        f"-march={CAPS[isa].cpu}" if word in ("-march=native", "-mcpu=native", "-xHost") else word for word in words
-    ]
+    return [f"-march={cap_cpu}" if word in ("-march=native", "-mcpu=native") else word for word in words]
 
 
 def can_be_read(hardware: Hardware) -> bool:
@@ -63,11 +60,11 @@ def _feature_names() -> dict[int, str]:
     return {value: name for name, value in vars(iced_x86.CpuidFeature).items() if name.isupper()}
 
 
-def above_cap(used: dict[str, str], isa: str) -> str | None:
+def above_cap(used: dict[str, str], capped: Hardware) -> str | None:
     """Say which of the extensions that some code uses are above a cap, if any are."""
-    allowed = {_squashed(name) for name in (*CAPS[isa].features, *_IMPLIED.get(isa, ()), CPUID)}
+    allowed = {_squashed(name) for name in (*capped.features, *_IMPLIED.get(capped.isa, ()), CPUID)}
     above = [name for name in used if _squashed(name) not in allowed]
-    return f"uses {_listed(above, used)}, above the {isa} cap" if above else None
+    return f"uses {_listed(above, used)}, above the {capped.isa} cap" if above else None
 
 
 def beyond_host(used: dict[str, str]) -> str | None:

@@ -9,6 +9,7 @@ from types import ModuleType
 from kernelfleet.kernels.compiled_variant import Compiled
 from kernelfleet.workers.building.build import Build, Library
 from kernelfleet.workers.building.loader import LoadedFunction
+from kernelfleet.workers.detection.caps import CAPS
 from kernelfleet.workers.devices.registry import DEVICES
 from kernelfleet.workers.host.watch import SETUP_SECONDS
 from kernelfleet.workers.measuring.variant_run import VariantRun
@@ -24,8 +25,9 @@ _SHARE_OF_SETUP_TIME = 0.9
 def build_all(runs: list[VariantRun], for_each: ForEach, hardware: Hardware, settings: Settings) -> None:
     """Build those of the variants that are compiled, one on each measuring CPU at a time, and then load them."""
     seconds = _SHARE_OF_SETUP_TIME * max(settings.timeout, SETUP_SECONDS)
+    cap_cpu = CAPS[hardware.isa].cpu if hardware.isa in CAPS else None
     builds = {
-        run: Build(code, run.variant.config or {}, DEVICES[code.device].toolchain, hardware, seconds)
+        run: Build(code, run.variant.config or {}, DEVICES[code.device].toolchain, hardware, seconds, cap_cpu)
         for run in runs
         if isinstance(code := run.variant.function, Compiled)
     }
