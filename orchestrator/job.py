@@ -10,15 +10,15 @@ try:
     from kernelfleet.orchestrator.cli import case_tables, guarded, measure
     from kernelfleet.orchestrator.cli.options import Format
     from kernelfleet.orchestrator.cli.output import show
-    from kernelfleet.orchestrator.fleet.jobs import ORDER_FILE, OUTPUT_MARK, JobOutput
-    from kernelfleet.orchestrator.services.measuring import Request
+    from kernelfleet.orchestrator.fleet.jobs import OUTPUT_MARK, JobOutput
+    from kernelfleet.orchestrator.services.jobs import receive
 except ModuleNotFoundError as error:
     sys.exit(f"error: the head lacks the Python module {error.name}; install kernelfleet there, or give --python")
 
 
 def _carry_out(output: JobOutput) -> None:
-    order = json.loads(Path(ORDER_FILE).read_text())
-    report = measure.carry_out(Request.from_json(order["request"]), "auto", order["db"])
+    request, database = receive(Path())
+    report = measure.carry_out(request, "auto", database)
     rows = report.rows()
     with redirect_stdout(io.StringIO()) as printed:
         show(rows, Format.table, lambda: case_tables.draw(report, rows))

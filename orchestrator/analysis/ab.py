@@ -7,6 +7,7 @@ from kernelfleet.kernels.api import case_id
 from kernelfleet.orchestrator.analysis.compare import DEFINITION_CHANGED
 from kernelfleet.orchestrator.model.history import VariantOnMachine
 from kernelfleet.orchestrator.model.verdicts import Ruling, SideFacts, VerdictRow, not_compared
+from kernelfleet.workers.model.project import PROGRAM, is_bookkeeping
 from kernelfleet.workers.model.records import Result
 from kernelfleet.workers.model.sides import BASE, HEAD, unnamed
 from kernelfleet.workers.stats.paired import Decision, PairedTest
@@ -16,13 +17,15 @@ Sides = dict[str, Result]
 
 
 def verdicts(results: Iterable[Result], test: PairedTest) -> list[VerdictRow]:
-    """Judge each machine's results by the same test that told its worker when to stop."""
-    by_machine: dict[str, dict[tuple[str, str], Sides]] = {}
+    """Judge each machine's results by the same test that told its worker when to stop. Programs are a table apart."""
+    tables: dict[tuple[str, bool], dict[tuple[str, str], Sides]] = {}
     for result in results:
         side, variant = unnamed(result.variant)
-        by_machine.setdefault(result.machine, {}).setdefault((result.key[1], variant), {})[side] = result
+        is_of_program = bool(result.program) or result.role == PROGRAM
+        tables.setdefault((result.machine, is_of_program), {}).setdefault((result.key[1], variant), {})[side] = result
     rows = []
-    for variants in by_machine.values():
+    for table in tables.values():
+        variants = {key: sides for key, sides in table.items() if not all(map(is_bookkeeping, sides.values()))}
         log_ratios = [_log_ratios(sides) for sides in variants.values()]
         for sides, logs, decision in zip(variants.values(), log_ratios, test.decisions(log_ratios), strict=True):
             rows.append(_row(sides, len(logs), decision))
@@ -61,7 +64,7 @@ def _ruling(sides: Sides, decision: Decision | None) -> Ruling:
     if len(sides) < 2:
         return not_compared(f"only {next(iter(sides))} has it")
     if decision is None:
-        side = HEAD if sides[HEAD].status != "skipped" or sides[BASE].status == "skipped" else BASE
+        side = HEAD if sides[HEAD].status not in ("ok", "skipped") or sides[BASE].status in ("ok", "skipped") else BASE
         return not_compared(f"{side} is {sides[side].status}: {sides[side].reason}")
     base, head = sides[BASE], sides[HEAD]
     reason = None

@@ -23,6 +23,8 @@ class RegressionRow(ChangeFacts, StartFacts):
     finding: str
     #: Why someone accepted it.
     note: str | None
+    #: The commit that ``bisect --finding`` blamed.
+    culprit: str | None
 
 
 class Member(NamedTuple):
@@ -88,7 +90,7 @@ def _grouped_by_cause(changes: Sequence[SeriesChange]) -> list[Finding]:
         cause, _, start = max(_explanations(change), key=lambda one: one.probability * support[one.cause] ** 2)
         name = digest([cause, earlier[change.subject, cause]])[:8]
         earlier[change.subject, cause] += 1
-        groups[name].append(Member(change, {"finding": name, **change.facts, **start, "note": None}))
+        groups[name].append(Member(change, {"finding": name, **change.facts, **start, "note": None, "culprit": None}))
     return [Finding(name, members) for name, members in groups.items()]
 
 

@@ -107,5 +107,8 @@ def _ranked(timings: Sequence[Timing]) -> list[Placing]:
         for best in tier:
             machines = [other.row["machine"] for other in tier if other is not best]
             variants = [other.row["variant"] for other in by_machine[best.row["machine"]][1:] if _ties(best, other)]
+            variants = [
+                name for name in dict.fromkeys(variants) if name != best.row["variant"] or best.row["device"] != CPU
+            ]
             placings.append(Placing(best, rank, machines, variants))
     return placings

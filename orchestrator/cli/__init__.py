@@ -13,6 +13,7 @@ import typer
 from kernelfleet.kernels.errors import InfrastructureError, InputError
 from kernelfleet.orchestrator.cli import (
     benchmarks,
+    bisect,
     ceilings,
     compare,
     copying,
@@ -56,6 +57,7 @@ app.command("regressions")(regressions.regressions)
 app.command("outliers")(outliers.outliers)
 app.command("compare")(compare.compare)
 app.command("ab")(compare.ab)
+app.command("bisect")(bisect.bisect)
 app.command("import")(importing.import_files)
 app.command("export")(export.export)
 app.command("dashboard")(dashboard.dashboard)

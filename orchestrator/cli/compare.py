@@ -6,9 +6,9 @@ from typer import Argument
 
 from kernelfleet.orchestrator.cli.gating import AllowMissing, Strict, Threshold, gate_options
 from kernelfleet.orchestrator.cli.measure import Address, Selection, with_selection
-from kernelfleet.orchestrator.cli.options import Db
+from kernelfleet.orchestrator.cli.options import Db, GateFormat, ShownByGate
 from kernelfleet.orchestrator.cli.scoping import ByClass, Narrowing, with_narrowing
-from kernelfleet.orchestrator.cli.verdicts import ShownVerdicts, VerdictFormat, present
+from kernelfleet.orchestrator.cli.verdicts import present
 
 _SIDE = "A run's number, a commit, a label as K=V, a branch or a machine. KIND:VALUE says which."
 
@@ -23,7 +23,7 @@ def compare(
     strict: Strict = False,
     allow_missing: AllowMissing = False,
     db: Db = None,
-    shown: ShownVerdicts = VerdictFormat.table,
+    shown: ShownByGate = GateFormat.table,
 ) -> None:
     """Compare stored results, by the noise between runs. The exit code is 1 if anything is slower."""
     from kernelfleet.orchestrator.services import compare as service
@@ -45,7 +45,7 @@ def ab(
     strict: Strict = False,
     allow_missing: AllowMissing = False,
     db: Db = None,
-    shown: ShownVerdicts = VerdictFormat.table,
+    shown: ShownByGate = GateFormat.table,
 ) -> None:
     """Measure two versions of a project in turns, and say what got slower. Files are named relative to each side."""
     from kernelfleet.orchestrator.cli.progress import LiveProgress

@@ -10,7 +10,7 @@ from typer import Exit, Option
 from kernelfleet.orchestrator.cli.options import Db, Format, Shown
 from kernelfleet.orchestrator.cli.output import say, show, table
 from kernelfleet.orchestrator.cli.scoping import Narrowing, with_narrowing
-from kernelfleet.orchestrator.formats.text import figure, span, with_device
+from kernelfleet.orchestrator.formats.text import amount, figure, rate, span, with_device
 from kernelfleet.orchestrator.model.outcome import INCOMPLETE
 
 if TYPE_CHECKING:
@@ -47,8 +47,12 @@ def _draw(rows: Sequence["FastestRow"]) -> Iterator[RenderableType]:
             row["machine"],
             with_device(row["variant"], row["device"]),
             span(row["median_ns"]),
+            rate(row["items_per_s"], row["item_unit"]) if row["items_per_s"] and row["item_unit"] else "",
             f"{figure(row['speed'])}×" if row["speed"] else "",
             f"{row['ceiling_share']:.0%} {row['ceiling']}" if row["ceiling"] else "",
+            amount(row["per_price"], row["item_unit"] or ("items" if row["items_per_s"] else "calls"))
+            if row["per_price"]
+            else "",
             row["clock"],
             row["branch"],
             remarks_on(row),
@@ -56,5 +60,17 @@ def _draw(rows: Sequence["FastestRow"]) -> Iterator[RenderableType]:
         for (case, _), ranking in itertools.groupby(rows, lambda row: (row["case"], row["ranking"]))
         for place, row in enumerate(ranking)
     ]
-    headers = ("case", "machine", "variant", "time", "speed", "of ceiling", "clock", "branch", "")
-    yield table(lines, *headers, right=["time", "speed"])
+    headers = (
+        "case",
+        "machine",
+        "variant",
+        "time",
+        "rate",
+        "speed",
+        "of ceiling",
+        "for a price of 1",
+        "clock",
+        "branch",
+        "",
+    )
+    yield table(lines, *headers, right=["time", "rate", "speed", "for a price of 1"])

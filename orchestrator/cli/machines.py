@@ -71,3 +71,20 @@ def rename(
     with connect(inherited_db(context, db)) as database:
         rows = service.rename(database, old, new)
     show(rows, shown, lambda: [plain(f"{row['was']} is now {row['machine']}") for row in rows])
+
+
+@app.command()
+def price(
+    context: Context,
+    name: Annotated[str, Argument(metavar="NAME|CLASS")],
+    per_hour: Annotated[float, Argument(metavar="PER_HOUR", help="In any one currency. 0 removes the price.")],
+    db: Db = None,
+    shown: Shown = Format.table,
+) -> None:
+    """Say what an hour of a machine or a hardware class costs, so that `fastest` shows throughput for the price."""
+    from kernelfleet.orchestrator.services import machines as service
+    from kernelfleet.orchestrator.services.database import connect
+
+    with connect(inherited_db(context, db)) as database:
+        row = service.set_price(database, name, per_hour)
+    show([row], shown, lambda: [plain(f"{name} costs {per_hour:g} an hour" if per_hour else f"{name} has no price")])

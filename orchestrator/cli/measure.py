@@ -106,7 +106,7 @@ with_selection = expanding(Selection)
 
 @with_selection
 def run(selection: Selection, address: Address = None, db: Db = None, shown: Shown = Format.table) -> None:
-    """Measure benchmarks, store the results and print them. The default suite is quick."""
+    """Measure benchmarks, store the results and print them. The default is ./kernelfleet.toml, or else quick."""
     from kernelfleet.orchestrator.cli import case_tables
 
     report = carry_out(selection.request(), address, db)

@@ -16,6 +16,16 @@ class Format(enum.StrEnum):
     csv = "csv"
 
 
+class GateFormat(enum.StrEnum):
+    table = "table"
+    json = "json"
+    csv = "csv"
+    markdown = "markdown"
+
+
+ShownByGate = Annotated[
+    GateFormat, typer.Option("--format", help="How to print the rows. Markdown suits a pull request.")
+]
 Db = Annotated[
     str | None,
     typer.Option("--db", metavar="URL_OR_PATH", help="The database. Default: KERNELFLEET_DB, else ./kernelfleet.db."),
@@ -23,7 +33,9 @@ Db = Annotated[
 Shown = Annotated[Format, typer.Option("--format", help="How to print the rows.")]
 Targets = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[SUITE|FILE.py]...", help="quick, full, a family, a benchmark, or your own file."),
+    typer.Argument(
+        metavar="[SUITE|FILE]...", help="quick, full, a family, a benchmark, your own file, or a kernelfleet.toml."
+    ),
 ]
 Filters = Annotated[
     list[str] | None,

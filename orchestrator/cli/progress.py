@@ -35,6 +35,7 @@ class LiveProgress:
         self._others = self._bars.add_task("other machines", total=0, visible=False, doing="")
         self._others_total = 0
         self._counts: dict[str, list[int]] = {}
+        self._doing: dict[str, str] = {}
         self._have_waited: set[str] = set()
 
     def __enter__(self) -> Self:
@@ -66,7 +67,7 @@ class LiveProgress:
 
     def notice(self, event: Event) -> None:
         if isinstance(event, Result):
-            if event.device in PLANNED_DEVICES:
+            if event.device in PLANNED_DEVICES and not event.program:
                 self._counts[event.machine][0] += 1
                 self._bars.advance(self._tasks.get(event.machine, self._others))
             if event.status in FAILED:
@@ -74,8 +75,9 @@ class LiveProgress:
         elif isinstance(event, Began):
             doing = case_id(event.task.benchmark, event.task.params)
             self._update(event.machine, doing)
-            if not self._live:
+            if not self._live and self._doing.get(event.machine) != doing:
                 say("{}: {}/{} {}".format(event.machine, *self._counts[event.machine], doing))
+            self._doing[event.machine] = doing
         elif isinstance(event, Waiting):
             self._update(event.machine, "waiting for its turn")
             if event.machine not in self._have_waited:
@@ -85,3 +87,17 @@ class LiveProgress:
     def _update(self, machine: str, doing: str) -> None:
         if machine in self._tasks:
             self._bars.update(self._tasks[machine], doing=plain(doing))
+
+
+class QuietProgress:
+    """For a command that makes many short runs: it passes on what is said, but not each run's progress."""
+
+    def say(self, message: str) -> None:
+        if not message.startswith("run "):
+            say(message)
+
+    def expect(self, machine: Machine, results: int) -> None:
+        pass
+
+    def notice(self, event: Event) -> None:
+        pass

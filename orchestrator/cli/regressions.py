@@ -1,6 +1,5 @@
 """``regressions``: what got slower or began to fail, when, and what changed then."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,10 +9,10 @@ from typer import Option
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.cli.gating import Strict, Threshold, finish, gate_options
-from kernelfleet.orchestrator.cli.options import Db, Format, Shown
-from kernelfleet.orchestrator.cli.output import MOST_LINES, say, show, table, the_rest
+from kernelfleet.orchestrator.cli.options import Db, Format, GateFormat, ShownByGate
+from kernelfleet.orchestrator.cli.output import MOST_LINES, say, show, table, the_rest, write_out
 from kernelfleet.orchestrator.cli.scoping import ByClass, Narrowing, with_narrowing
-from kernelfleet.orchestrator.formats.text import count, plain, span, to_the_second, with_device
+from kernelfleet.orchestrator.formats.text import count, plain
 
 if TYPE_CHECKING:
     from kernelfleet.orchestrator.analysis.findings import RegressionRow
@@ -33,51 +32,48 @@ def regressions(
     by_class: ByClass = False,
     threshold: Threshold = None,
     strict: Strict = False,
+    notify: Annotated[
+        list[str] | None,
+        Option(metavar="URL", envvar="KERNELFLEET_NOTIFY", help="Send each finding here once, and its recovery."),
+    ] = None,
     db: Db = None,
-    shown: Shown = Format.table,
+    shown: ShownByGate = GateFormat.table,
 ) -> None:
     """Find what got slower or began to fail, when, and what changed then. The exit code is 1 while any is open."""
     if (ack is None) != (note is None) or (ack and reopen):
         raise InputError("give --ack FINDING with --note TEXT, or else --reopen FINDING")
     from kernelfleet.orchestrator.services import regressions as service
     from kernelfleet.orchestrator.services.database import connect
+    from kernelfleet.orchestrator.services.notifying import Target
 
     options = gate_options(threshold, strict)
+    targets = [Target(url) for url in notify or []]
     with connect(db) as database:
         if finding := ack or reopen:
             rows = service.acknowledge(database, narrowing.scope(), by_class, finding, note, options)
-            return show(rows, shown, lambda: _draw(rows))
-        outcome = service.regressions(database, narrowing.scope(), by_class, options)
+            return _print(rows, shown)
+        outcome = service.regressions(database, narrowing.scope(), by_class, options, targets)
     rows = [row for row in outcome.rows if everything or row["status"] == "open"]
-    show(rows, shown, lambda: _draw(rows))
+    _print(rows, shown, [outcome.headline, *outcome.closing_lines])
     hidden = len(outcome.rows) - len(rows)
     say(f"{outcome.headline}; --all shows {count(hidden, 'other change')}" if hidden else outcome.headline)
     finish(outcome)
 
 
+def _print(rows: Sequence["RegressionRow"], shown: GateFormat, summary: Sequence[str] = ()) -> None:
+    from kernelfleet.orchestrator.formats.findings import as_markdown
+
+    if shown is GateFormat.markdown:
+        write_out(None, [as_markdown(rows, summary)])
+    else:
+        show(rows, Format(shown.value), lambda: _draw(rows))
+
+
 def _draw(rows: Sequence["RegressionRow"]) -> Iterator[RenderableType]:
-    from kernelfleet.orchestrator.analysis.findings import what_changed
+    from kernelfleet.orchestrator.formats import findings
 
-    for name, group in itertools.groupby(rows, lambda row: row["finding"]):
-        own = list(group)
-        machines = sorted({row["machine"] for row in own})
-        where = ", ".join(machines) if len(machines) <= 3 else f"{len(machines)} machines"
-        since = to_the_second(min(row["at"] for row in own))
-        yield Text(plain(f"{name}: {len(own)} series {own[0]['kind']} on {where}, from {since}"), "bold")
-        yield plain(f"what changed: {what_changed(own)}")
-        if own[0]["note"]:
-            yield plain(f"acknowledged: {own[0]['note']}")
-        numbers = ("before", "after", "change")
-        yield table(map(_line, own[:MOST_LINES]), "machine", "series", "branch", *numbers, "status", right=numbers)
+    for own in findings.by_finding(rows):
+        yield Text(plain(findings.title_of(own)), "bold")
+        yield from map(plain, findings.remarks_on(own))
+        yield table(map(findings.cells_of, own[:MOST_LINES]), *findings.HEADERS, right=findings.NUMBERS)
         yield the_rest(len(own))
-
-
-def _line(row: "RegressionRow") -> list[str | None]:
-    status = [f"recovered on {row['recovered_at'][:10]}" if row["recovered_at"] else row["status"]]
-    if row["gradual"]:
-        status.append("gradual")
-    if row["reason"]:
-        status.append(row["reason"])
-    times = [span(ns) if ns else None for ns in (row["before_ns"], row["after_ns"])]
-    change = f"{row['ratio'] - 1:+.1%}" if row["ratio"] else None
-    return [row["machine"], with_device(row["id"], row["device"]), row["branch"], *times, change, ", ".join(status)]

@@ -1,38 +1,25 @@
 """Print the outcome of ``compare`` or ``ab``, in any format."""
 
-import enum
 from collections.abc import Iterator
-from typing import Annotated, NoReturn
+from typing import NoReturn
 
 from rich.console import RenderableType
 from rich.text import Text
-from typer import Option
 
 from kernelfleet.orchestrator.cli.gating import finish
-from kernelfleet.orchestrator.cli.options import Format
+from kernelfleet.orchestrator.cli.options import Format, GateFormat
 from kernelfleet.orchestrator.cli.output import show, table, write_out
 from kernelfleet.orchestrator.formats.text import plain
 from kernelfleet.orchestrator.formats.verdicts import HEADERS, as_markdown, cells_of
 from kernelfleet.orchestrator.model.outcome import Outcome
 from kernelfleet.orchestrator.model.verdicts import VerdictRow
 
-
-class VerdictFormat(enum.StrEnum):
-    table = "table"
-    json = "json"
-    csv = "csv"
-    markdown = "markdown"
-
-
-ShownVerdicts = Annotated[
-    VerdictFormat, Option("--format", help="How to print the rows. Markdown suits a pull request.")
-]
 _STYLES = {"slower": "bold red", "faster": "green", "inconclusive": "yellow", "same": "dim"}
 
 
-def present(outcome: Outcome[VerdictRow], shown: VerdictFormat) -> NoReturn:
+def present(outcome: Outcome[VerdictRow], shown: GateFormat) -> NoReturn:
     """Print the rows and what was judged, and exit with the gate's code."""
-    if shown is VerdictFormat.markdown:
+    if shown is GateFormat.markdown:
         write_out(None, [as_markdown(outcome)])
     else:
         show(outcome.rows, Format(shown.value), lambda: _draw(outcome))

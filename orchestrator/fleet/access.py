@@ -13,6 +13,7 @@ from kernelfleet.orchestrator.fleet import connection
 from kernelfleet.orchestrator.fleet.hosts import Hosts
 from kernelfleet.orchestrator.fleet.local import ThisHost
 from kernelfleet.workers.model.plan import Plan
+from kernelfleet.workers.programs.session import ReadOutput
 
 PRIVATE_RAY = "local"
 _FORMS = "--address takes the head's HOST:PORT, auto or local"
@@ -39,11 +40,12 @@ def check_address(address: str | None) -> None:
 
 
 @contextmanager
-def open_hosts(address: str | None, plan: Plan) -> Iterator[Hosts]:
+def open_hosts(address: str | None, plan: Plan, read_output: ReadOutput | None = None) -> Iterator[Hosts]:
+    """Reach the hosts for this block. ``read_output`` is given to their workers, if the plan has programs."""
     if not address:
-        yield ThisHost(plan)
+        yield ThisHost(plan, read_output)
         return
     with connection.existing_ray(address) if is_cluster(address) else connection.private_ray() as variables:
         from kernelfleet.orchestrator.fleet.cluster import Cluster  # Ray reads its settings when it is imported.
 
-        yield Cluster(plan, variables)
+        yield Cluster(plan, variables, read_output)

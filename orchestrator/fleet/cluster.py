@@ -1,5 +1,7 @@
 """One actor on each node of a connected Ray cluster."""
 
+import itertools
+import pickle
 import time
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
@@ -14,8 +16,11 @@ from kernelfleet.workers.host.actor import NodeWorker
 from kernelfleet.workers.model.events import Ended
 from kernelfleet.workers.model.plan import Plan
 from kernelfleet.workers.model.records import Key
+from kernelfleet.workers.planning.trees import archive_path
+from kernelfleet.workers.programs.session import ReadOutput
 
 _START_SECONDS = 90.0
+_PART_BYTES = 8 << 20
 
 
 def _cause(error: BaseException) -> str:
@@ -31,6 +36,15 @@ def _cause(error: BaseException) -> str:
         return "its node died or cannot be reached"
     lines = [line.strip() for line in text.splitlines() if "Error" in line.partition(":")[0]]
     return "its worker died" + (f": {lines[-1][:300]}" if lines else "")
+
+
+def _answers(replies: dict[Any, Any]) -> dict[Any, Any]:
+    """Wait for each actor's reply, and leave out those that fail or take too long."""
+    found = {}
+    for actor, reply in replies.items():
+        with suppress(ray.exceptions.RayError):
+            found[actor] = ray.get(reply, timeout=_START_SECONDS)
+    return found
 
 
 class _ActorLink:
@@ -57,8 +71,10 @@ class _ActorLink:
 
 
 class Cluster:
-    def __init__(self, plan: Plan, variables: dict[str, str]) -> None:
-        self._greeting = (plan.to_json(), code_hash(), variables)
+    def __init__(self, plan: Plan, variables: dict[str, str], read_output: ReadOutput | None) -> None:
+        # The worker unpickles the reader itself, so that a node that lacks one of its modules can say which.
+        self._greeting = (plan.to_json(), code_hash(), variables, pickle.dumps(read_output) if read_output else None)
+        self._trees = {project["tree"] for project in plan.projects.values()}
         self._links: dict[str, _ActorLink] = {}
         self.nodes: list[Node] = []
 
@@ -90,6 +106,17 @@ class Cluster:
                 facts = unnamed | {"problem": _cause(error)}
             known = {"labels": info.get("Labels", {}), "hostname": info["NodeManagerHostname"]}
             self.nodes.append(Node(link=self._links[info["NodeID"]], **known, **facts))
+
+    def send_files(self, nodes: Collection[Node]) -> None:
+        """Send each project's archive to the nodes that lack it. A node that fails meanwhile is found out later."""
+        actors = [link.actor for link in self._links.values() if any(node.link is link for node in nodes)]
+        for tree in (tree for tree in self._trees if archive_path(tree).exists()):
+            answers = _answers({actor: actor.has_tree.remote(tree) for actor in actors})
+            lacking = [actor for actor, has_it in answers.items() if not has_it]
+            with archive_path(tree).open("rb") as file:
+                for part in itertools.chain(iter(lambda: file.read(_PART_BYTES), b""), [b""]) if lacking else ():
+                    shared = ray.put(part)
+                    lacking = list(_answers({actor: actor.receive_tree.remote(tree, shared) for actor in lacking}))
 
     def dismiss(self, stored: Collection[Node]) -> None:
         """Stop every worker. Those in ``stored`` may forget their results."""

@@ -125,7 +125,7 @@ def existing_ray(address: str) -> Iterator[dict[str, str]]:
         import ray
 
         shipped = "py_modules" in job_settings().get("runtime_env", {})
-        code = None if shipped else {"py_modules": [str(stage(Path(folder), "kernels", "workers"))]}
+        code = None if shipped else {"py_modules": [str(stage(Path(folder), "kernels", "workers", "orchestrator"))]}
         try:
             _init(f"join the Ray cluster at {address} from one of its nodes", address=address, runtime_env=code)
             yield {}

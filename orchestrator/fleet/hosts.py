@@ -65,6 +65,9 @@ class Hosts(Protocol):
     ) -> None:
         """Fill ``nodes``, and wait up to ``patience`` seconds for more while ``missing`` names any."""
 
+    def send_files(self, nodes: Collection[Node]) -> None:
+        """Give some nodes the files of the plan's projects."""
+
     def dismiss(self, stored: Collection[Node]) -> None:
         """Stop every worker. Those in ``stored`` may forget their results."""
 

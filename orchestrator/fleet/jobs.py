@@ -5,10 +5,11 @@ import logging
 import os
 import secrets
 import shlex
+import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -80,8 +81,11 @@ class JobServer:
         except (OSError, RuntimeError, ValueError) as error:
             raise InfrastructureError(f"Ray's job server at {self._url} failed: {one_line(error)}") from None
 
-    def submit(self, order: Mapping[str, Any], python: str | None) -> str:
-        """Start a job that carries out an order, which must hold no password, and return its name."""
+    def submit(self, order: Mapping[str, Any], python: str | None, files: Iterable[Path] = ()) -> str:
+        """Start a job that carries out an order, which must hold no password, and return its name.
+
+        ``files`` are put into the job's folder.
+        """
         variables = NO_REPORTS | {"RAY_JOB_STOP_WAIT_TIME_S": "30"}  # Time to mark what is left as lost.
         if python is None and sys.prefix != sys.base_prefix:
             # A head with this same environment may not have it on its PATH; any other head has no such folder.
@@ -90,6 +94,8 @@ class JobServer:
             work = Path(folder, "work")
             work.mkdir()
             (work / ORDER_FILE).write_text(json.dumps(order))
+            for file in files:
+                shutil.copy(file, work)
             code = stage(Path(folder), "kernels", "workers", "orchestrator")
             return self._client.submit_job(
                 entrypoint=f"exec {shlex.quote(python or 'python')} -m {ENTRY_MODULE}",

@@ -10,13 +10,14 @@ from kernelfleet.workers.host.background import BackgroundWorker
 from kernelfleet.workers.host.worker import Worker
 from kernelfleet.workers.model.plan import Plan
 from kernelfleet.workers.model.records import Key
+from kernelfleet.workers.programs.session import ReadOutput
 
 
 class ThisHost:
     """It is both the fleet and the link to the fleet's only node."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._worker = Worker(plan)
+    def __init__(self, plan: Plan, read_output: ReadOutput | None) -> None:
+        self._worker = Worker(plan, read_output)
         self._background: BackgroundWorker | None = None
         isas = [machine.hardware.isa for machine in self._worker.machines]
         self.nodes = [
@@ -27,6 +28,9 @@ class ThisHost:
         self, missing: Callable[[Sequence[Node]], list[str]], patience: float, say: Callable[[str], None]
     ) -> None:
         """Do nothing, since no other host can join."""
+
+    def send_files(self, nodes: Collection[Node]) -> None:
+        """Do nothing, since they are in this host's cache already."""
 
     def start(self, run_uid: str, names: list[str], done: set[Key], machine_count: int, deliver: Deliver) -> None:
         self._background = BackgroundWorker(self._worker, run_uid, names, done, machine_count)

@@ -172,8 +172,36 @@ class FormerHashLine(_Line):
     current: str
 
 
+class PriceLine(_Line):
+    name: str
+    per_hour: Annotated[
+        str, Field(pattern=r"^[0-9.]*[1-9][0-9.]*(e[+-]?\d\d?)?$"), AfterValidator(lambda text: repr(float(text)))
+    ]
+
+
+class CulpritLine(_Line):
+    finding: str
+    git_commit: str
+
+
+class NoticeLine(_Line):
+    target: str
+    finding: str
+    case_key: str
+    machine: str
+    variant: str
+    device: str
+    branch: str
+    at: Timestamp
+    kind: str
+    title: str
+
+
 STANDALONE_LINES: dict[StandaloneKind, type[BaseModel]] = {
     "acknowledgement": AcknowledgementLine,
     "former_name": FormerNameLine,
     "former_hash": FormerHashLine,
+    "price": PriceLine,
+    "culprit": CulpritLine,
+    "notice": NoticeLine,
 }

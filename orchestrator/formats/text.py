@@ -88,10 +88,14 @@ def duration(ns: float, spread_ns: float) -> str:
     return f"{ns / scale:.{decimals}f} ± {spread:.{decimals}f} {unit}"
 
 
+def amount(number: float, unit: str) -> str:
+    """Return an amount such as ``36.7 tokens`` or ``22.2 M items``."""
+    scale, prefix = next(((scale, f"{prefix} ") for scale, prefix in _PREFIXES if number >= 10 * scale), (1, ""))
+    return f"{figure(number / scale)} {prefix}{unit}"
+
+
 def rate(per_second: float, unit: str) -> str:
-    """Return a rate such as ``36.7 tokens/s`` or ``2.22 M items/s``."""
-    scale, prefix = next(((scale, f"{prefix} ") for scale, prefix in _PREFIXES if per_second >= 10 * scale), (1, ""))
-    return f"{figure(per_second / scale)} {prefix}{unit}/s"
+    return f"{amount(per_second, unit)}/s"
 
 
 def pick_with_regret(name: str | None, regret: float) -> str:

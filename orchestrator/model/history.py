@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple, TypedDict
 
 from kernelfleet.kernels.api import Params, case_id
+from kernelfleet.workers.model.project import NOT_CHOSEN
 from kernelfleet.workers.model.records import FAILED
 
 
@@ -36,6 +37,11 @@ class Point(NamedTuple):
     code_hash: str | None
     hardware_class_id: int
     environment_id: int
+
+    @property
+    def is_bookkeeping(self) -> bool:
+        """Whether it only says that a program ended well, or was not chosen. That ends a streak of failures."""
+        return (self.status == "ok" and not self.median_ns) or self.reason == NOT_CHOSEN
 
     @property
     def measured(self) -> datetime:
@@ -115,6 +121,7 @@ class LatestRow(SeriesName):
     role: str | None
     backend: str | None
     clock: str | None
+    item_unit: str | None
     #: The median and its interval when it is called from Python, if that was timed beside another clock.
     python_ns: list[float] | None
 
@@ -217,6 +224,7 @@ class Series:
                 "hardware_class": self.class_keys.get(point.hardware_class_id),
             }
             for point in self.points
+            if not point.is_bookkeeping
         ]
 
 
@@ -232,7 +240,7 @@ def trailing_failures(points: Sequence[Point]) -> list[Point]:
     """
     failures = []
     for _, run in itertools.groupby(reversed(points), lambda point: point.run):
-        reported = [point for point in run if point.status != "lost"]
+        reported = [point for point in run if point.status != "lost" and point.reason != NOT_CHOSEN]
         failed = [point for point in reported if point.status in FAILED]
         if reported and not failed:
             break

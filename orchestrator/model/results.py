@@ -47,6 +47,9 @@ class ResultRow(TypedDict):
     code_hash: str | None
     needs: str | None
     config: Params | None
+    program: str | None
+    #: Whether its answer was checked: against a reference, or by its program's ``check``.
+    verified: bool
     measuring_s: float | None
     #: How many samples there are.
     samples: int

@@ -82,7 +82,7 @@ class LastSeen:
     at: str
 
 
-StandaloneKind = Literal["acknowledgement", "former_name", "former_hash"]
+StandaloneKind = Literal["acknowledgement", "former_name", "former_hash", "price", "culprit", "notice"]
 
 
 @dataclass(frozen=True)

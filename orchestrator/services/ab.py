@@ -17,8 +17,10 @@ from kernelfleet.orchestrator.services.database import connect
 from kernelfleet.orchestrator.services.measuring import Order, Request, carry_out
 from kernelfleet.orchestrator.services.results import run_report
 from kernelfleet.orchestrator.store import Database, machines, results
+from kernelfleet.workers.model.project import PROJECT_FILE
 from kernelfleet.workers.planning.ab_plan import ab_plan, is_kernelfleet
 from kernelfleet.workers.planning.ab_sides import sides_of
+from kernelfleet.workers.planning.projects import project_ab_plan, project_target
 from kernelfleet.workers.stats.paired import PairedTest
 
 
@@ -46,7 +48,7 @@ def ab_outcome(
 ) -> Outcome[VerdictRow]:
     """Judge a stored ``ab`` run."""
     report = run_report(database, run_id)
-    test = PairedTest(options.threshold, len(machines.names_in_runs(database, [run_id])))
+    test = PairedTest(options.threshold, len(machines.names_in_runs(database, [run_id])) * report.run.plan.families)
     rows = verdicts(results.with_former_hashes(database, report.results), test)
     for row in rows:
         row["run"] = run_id
@@ -61,9 +63,13 @@ def _request_for(
     """Check out and read both sides. Their folders last as long as this block."""
     with tempfile.TemporaryDirectory() as scratch:
         sides = sides_of([base, head], Path(scratch).resolve())
-        plan = ab_plan(sides, order.targets, order.filters, order.settings, is_cluster(address), options.threshold)
+        has_own = (sides[1].folder / PROJECT_FILE).is_file() and not order.targets
+        if project := PROJECT_FILE if has_own else project_target(order.targets):
+            plan = project_ab_plan(sides, project, order.filters, order.settings, options.threshold, observer.say)
+        else:
+            plan = ab_plan(sides, order.targets, order.filters, order.settings, is_cluster(address), options.threshold)
         assert plan.duel
-        if plan.duel["head"]["modules"] and not is_kernelfleet(sides[1]):
+        if not project and plan.duel["head"]["modules"] and not is_kernelfleet(sides[1]):
             observer.say("warning: a suite is installed code, so it is the same on both sides unless they hold it")
         request, commit = order.request_for(plan), sides[1].commit
         of_head = {"commit": commit, "committed_at": None, "branch": None, "dirty": False if commit else None}

@@ -1,10 +1,15 @@
 """List what can be measured."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TypedDict
 
 from kernelfleet.kernels.api import Params, case_id
 from kernelfleet.workers.model.plan import Settings
+from kernelfleet.workers.model.project import DEFAULT_VARIANT, PROGRAM
+from kernelfleet.workers.planning.id_filter import matching
+from kernelfleet.workers.planning.project_file import read_project_file
+from kernelfleet.workers.planning.projects import project_target
 from kernelfleet.workers.planning.reading import read
 from kernelfleet.workers.planning.selection import FULL
 
@@ -21,8 +26,36 @@ class VariantRow(TypedDict):
 
 
 def list_variants(targets: Sequence[str], filters: Sequence[str]) -> list[VariantRow]:
-    """Return each variant of each case of some suites or files, or with none of every built-in benchmark."""
-    reading = read(targets or [FULL], filters, Settings())
+    """Return each variant of each case of some suites or files, or with none of every built-in benchmark.
+
+    A project's programs are listed whole, since what each one holds is known only once a host has built it.
+    """
+    project = project_target(targets)
+    if project is None:
+        return _declared_variants(targets or [FULL], filters)
+    declared = read_project_file(Path(project))
+    files = [str(Path(project).parent / file) for file in declared.benchmarks]
+    rows = _declared_variants(files, []) if files else []
+    for name, program in declared.programs.items():
+        rows += [
+            VariantRow(
+                id=f"{case_id(name, params)}/{DEFAULT_VARIANT}",
+                benchmark=name,
+                params=params,
+                variant=DEFAULT_VARIANT,
+                role=PROGRAM,
+                backend=program["format"],
+                threads=program["threads"],
+                needs=program["needs"],
+            )
+            for params in declared.cases[name]
+        ]
+    chosen = matching({row["id"] for row in rows}, filters) if filters else None
+    return [row for row in rows if chosen is None or row["id"] in chosen]
+
+
+def _declared_variants(targets: Sequence[str], filters: Sequence[str]) -> list[VariantRow]:
+    reading = read(targets, filters, Settings())
     rows = []
     for task in reading.plan.tasks:
         for name in task.variants:

@@ -60,7 +60,7 @@ def _across_runs(every: Iterable[Series], base: Side, head: Side) -> Iterator[tu
     for _, group in itertools.groupby(every, lambda one: (one.case_key, one.machine, one.variant, one.device)):
         branches = list(group)
         in_base, in_head = base.points_among(branches), head.points_among(branches)
-        if any(point.status != "skipped" for point in (*in_base, *in_head)):
+        if any(_was_tried(point) for point in (*in_base, *in_head)):
             others = [
                 _independent([point for point in one.points if point.run not in base_ids and point.run not in head_ids])
                 for one in branches
@@ -68,6 +68,10 @@ def _across_runs(every: Iterable[Series], base: Side, head: Side) -> Iterator[tu
             name = branches[0].variant_on_machine
             is_retired = not any(point.run in newest_of_base for point in in_base)
             yield comparison_of(name, _independent(in_base), _independent(in_head), others), is_retired
+
+
+def _was_tried(point: Point) -> bool:
+    return point.status != "skipped" and not point.is_bookkeeping
 
 
 def _independent(points: Sequence[Point]) -> Sequence[Point]:
@@ -91,7 +95,7 @@ def _compare_machines(
             by_variant.setdefault((series.variant, series.device), []).append(series)
         for _, same in sorted(by_variant.items()):
             on_base, on_head = base.points_among(same), head.points_among(same)
-            if any(point.status != "skipped" for point in (*on_base, *on_head)):
+            if any(_was_tried(point) for point in (*on_base, *on_head)):
                 name = same[0].variant_on_machine
                 name["machine"] = head.value
                 comparisons.append(comparison_of(name, on_base, on_head, across_hardware=True))

@@ -13,11 +13,15 @@ from kernelfleet.orchestrator.formats.text import count
 from kernelfleet.orchestrator.model.history import LatestRow, series_key, trailing_failures
 from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.services import ceilings
+from kernelfleet.orchestrator.services.machines import prices_by_machine
 from kernelfleet.orchestrator.store import Database, history, machines, run_lists
 from kernelfleet.workers.model.records import CPU, Result
 
 _RESULT_FIELDS = {field.name for field in fields(Result)}
 _MOST_NAMED = 10
+_NS_PER_HOUR = 3.6e12
+#: llama-bench makes the count of threads a parameter. It is no part of the work, so each machine may use its best.
+_THREADS = "n_threads"
 
 
 class FastestRow(TypedDict):
@@ -49,6 +53,12 @@ class FastestRow(TypedDict):
     tied_machines: list[str]
     tied_variants: list[str]
     noise: list[str]
+    #: For a case that counts items, such as tokens.
+    items_per_s: float | None
+    item_unit: str | None
+    price_per_hour: float | None
+    #: The items, or else the calls, that one unit of money buys.
+    per_price: float | None
 
 
 @dataclass(frozen=True)
@@ -86,12 +96,13 @@ def fastest(database: Database, scope: Scope, baseline: str | None = None) -> Fa
         scope = replace(scope, machines=[*scope.machines, baseline])
     cases, notes = _candidates(database, scope)
     names = sorted({row["machine"] for rows in cases.values() for row in rows})
-    limits = ceilings.load_ceilings(database, machines=names)
+    limits, prices = ceilings.load_ceilings(database, machines=names), prices_by_machine(database)
 
     def row_of(case: str, number: int, placing: Placing, over: Placing | None) -> FastestRow:
         row, clock, time = placing.timing
         stored: dict[str, Any] = {name: value for name, value in row.items() if name in _RESULT_FIELDS}
         share = limits.share_of(Result(**stored), by_name.get(row["machine"]))
+        price = prices.get(row["machine"])
         return FastestRow(
             case=case,
             rank=placing.rank,
@@ -115,6 +126,10 @@ def fastest(database: Database, scope: Scope, baseline: str | None = None) -> Fa
             tied_machines=placing.tied_machines,
             tied_variants=placing.tied_variants,
             noise=row["noise"],
+            items_per_s=row["items"] / time.median * 1e9 if row["items"] else None,
+            item_unit=row["item_unit"],
+            price_per_hour=price,
+            per_price=(row["items"] or 1) / time.median * _NS_PER_HOUR / price if price else None,
         )
 
     rows = []
@@ -136,7 +151,8 @@ def _candidates(database: Database, scope: Scope) -> tuple[dict[str, list[Latest
     cases: defaultdict[str, list[LatestRow]] = defaultdict(list)
     for row in history.read_latest(database, scope):
         if row["role"] != "yardstick" and row["benchmark"] not in ceilings.BENCHMARKS:
-            cases[case_id(row["benchmark"], row["params"])].append(row)
+            work = {name: value for name, value in row["params"].items() if name != _THREADS}
+            cases[case_id(row["benchmark"], work)].append(row)
     branches = run_lists.branches_by_use(database)
     failed, on_other_branches, outdated = [], 0, 0
     for case, rows in cases.items():
@@ -184,7 +200,7 @@ def roofline(database: Database, names: Sequence[str], benchmarks: Sequence[str]
 
 def remarks_on(row: FastestRow) -> str:
     """Say what a row ties with, and what disturbed its measurement."""
-    remarks = []
+    remarks = [count(int(row["params"][_THREADS]), "thread")] if type(row["params"].get(_THREADS)) is int else []
     if tied := row["tied_machines"]:
         remarks.append(f"ties with {', '.join(tied) if len(tied) <= 2 else count(len(tied), 'machine')}")
     if row["tied_variants"]:

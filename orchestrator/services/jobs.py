@@ -1,12 +1,16 @@
 """Submit runs as Ray jobs, whose driver is on the cluster, and list, follow and stop them."""
 
+import json
 import os
+import shutil
 from collections.abc import Callable
 from dataclasses import asdict
+from pathlib import Path
 
-from kernelfleet.orchestrator.fleet.jobs import JobOutput, JobRow, JobServer
+from kernelfleet.orchestrator.fleet.jobs import ORDER_FILE, JobOutput, JobRow, JobServer
 from kernelfleet.orchestrator.services.database import for_job
 from kernelfleet.orchestrator.services.measuring import Request
+from kernelfleet.workers.planning.trees import archive_path
 
 
 def database_for_job(where: str | None, say: Callable[[str], None]) -> str | None:
@@ -22,7 +26,21 @@ def database_for_job(where: str | None, say: Callable[[str], None]) -> str | Non
 
 def submit(address: str, request: Request, database: str | None, python: str | None) -> str:
     """Start a job, and return its name. ``database`` comes from `database_for_job`."""
-    return JobServer(address).submit({"request": asdict(request), "db": database}, python)
+    archives = [archive_path(project["tree"]) for project in request.plan.projects.values()] if request.plan else []
+    return JobServer(address).submit({"request": asdict(request), "db": database}, python, archives)
+
+
+def receive(folder: Path) -> tuple[Request, str | None]:
+    """Read, on the cluster's head, the request and the database that `submit` put into a job's folder."""
+    order = json.loads((folder / ORDER_FILE).read_text())
+    request = Request.from_json(order["request"])
+    for project in request.plan.projects.values() if request.plan else ():
+        archive = archive_path(project["tree"])
+        if not archive.exists():
+            unfinished = archive.with_suffix(f".{os.getpid()}")
+            shutil.copy(folder / archive.name, unfinished)
+            unfinished.replace(archive)
+    return request, order["db"]
 
 
 def list_jobs(address: str) -> list[JobRow]:

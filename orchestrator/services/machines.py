@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, NotRequired, TypedDict, cast
 
-from kernelfleet.kernels.errors import InputError
+from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.orchestrator.formats.text import plain
-from kernelfleet.orchestrator.store import Database, machines
+from kernelfleet.orchestrator.store import Database, annotations, machines
 from kernelfleet.orchestrator.store.machines import SeenMachine
 from kernelfleet.workers.model.records import Machine
 
@@ -38,6 +38,11 @@ class MachineRow(TypedDict):
 class Renamed(TypedDict):
     machine: str
     was: str
+
+
+class Price(TypedDict):
+    name: str
+    price_per_hour: float | None
 
 
 class DifferingFact(TypedDict):
@@ -76,6 +81,31 @@ def rename(database: Database, old: str, new: str) -> list[Renamed]:
     if not (new == new.strip() and 0 < len(new) <= _LONGEST_NAME and new.isprintable()):
         raise InputError(f"a machine's name must be 1 to {_LONGEST_NAME} printable characters, not {new[:40]!r}")
     return [Renamed(machine=after, was=before) for before, after in machines.rename(database, old, new).items()]
+
+
+def set_price(database: Database, name: str, per_hour: float) -> Price:
+    """Say what an hour of a machine, or of any machine of a hardware class, costs. Zero takes the price away."""
+    if not 0 <= per_hour < 1e12:
+        raise InputError(f"the price of an hour must be a positive number, or 0 to remove it, not {per_hour:g}")
+    known = {
+        key
+        for machine in machines.machines_by_name(database).values()
+        for key in (machine.name, machine.hardware.class_key)
+    }
+    if name not in known:
+        raise unknown("machine or hardware class", name, known)
+    annotations.set_price(database, name, per_hour or None)
+    return Price(name=name, price_per_hour=per_hour or None)
+
+
+def prices_by_machine(database: Database) -> dict[str, float]:
+    """Return each machine's own price, or else that of its host without the ISA cap, or else that of its class."""
+    prices, found = annotations.read_prices(database), {}
+    for name, machine in machines.machines_by_name(database).items() if prices else ():
+        keys = [key for key in (name, name.partition("+")[0], machine.hardware.class_key) if key in prices]
+        if keys:
+            found[name] = prices[keys[0]]
+    return found
 
 
 def what_differs(compared: Sequence[Machine]) -> list[DifferingFact]:

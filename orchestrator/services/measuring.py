@@ -17,8 +17,10 @@ from kernelfleet.orchestrator.store.writing import RunWriter, close_abandoned
 from kernelfleet.workers.detection.identity import code_hash, host_name
 from kernelfleet.workers.host.worker import check_this_host
 from kernelfleet.workers.model.plan import Plan, Settings
+from kernelfleet.workers.planning.projects import project_plan, project_target
 from kernelfleet.workers.planning.provenance import provenance
 from kernelfleet.workers.planning.reading import read
+from kernelfleet.workers.programs.session import ReadOutput
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class Order:
 
 def plan_run(order: Order, say: Callable[[str], None]) -> Request:
     """Read the benchmarks that an order names, and say how long measuring them will take if that is long."""
+    if project := project_target(order.targets) if not order.gguf else None:
+        return order.request_for(project_plan(project, order.filters, order.settings, say))
     reading = read(order.targets, order.filters, order.settings, order.gguf)
     if reading.forecast:
         say(reading.forecast)
@@ -83,13 +87,14 @@ def carry_out(database: Database, request: Request, observer: Observer, address:
             _refuse_if_elsewhere(run, unfinished)
     if not access.is_cluster(address):
         check_this_host(plan)
-    with access.open_hosts(address, plan) as hosts:
+    with access.open_hosts(address, plan, _reader_for(plan)) as hosts:
         stored: set[Node] = set()
         try:
             hosts.gather(awaited.missing, request.join_timeout if access.is_cluster(address) else 0, observer.say)
             assignment = assign(hosts.nodes, wanted, plan.settings.isas, enrolled, seen)
             for note in assignment.notes + assignment.shortfalls:
                 observer.say(note)
+            hosts.send_files(assignment.work)
             if run:
                 runs.take_over(database, run)
             else:
@@ -138,6 +143,15 @@ def measure(
     if status == INCOMPLETE:
         observer.say(f"run {run.id} is incomplete; {how_to_resume}")
     return status, scheduler.finished
+
+
+def _reader_for(plan: Plan) -> ReadOutput | None:
+    """Return the reader of programs' output, if a plan has programs. Loading it takes a while."""
+    if not any(project["programs"] for project in plan.projects.values()):
+        return None
+    from kernelfleet.orchestrator.formats.program_output import read_output
+
+    return read_output
 
 
 def _how_to_resume(database: Database, run: Run, address: str | None) -> str:

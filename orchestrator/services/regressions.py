@@ -1,5 +1,6 @@
 """What got slower or began to fail, when, and what changed then?"""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from kernelfleet.kernels.errors import InputError, unknown
@@ -15,10 +16,11 @@ from kernelfleet.orchestrator.analysis.series_changes import (
     segments,
 )
 from kernelfleet.orchestrator.formats.text import count
-from kernelfleet.orchestrator.model.history import Acknowledgement, timed
+from kernelfleet.orchestrator.model.history import Acknowledgement, Subject, timed
 from kernelfleet.orchestrator.model.outcome import GateOptions, Outcome, Unjudged, listed
 from kernelfleet.orchestrator.model.scope import Scope
-from kernelfleet.orchestrator.store import Database, history, machines, run_lists
+from kernelfleet.orchestrator.services.notifying import Target, notify
+from kernelfleet.orchestrator.store import Database, annotations, history, machines, run_lists
 from kernelfleet.orchestrator.store.acknowledgements import read_acknowledgements, replace_acknowledgements
 from kernelfleet.workers.model.records import now
 
@@ -29,12 +31,21 @@ _DEFAULTS = GateOptions()
 class _Search:
     findings: list[Finding]
     series: list[Coverage]
+    #: The programs whose last run ended well, which have no times of their own to judge.
+    sound_programs: set[Subject]
 
 
 def regressions(
-    database: Database, scope: Scope, by_class: bool = False, options: GateOptions = _DEFAULTS
+    database: Database,
+    scope: Scope,
+    by_class: bool = False,
+    options: GateOptions = _DEFAULTS,
+    targets: Sequence[Target] = (),
 ) -> Outcome[RegressionRow]:
-    """Search every series in a scope. There is a row for each change, whatever its status; open ones are findings."""
+    """Search every series in a scope. There is a row for each change, whatever its status; open ones are findings.
+
+    Each of ``targets`` is told of the findings that are new to it, and of those that have recovered.
+    """
     search = _search(database, scope, by_class, options.threshold)
     current = coverage.are_current(search.series)
     decided, unjudged = [], []
@@ -51,6 +62,9 @@ def regressions(
         notes.append(f"a series is judged once it has {FEWEST_POINTS} results of one definition on the same hardware")
     if not by_class and coverage.classes_would_help(search.series, current):
         notes.append("hosts' names or hardware change between runs; --by-class follows each kind of hardware instead")
+    judged = {series.subject for series in search.series if series.state in (coverage.JUDGED, coverage.TOO_SHORT)}
+    judged |= search.sound_programs
+    notes += [notify(database, target, search.findings, judged) for target in targets]
     still_open = sum(finding.has_status("open") for finding in search.findings)
     rows = [row for finding in search.findings for row in finding.rows]
     return Outcome(
@@ -72,13 +86,15 @@ def regressions(
 def _search(database: Database, scope: Scope, by_class: bool, threshold: float) -> _Search:
     environments = machines.environments_by_id(database)
     changes: list[SeriesChange] = []
-    covered, searched = [], 0
+    covered, sound_programs, searched = [], set(), 0
     for series in history.read_series(database, scope, by_class=by_class, intervals=False):
         points = one_point_per_run(timed(series.points)) if by_class else timed(series.points)
         parts = segments(points)
         own = list(changes_of_time(series, parts, environments, threshold))
         failure = failure_of(series, environments)
         changes += [*own, failure] if failure else own
+        if series.points[-1].is_bookkeeping and not failure:
+            sound_programs.add(series.subject)
         searched += len(points) >= FEWEST_POINTS
         if found := coverage.coverage_of(series, parts, is_failing=failure is not None):
             covered.append(found)
@@ -88,7 +104,11 @@ def _search(database: Database, scope: Scope, by_class: bool, threshold: float) 
     for index, one in enumerate(covered):
         if one.state == coverage.TOO_SHORT and one.subject in still_open:
             covered[index] = replace(one, state=coverage.JUDGED)
-    return _Search(grouped, covered)
+    culprits = annotations.read_culprits(database)
+    for finding in grouped:
+        for row in finding.rows:
+            row["culprit"] = culprits.get(finding.name)
+    return _Search(grouped, covered, sound_programs)
 
 
 def failing_series(database: Database, scope: Scope) -> list[RegressionRow]:

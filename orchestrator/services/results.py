@@ -15,6 +15,7 @@ from kernelfleet.orchestrator.model.runs import ABANDONED, COMPLETE, DRIVER_DIED
 from kernelfleet.orchestrator.services.ceilings import FleetCeilings, load_ceilings
 from kernelfleet.orchestrator.store import Database, machines, results, runs
 from kernelfleet.workers.measuring.call_overhead import overhead_warnings
+from kernelfleet.workers.model.project import is_bookkeeping
 from kernelfleet.workers.model.records import Machine, Result, case_key
 from kernelfleet.workers.planning.id_filter import matching
 from kernelfleet.workers.stats import standings
@@ -93,6 +94,7 @@ class Report:
             "run": self.run.id,
             "id": result_id(result),
             **stored,
+            "verified": result.error is not None if result.verified is None else result.verified,
             "samples": len(result.samples_ns),
             "hardware_class": machine.hardware.class_key if machine else None,
             "gflops": _quotient(result.flops, time),
@@ -133,6 +135,8 @@ def run_report(database: Database, name: str | int, machine: str | None = None, 
     if run.status == ABANDONED and not (machine or benchmark):
         # The next run to start stores these, because reading never writes.
         stored += run.plan.lost(machines.names_in_runs(database, [run.id]), {r.key for r in stored}, DRIVER_DIED)
+    if run.kind not in ("ab", "check"):
+        stored = [result for result in stored if not is_bookkeeping(result)]
     ceilings = load_ceilings(database, run.id, [machine] if machine else None)
     return Report(run, machines.machines_of(database, run.id), _in_plan_order(run, stored), ceilings)
 

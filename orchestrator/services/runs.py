@@ -10,6 +10,7 @@ from kernelfleet.orchestrator.model.results import result_id
 from kernelfleet.orchestrator.model.runs import Run, RunHead, RunRow, StatusCounts
 from kernelfleet.orchestrator.store import Database, machines, results, run_lists, runs
 from kernelfleet.workers.model.plan import Settings
+from kernelfleet.workers.model.project import ONLY, PROGRAM
 from kernelfleet.workers.model.records import FAILED, Machine, Result, case_key
 
 
@@ -89,7 +90,13 @@ def repeat_commands(database: Database, run_id: int, machine: str) -> dict[str, 
     }
     commands: dict[str, str | None] = dict.fromkeys(map(result_id, stored))
     for result in stored:
-        if task := tasks.get(result.key[1]):
+        task = tasks.get(result.key[1])
+        if ONLY in run.plan.projects:
+            is_one_benchmark = task is None or task.origin != PROGRAM
+            words = ["kernelfleet", "run", run.plan.projects[ONLY]["file"]]
+            words += ["-k", result_id(result)] if is_one_benchmark else []
+            commands[result_id(result)] = shlex.join(words + _options(run.plan.settings, result, described))
+        elif task:
             words = ["kernelfleet", "run", task.origin if task.origin in run.plan.files else task.benchmark]
             words += ["-k", result_id(result)]
             if "source" in task.extras:

@@ -30,7 +30,11 @@ _POINT = [_COMPUTED[name] if name in _COMPUTED else results.c[name] for name in 
 _SERIES_KEY = _POINT[:5]
 _INTERVALS = ("low_ns", "high_ns", "best_ns")
 _WORK = ("flops", "bytes", "items", "footprint_bytes", "written_bytes", "cold", "arithmetic", "cpu_ghz")
-_LATEST = [*_POINT, *results.c[(*_WORK, "role", "backend", "clock", "python_samples_ns")], runs.c.committed_at]
+_LATEST = [
+    *_POINT,
+    *results.c[(*_WORK, "role", "backend", "clock", "item_unit", "python_samples_ns")],
+    runs.c.committed_at,
+]
 
 
 def read_series(

@@ -21,6 +21,9 @@ STANDALONE_TABLES: dict[StandaloneKind, sa.Table] = {
     "acknowledgement": schema.acknowledgements,
     "former_name": schema.former_names,
     "former_hash": schema.former_hashes,
+    "price": schema.prices,
+    "culprit": schema.culprits,
+    "notice": schema.notices,
 }
 _RESULTS_PER_BATCH = 10_000
 _SQLITE_CACHE_KIB = 64 << 10

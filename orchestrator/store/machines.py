@@ -97,6 +97,8 @@ def rename(database: Database, old: str, new: str) -> dict[str, str]:
             notes = connection.execute(sa.select(acknowledgements).where(its_notes)).all()
             connection.execute(acknowledgements.delete().where(its_notes))
             add_new(connection, acknowledgements, [note._asdict() | {"machine": after} for note in notes])
+            if connection.scalar(sa.select(schema.prices.c.name).where(schema.prices.c.name == after)) is None:
+                connection.execute(schema.prices.update().where(schema.prices.c.name == before), {"name": after})
             connection.execute(former_names.delete().where(former_names.c.name.in_((before, after))))
             connection.execute(former_names.update().where(former_names.c.machine == before), {"machine": after})
             connection.execute(former_names.insert(), {"name": before, "machine": after})

@@ -24,6 +24,7 @@ from kernelfleet.orchestrator.store.schema import (
 )
 from kernelfleet.orchestrator.store.scope import among, ids_matching, resolve, run_conditions
 from kernelfleet.workers.model.plan import Plan
+from kernelfleet.workers.model.project import PROGRAM
 from kernelfleet.workers.model.records import PLANNED_DEVICES, STATUSES, digest
 
 #: Runs that start within this time of each other count as one night's, as when each host has a run of its own.
@@ -37,6 +38,8 @@ def list_runs(database: Database, limit: int | None = None) -> list[RunRow]:
     newest = newest.order_by(*LAST_STARTED_FIRST).limit(limit)
     shown = newest.with_only_columns(runs.c.id)
     tally = sa.select(results.c.run_id, results.c.status, sa.func.count()).where(results.c.run_id.in_(shown))
+    is_shown = sa.or_(results.c.role.is_distinct_from(PROGRAM), results.c.status != "ok", results.c.median_ns > 0)
+    tally = tally.where(is_shown)
     members = sa.select(run_machines.c.run_id, machines.c.name).join(machines).where(run_machines.c.run_id.in_(shown))
     counts: defaultdict[int, Counter[str]] = defaultdict(Counter)
     names = defaultdict(list)
@@ -119,9 +122,9 @@ def branches_by_use(database: Database) -> list[str | None]:
 
 
 def statuses_by_machine(database: Database, run_id: int) -> dict[str, StatusCounts]:
-    """Count the stored results of each machine of a run, by status. Those of further GPUs were not planned."""
+    """Count the stored results of each machine of a run, by status. Only planned results count."""
     tally = sa.select(results.c.machine_id, results.c.status, sa.func.count())
-    tally = tally.where(results.c.run_id == run_id, results.c.device.in_(PLANNED_DEVICES))
+    tally = tally.where(results.c.run_id == run_id, results.c.device.in_(PLANNED_DEVICES), results.c.program.is_(None))
     members = sa.select(machines.c.id, machines.c.name).join(run_machines).where(run_machines.c.run_id == run_id)
     counts: defaultdict[int, Counter[str]] = defaultdict(Counter)
     with database.reading() as connection:

@@ -161,7 +161,8 @@ results = sa.Table(
     sa.Column("threads", sa.Integer),
     sa.Column("cold", sa.Boolean),
     sa.Column("item_unit", sa.Text),
-    sa.Column("needs", sa.Text),
+    *_optional(sa.Text, "needs", "program"),
+    sa.Column("verified", sa.Boolean),
     *_optional(JsonText, "config", "search"),
     *_optional(Samples, "samples_ns", "python_samples_ns"),
     sa.UniqueConstraint(*RESULT_KEY),
@@ -204,6 +205,25 @@ acknowledgements = sa.Table(
 #: So that a file or a database from before a renaming still finds its machine.
 former_names = sa.Table(
     "former_names", metadata, _required("name", sa.Text, primary_key=True), _required("machine", sa.Text)
+)
+
+#: What an hour of a machine costs, by its name or its hardware class's key. The price is a decimal number.
+prices = sa.Table("prices", metadata, _required("name", sa.Text, primary_key=True), _required("per_hour", sa.Text))
+
+#: The commit that ``bisect`` blamed for a finding.
+culprits = sa.Table(
+    "culprits", metadata, _required("finding", sa.Text, primary_key=True), _required("git_commit", sa.Text)
+)
+
+#: The series of each finding that has been sent somewhere, until its recovery has been too.
+notices = sa.Table(
+    "notices",
+    metadata,
+    *(
+        _required(name, sa.Text, primary_key=True)
+        for name in ("target", "finding", "case_key", "machine", "variant", "device", "branch")
+    ),
+    *(_required(name, sa.Text) for name in ("at", "kind", "title")),
 )
 
 #: The runs whose results are history.

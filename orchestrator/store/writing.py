@@ -53,18 +53,23 @@ class RunWriter:
     def stored(self, *, with_lost: bool = False) -> set[Key]:
         """Return the keys of the results that the run has."""
         results = schema.results
-        query = sa.select(*results.c["machine_id", "case_id", "variant", "device"])
-        query = query.where(results.c.run_id == self._run.id)
+        query = sa.select(results.c.machine_id, schema.cases.c.key, results.c.variant, results.c.device)
+        query = query.join(schema.cases).where(results.c.run_id == self._run.id)
         if not with_lost:
             query = query.where(results.c.status != "lost")
         names = {origin.machine_id: name for name, origin in self._origins.items()}
-        cases = {case_id: key for key, case_id in self._case_ids.items()}
         with self._database.reading() as connection:
             rows = connection.execute(query)
-            return {(names[machine], cases[case], slot(variant, device)) for machine, case, variant, device in rows}
+            return {(names[machine], case, slot(variant, device)) for machine, case, variant, device in rows}
 
     def add(self, results: Sequence[Result], status: str = RUNNING) -> None:
         """Store results, with the run's status and heartbeat."""
+        # The plan does not know what a program will report.
+        unplanned = {result.key[1]: result for result in results if result.key[1] not in self._case_ids}
+        if unplanned:
+            with self._database.writing() as connection:
+                found = bulk.put_cases(connection, unplanned)
+            self._case_ids |= found
         placed = [Placed(result, self._origins[result.machine], self._case_ids[result.key[1]]) for result in results]
         with self._database.writing() as connection:
             bulk.put_results(connection, placed)

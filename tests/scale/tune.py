@@ -85,9 +85,7 @@ def side_by_side(folder, indices, *options):
 def gemm(folder, tries):
     side_by_side(folder, [0])  # Compiles what every run shares.
     times, exhaustive = side_by_side(folder, range(len(SPACE)))
-    print(
-        f"exhaustive: {len(SPACE)} configurations in {exhaustive:.0f} s; the default takes {times[0]:.2f}× the best"
-    )
+    print(f"exhaustive: {len(SPACE)} configurations in {exhaustive:.0f} s; the default takes {times[0]:.2f}× the best")
     text, picks = BENCHMARK.format(cases=f"n={SIZE}") + f"add('tiled', tune={SPACE})", []
     for _ in range(tries):
         # The command's own start and end take about two seconds beyond --time.
@@ -99,9 +97,7 @@ def gemm(folder, tries):
     best, hits = min(ratios.values()), 0
     for index, tried, seconds in picks:
         hits += ratios[index] / best <= 1.02 and seconds <= exhaustive / 5
-        print(
-            f"{SPACE[index]}: {ratios[index] / best:.3f} of the best, {tried} tried, time {seconds / exhaustive:.3f}"
-        )
+        print(f"{SPACE[index]}: {ratios[index] / best:.3f} of the best, {tried} tried, time {seconds / exhaustive:.3f}")
     print(f"within 2% in a fifth of the time: {hits} of {tries} (target: 9 of 10)")
     print(f"{sum(ratio <= 1.02 for ratio in times.values())} configurations were within 2% in the exhaustive search")
 

@@ -1,6 +1,7 @@
 """The Ray actor, one to a node. Its imports wait for `join`, so that a node that lacks a dependency can say so."""
 
 import os
+import pickle
 from typing import Any
 
 import ray
@@ -10,7 +11,9 @@ from kernelfleet.workers.detection import identity
 
 @ray.remote
 class NodeWorker:
-    def join(self, plan: dict[str, Any], code_hash: str, variables: dict[str, str]) -> dict[str, Any]:
+    def join(
+        self, plan: dict[str, Any], code_hash: str, variables: dict[str, str], reader: bytes | None
+    ) -> dict[str, Any]:
         """Return the host's name, with its machines or else the problem that keeps it from measuring."""
         os.environ.update(variables)
         reply: dict[str, Any] = {"host": identity.host_name(), "boot_id": identity.boot_id()}
@@ -25,12 +28,27 @@ class NodeWorker:
             if identity.code_hash() != code_hash:
                 return reply | {"problem": "it has another version of kernelfleet than the driver"}
             check_cache()
-            self._worker = Worker(Plan.from_json(plan))
+            self._worker = Worker(Plan.from_json(plan), pickle.loads(reader) if reader else None)
         except ModuleNotFoundError as error:
             return reply | {"problem": f"it lacks the Python module {error.name}"}
         except Exception as error:
             return reply | {"problem": " ".join(str(error).split()) or type(error).__name__}
         return reply | {"machines": self._worker.machines, "impossible_isas": self._worker.impossible_isas}
+
+    def has_tree(self, digest: str) -> bool:
+        from kernelfleet.workers.planning.trees import archive_path
+
+        return archive_path(digest).exists()
+
+    def receive_tree(self, digest: str, part: bytes) -> None:
+        """Take the next part of a project's archive. An empty one ends it."""
+        from kernelfleet.workers.planning.trees import archive_path
+
+        unfinished = archive_path(digest).with_suffix(f".{os.getpid()}")
+        with unfinished.open("ab") as file:
+            file.write(part)
+        if not part:
+            unfinished.replace(archive_path(digest))
 
     def start(self, run_uid: str, names: list[str], done: set[Any], machine_count: int) -> list[Any]:
         """Start measuring in the background. It returns no events, in the form that `collect` does."""

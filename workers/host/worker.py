@@ -7,6 +7,7 @@ import time
 from collections.abc import Collection, Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
+from typing import Any, cast
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.kernels.hostfiles import check_cache
@@ -17,6 +18,7 @@ from kernelfleet.workers.host.lock import HostLock
 from kernelfleet.workers.model.events import Event, Waiting
 from kernelfleet.workers.model.plan import Plan, Task
 from kernelfleet.workers.model.records import Key, Result
+from kernelfleet.workers.programs.session import ReadOutput
 from kernelfleet.workers.runners.choice import runner_for
 from kernelfleet.workers.runners.interface import Assignment
 
@@ -26,9 +28,9 @@ class _HostBusy(Exception):
 
 
 class Worker:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, read_output: ReadOutput | None = None) -> None:
         """Detect the host. ISA caps that it cannot run are left out, and listed in ``impossible_isas``."""
-        self._plan = plan
+        self._plan, self._read_output = plan, read_output
         _regain_priority()
         hardware = detect_hardware()
         self._core_class, self._cpus = choose_cpus(hardware, plan.settings.cpus)
@@ -44,12 +46,21 @@ class Worker:
         ``machine_count`` is the number of machines in the whole run, if it has others than this host's.
         """
         _regain_priority()
-        count = machine_count or len(self.machines)
+        count = (machine_count or len(self.machines)) * self._plan.families
         with closing(HostLock()) as lock:
             for machine in self.machines:
                 if names is None or machine.name in names:
                     with_host_lock = functools.partial(self._with_lock, lock, machine.name)
-                    assignment = Assignment(machine, self._plan, self._core_class, self._cpus, count, with_host_lock)
+                    assignment = Assignment(
+                        machine,
+                        self._plan,
+                        self._core_class,
+                        self._cpus,
+                        count,
+                        with_host_lock,
+                        done,
+                        self._read_output,
+                    )
                     yield from self._run_on(assignment, list(self._plan.still_to_measure(machine.name, done)))
 
     def _run_on(self, assignment: Assignment, tasks: list[Task]) -> Iterator[Event]:
@@ -65,7 +76,7 @@ class Worker:
             reason = f"another run held this host for more than {self._plan.settings.wait:g} s"
             yield from replace(self._plan, tasks=tasks).lost([assignment.machine.name], done, reason)
 
-    def _with_lock(self, lock: HostLock, machine: str, work: Iterator[Event]) -> Iterator[Event]:
+    def _with_lock(self, lock: HostLock, machine: str, work: Iterator[Event]) -> Generator[Event, None, Any]:
         deadline = time.monotonic() + self._plan.settings.wait
         announced = False
         while not lock.try_acquire():
@@ -74,8 +85,10 @@ class Worker:
             yield None if announced else Waiting(machine)
             announced = True
             time.sleep(0.05)
-        yield from work
-        lock.release()
+        try:
+            return (yield from cast(Generator[Event, None, Any], work))
+        finally:
+            lock.release()
 
 
 def _regain_priority() -> None:

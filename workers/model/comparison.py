@@ -17,6 +17,8 @@ class Comparison:
     latest: dict[str, Result] = field(default_factory=dict)
     #: The sides differ in how they can be called, so both are timed from Python.
     from_python: bool = False
+    #: It takes no more pairs, though others that are measured by the same start of a program do.
+    is_decided: bool = False
 
     @property
     def has_failed(self) -> bool:
@@ -61,9 +63,8 @@ class Comparison:
             return result
         if self.has_failed:
             reason = f"there is nothing to compare it with: {other} is {self.latest[other].status}"
-            return Result(
-                result.machine, result.benchmark, result.params, result.variant, "skipped", reason, result.device
-            )
+            bare = Result(result.machine, result.benchmark, result.params, result.variant, "skipped", reason)
+            return replace(bare, device=result.device, program=result.program)
         median, low, high = estimate(times)
         result = replace(result, samples_ns=times, python_samples_ns=[], noise=[])
         return replace(result, median_ns=median, low_ns=low, high_ns=high, best_ns=min(times))

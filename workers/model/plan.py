@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from kernelfleet.kernels.errors import InputError
+from kernelfleet.workers.model.project import PROGRAM, Project
 from kernelfleet.workers.model.records import CPU, FIRST_GPU, Key, Result, Status, case_key
 from kernelfleet.workers.model.tuning import Config, TuningPlan, configured_name
 
@@ -97,11 +98,18 @@ class Plan:
     #: For ``ab``: the threshold, and both sides' code. See `sides`.
     duel: dict[str, Any] | None = None
     tuning: TuningPlan | None = None
+    #: From a ``kernelfleet.toml``: its only project, or in ``ab`` each side's.
+    projects: dict[str, Project] = field(default_factory=dict)
 
     @property
     def size(self) -> int:
         """The number of results that are planned for each machine."""
         return sum(len(task.variants) for task in self.tasks)
+
+    @property
+    def families(self) -> int:
+        """How many of the two families of tasks it has: programs, and the rest. ``ab`` tests each on its own."""
+        return max(1, len({task.origin == PROGRAM for task in self.tasks}))
 
     def still_to_measure(self, machine: str, done: Collection[Key]) -> Iterator[Task]:
         """Yield the tasks, without the variants that a machine has done."""

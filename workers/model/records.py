@@ -157,6 +157,9 @@ class Result:
     #: The configuration that ``tune`` measured, and what its search found.
     config: dict[str, Any] | None = None
     search: SearchRecord | None = None
+    #: The project's program that reported it, and whether that program's ``check`` passed.
+    program: str | None = None
+    verified: bool | None = None
     #: Seconds of warming up and sampling spent on it.
     measuring_s: float | None = None
 

@@ -36,12 +36,13 @@ def ab_plan(
     settings: Settings,
     fleet: bool,
     threshold: float = THRESHOLD,
+    targets_of_each: Sequence[Sequence[str]] = (),
 ) -> Plan:
     """Plan a comparison of two sides. With ``fleet``, the plan carries their code, for hosts that do not have it."""
     if any(Path(target).is_absolute() for target in targets):
         raise InputError("name benchmark files relative to each side; an absolute path would be the same file on both")
     with ThreadPoolExecutor() as pool:
-        listed = list(pool.map(lambda side: _plan_of(side, targets, filters, settings), sides))
+        listed = list(pool.map(plan_of_side, sides, targets_of_each or [targets] * 2, [filters] * 2, [settings] * 2))
     tasks: dict[str, Task] = {}
     stored: dict[str, Any] = {"threshold": threshold}
     for name, side, own in zip(SIDES, sides, listed, strict=True):
@@ -76,7 +77,7 @@ def is_kernelfleet(side: Side) -> bool:
     return (side.root / ".typing/kernelfleet").is_dir()
 
 
-def _plan_of(side: Side, targets: Sequence[str], filters: Sequence[str], settings: Settings) -> Plan:
+def plan_of_side(side: Side, targets: Sequence[str], filters: Sequence[str], settings: Settings) -> Plan:
     """List a side's tasks and files, in a process that imports the side's code."""
     if not targets and not is_kernelfleet(side):
         found = sorted(path for pattern in _USUAL_FILES for path in side.folder.glob(pattern))
@@ -93,4 +94,5 @@ def _plan_of(side: Side, targets: Sequence[str], filters: Sequence[str], setting
         listed = isolation.ask(_READ_PLAN, [modules, targets, filters], files, settings, side.folder, environment)
     except InputError as error:
         raise InputError(f"{side.title}: {error}") from None
-    return Plan([from_plain(Task, task) for task in listed["tasks"]], files=listed["files"])
+    tasks = [from_plain(Task, task) for task in listed["tasks"]]
+    return Plan(tasks, settings, listed["files"], listed["must_beat"])

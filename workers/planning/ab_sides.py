@@ -5,6 +5,7 @@ import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from kernelfleet.kernels.errors import InputError
 
@@ -26,7 +27,9 @@ def import_path(root: Path, folder: Path) -> list[str]:
 
 
 def _git(*arguments: str, **variables: str) -> str:
-    done = subprocess.run(["git", *arguments], env=os.environ | variables, capture_output=True, text=True)
+    done = subprocess.run(
+        ["git", *arguments], env=os.environ | variables, capture_output=True, text=True, errors="surrogateescape"
+    )
     if done.returncode:
         raise InputError("git: " + done.stderr.strip().rpartition("\n")[2])
     return done.stdout.rstrip("\n")
@@ -56,12 +59,65 @@ def side_of(name: str, scratch: Path) -> Side:
     """Return a folder as a side, or check a git ref out into ``scratch``. The repository is only read."""
     if name and Path(name).is_dir():
         return Side(name, Path(name).resolve(), Path(name).resolve())
-    if not (commit := commit_of(name)):
-        raise InputError(f"{name!r} is neither a folder nor a git ref of a repository here")
+    commit = commit_of(name) or commit_of(f"origin/{name}")
+    if not commit:
+        cure = "in CI, fetch it first: git fetch --depth=1 origin BRANCH:BRANCH"
+        raise InputError(f"{name!r} is neither a folder nor a git ref of a repository here; {cure}")
     scratch.mkdir()
-    root, top, index = scratch / "tree", _git("rev-parse", "--show-toplevel"), str(scratch / "index")
-    _git("read-tree", commit, GIT_INDEX_FILE=index)
-    _git("-C", top, "checkout-index", "--all", f"--prefix={root}/", GIT_INDEX_FILE=index)
+    root, top = scratch / "tree", _git("rev-parse", "--show-toplevel")
+    _check_out(Path(top), commit, root, scratch / "index")
     folder = root / _git("rev-parse", "--show-prefix")
     folder.mkdir(parents=True, exist_ok=True)
     return Side(name, root, folder, commit, Path(top))
+
+
+def _check_out(repository: Path, commit: str, root: Path, index: Path) -> None:
+    """Write a commit's files under ``root``, with those of each submodule that the repository has initialised."""
+    _git("-C", str(repository), "read-tree", commit, GIT_INDEX_FILE=str(index))
+    _git("-C", str(repository), "checkout-index", "--all", f"--prefix={root}/", GIT_INDEX_FILE=str(index))
+    for entry in _git("-C", str(repository), "ls-tree", "-r", "-z", commit).split("\0"):
+        facts, _, path = entry.partition("\t")
+        if facts.startswith("160000 ") and (repository / path / ".git").exists():
+            try:
+                _check_out(repository / path, facts.split()[2], root / path, index)
+            except InputError:
+                cure = f"run `git -C {path} fetch`"
+                raise InputError(f"the submodule {path} lacks the commit that {commit[:10]} uses; {cure}") from None
+
+
+class Commit(NamedTuple):
+    id: str
+    subject: str
+
+
+def first_parent_line(good: str, bad: str) -> list[Commit]:
+    """Return a commit, and then each commit after it that ``bad`` reaches through first parents, ending with that."""
+    ends = [commit_of(ref) or commit_of(f"origin/{ref}") for ref in (good, bad)]
+    for ref, commit in zip((good, bad), ends, strict=True):
+        if commit is None:
+            raise InputError(f"{ref!r} is not a git ref of a repository here")
+
+    def log(*arguments: str) -> list[Commit]:
+        lines = _git("log", "--no-show-signature", "--format=%H %s", *arguments, "--").split("\n")
+        return [Commit(*line.split(" ", 1)) for line in lines if line]
+
+    descendants = set(log("--ancestry-path", f"{ends[0]}..{ends[1]}"))
+    line = [commit for commit in log("--first-parent", "--reverse", f"{ends[0]}..{ends[1]}") if commit in descendants]
+    if not line:
+        raise InputError(f"{bad} does not come after {good}; give the older, faster commit first")
+    return [*log("--max-count=1", str(ends[0])), *line]
+
+
+def parent_of(commit: str) -> str:
+    return _git("rev-parse", f"{commit}^")
+
+
+def relative_to_here(path: Path) -> str:
+    """Name a file of the repository from the current folder.
+
+    ``path`` is relative to the repository's top, or absolute within this or another clone of it.
+    """
+    top = Path(_git("rev-parse", "--show-toplevel"))
+    parts = path.parts[1:] if path.is_absolute() else path.parts
+    tails = (top.joinpath(*parts[start:]) for start in range(len(parts)))
+    return os.path.relpath(next((tail for tail in tails if tail.is_file()), top / path.name))

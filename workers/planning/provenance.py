@@ -11,15 +11,18 @@ from kernelfleet import kernels
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.workers.detection.identity import code_hash
 from kernelfleet.workers.model.plan import Plan
+from kernelfleet.workers.model.project import ONLY
 
 
 def provenance(plan: Plan) -> dict[str, Any]:
     """Return the git state of the measured code, and kernelfleet's own version and hash.
 
-    The commit is that of the first user's file, or else of kernelfleet if it runs from a checkout.
+    The commit is that of the project's file or the first benchmark file, or else of a checkout of kernelfleet.
     """
     own = Path(kernels.__file__).resolve()
     file = Path(next((task.origin for task in plan.tasks if task.origin in plan.files), own))
+    if ONLY in plan.projects:
+        file = Path(plan.projects[ONLY]["file"])
 
     def git(*arguments: str) -> str | None:
         try:

@@ -7,9 +7,11 @@ from typing import Any, TypedDict
 
 from kernelfleet.kernels import Variant
 from kernelfleet.kernels.api import Params
+from kernelfleet.kernels.errors import InputError
 from kernelfleet.workers.model.plan import Plan, Settings
 from kernelfleet.workers.planning import isolation
 from kernelfleet.workers.planning.forecast import forecast
+from kernelfleet.workers.planning.project_file import is_project_file
 from kernelfleet.workers.planning.selection import is_file, select
 
 
@@ -33,6 +35,8 @@ class Reading:
 
 def read(targets: Sequence[str], filters: Sequence[str], settings: Settings, gguf: Path | None = None) -> Reading:
     """Plan as `selection.select` does, but in a child process if any target is a user's file."""
+    for target in filter(is_project_file, targets):
+        raise InputError(f"{target} is for `kernelfleet run`, `submit`, `ab` and `bisect`; name a benchmark file here")
     files = [target for target in targets if is_file(target)]
     if not files:
         return _read_here(targets, filters, settings, gguf)

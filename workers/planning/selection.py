@@ -11,6 +11,7 @@ from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.kernels.spelling import composed_params
 from kernelfleet.workers.model.plan import Plan, Settings, Task
 from kernelfleet.workers.model.records import CPU, case_key
+from kernelfleet.workers.model.sides import unnamed
 from kernelfleet.workers.planning import user_files
 from kernelfleet.workers.planning.id_filter import matching
 
@@ -36,7 +37,7 @@ def select(
         tasks, declared = _collect(attempt, settings.check)
         if gguf:
             tasks = _with_model(tasks, declared, gguf)
-        tasks = _filtered(tasks, filters)
+        tasks = filtered(tasks, filters)
         if tasks:
             chosen = {task.benchmark: declared[task.benchmark] for task in tasks}
             return _plan(tasks, chosen, settings), chosen
@@ -152,13 +153,13 @@ def _with_model(tasks: list[Task], benchmarks: dict[str, Benchmark], path: Path)
     return [task for task in tasks if not readers[task.benchmark]] + from_model
 
 
-def _filtered(tasks: list[Task], filters: Sequence[str]) -> list[Task]:
-    """Keep the variants whose ids match a filter, and the tasks that have any."""
+def filtered(tasks: list[Task], filters: Sequence[str], on_sides: bool = False) -> list[Task]:
+    """Keep the variants whose ids match a filter, and the tasks that have any. ``on_sides`` is for ``ab``."""
     if not filters:
         return tasks
 
     def id_of(task: Task, variant: str) -> str:
-        return f"{case_id(task.benchmark, task.params)}/{variant}"
+        return f"{case_id(task.benchmark, task.params)}/{unnamed(variant)[1] if on_sides else variant}"
 
     kept = matching({id_of(task, variant) for task in tasks for variant in task.variants}, filters)
     narrowed = [replace(task, variants=[one for one in task.variants if id_of(task, one) in kept]) for task in tasks]

@@ -1,13 +1,19 @@
 """What a runner is given, and what it must do."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeVar, cast
 
+from kernelfleet.workers.building.projects import BuildFailed, build
 from kernelfleet.workers.devices.registry import DEVICES
 from kernelfleet.workers.host.messages import ChildSetup
 from kernelfleet.workers.model.events import Event
 from kernelfleet.workers.model.plan import Plan, Task
-from kernelfleet.workers.model.records import Machine
+from kernelfleet.workers.model.records import Key, Machine
+from kernelfleet.workers.programs.session import Place, ReadOutput
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -18,10 +24,36 @@ class Assignment:
     plan: Plan
     core_class: str | None
     cpus: list[int]
-    #: How many machines take part in the whole run.
+    #: How many tables share the false alarms of an ``ab``: one for each machine of the run and family of tasks.
     machine_count: int
     #: Waits for the host's lock, and holds it while the given work is done. Nothing may be built or timed outside it.
-    with_host_lock: Callable[[Iterator[Event]], Iterator[Event]]
+    with_host_lock: Callable[[Iterator[Event]], Generator[Event, None, Any]]
+    #: The results that a resumed run has already.
+    done: Collection[Key] = ()
+    #: None on a bare host, which lacks the readers of programs' output.
+    read_output: ReadOutput | None = None
+    #: Folders that the measuring process imports from before any installed package.
+    import_path: list[str] = field(default_factory=list)
+    #: Why each project that does not build here failed, so that it is tried only once.
+    failed_builds: dict[str, BuildFailed] = field(default_factory=dict)
+
+    @property
+    def place(self) -> Place:
+        assert self.read_output
+        return Place(self.machine, self.core_class, self.cpus, self.plan.settings, self.read_output)
+
+    def locked(self, work: Generator[None, None, T]) -> Generator[Event, None, T]:
+        """Do some work under the host's lock, and return what it returns."""
+        return cast(T, (yield from self.with_host_lock(work)))
+
+    def built(self, key: str) -> Generator[Event, None, Path]:
+        """Return the root of this host's build of one of the plan's projects, or raise `BuildFailed`."""
+        if key not in self.failed_builds:
+            try:
+                return (yield from self.locked(build(self.plan.projects[key], self.machine.hardware, self.cpus)))
+            except BuildFailed as error:
+                self.failed_builds[key] = error
+        raise self.failed_builds[key]
 
     def gpu_ids(self, tasks: Iterable[Task]) -> dict[str, list[str]]:
         """Return the machine's GPUs of each kind that these tasks use."""
@@ -34,9 +66,8 @@ class Assignment:
         for origin, name in dict.fromkeys((task.origin, task.benchmark) for task in tasks):
             benchmarks.setdefault(origin, []).append(name)
         first_gpus = {kind: ids[0] for kind, ids in self.gpu_ids(tasks).items() if ids}
-        return ChildSetup(
-            self.machine, self.plan.settings, self.core_class, self.cpus, benchmarks, self.plan.files, first_gpus
-        )
+        setup = ChildSetup(self.machine, self.plan.settings, self.core_class, self.cpus, benchmarks, self.plan.files)
+        return replace(setup, gpu_ids=first_gpus, import_path=self.import_path)
 
 
 #: Yields a result for every variant of every task, `Began` before a case, and None at least every second or so.

@@ -1,0 +1,51 @@
+"""Decide which commit of a range to measure next, from the verdicts on those that have been."""
+
+import math
+import statistics
+from dataclasses import dataclass, field
+from typing import Literal
+
+Verdict = Literal["good", "bad", "skipped"]
+#: A commit is measured at most this often before its median decides, however near the middle that is.
+_MOST_MEASUREMENTS = 5
+
+
+@dataclass
+class Bisection:
+    """Commits are known by their place in the range. The first is the good end, and the last the bad one."""
+
+    count: int
+    #: The log of the bad end's time over the good end's.
+    effect: float
+    #: Each commit's measurements, as the log of its time over the good end's.
+    log_ratios: dict[int, list[float]] = field(default_factory=dict)
+    skipped: set[int] = field(default_factory=set)
+
+    def log_ratio(self, place: int) -> float:
+        return statistics.median(self.log_ratios[place])
+
+    def verdict(self, place: int) -> Verdict:
+        if place in self.skipped:
+            return "skipped"
+        if place in (0, self.count - 1):
+            return "bad" if place else "good"
+        return "bad" if self.log_ratio(place) > self.effect / 2 else "good"
+
+    def is_unclear(self, place: int) -> bool:
+        """Return whether a commit lies so near the middle between the ends that it should be measured again."""
+        measured = len(self.log_ratios[place])
+        margin = self.effect / 4 / math.sqrt(measured)
+        return measured < _MOST_MEASUREMENTS and abs(self.log_ratio(place) - self.effect / 2) < margin
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """Return the first commit that is known to be bad, and the last good one before it."""
+        known = sorted({0, self.count - 1, *self.log_ratios} - self.skipped)
+        bad = next(place for place in known if self.verdict(place) == "bad")
+        return known[known.index(bad) - 1], bad
+
+    def next_place(self) -> int | None:
+        """Return the commit nearest the middle of what is left, or None if all of that was skipped."""
+        good, bad = self.bounds
+        left = [place for place in range(good + 1, bad) if place not in self.skipped]
+        return min(left, key=lambda place: abs(2 * place - good - bad), default=None)

@@ -1,0 +1,68 @@
+"""``bisect``: the commit that made a benchmark slower."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated
+
+from rich.console import RenderableType
+from rich.text import Text
+from typer import Option
+
+from kernelfleet.kernels.errors import InputError
+from kernelfleet.orchestrator.cli.gating import Strict, Threshold, finish, gate_options
+from kernelfleet.orchestrator.cli.measure import Address, Selection, with_selection
+from kernelfleet.orchestrator.cli.options import Db, Format, Shown
+from kernelfleet.orchestrator.cli.output import show, table
+from kernelfleet.orchestrator.formats.text import plain
+from kernelfleet.orchestrator.model.outcome import Outcome
+
+if TYPE_CHECKING:
+    from kernelfleet.orchestrator.services.bisecting import BisectRow
+
+
+@with_selection
+def bisect(
+    selection: Selection,
+    finding: Annotated[
+        str | None, Option(metavar="ID", help="Take the commits, the series and the machine from a regression.")
+    ] = None,
+    address: Address = None,
+    threshold: Threshold = None,
+    strict: Strict = False,
+    db: Db = None,
+    shown: Shown = Format.table,
+) -> None:
+    """Find the commit that made a benchmark slower: bisect GOOD BAD [FILE]..., or bisect --finding ID.
+
+    GOOD and BAD are git refs of the repository here. The exit code is 1 if a commit is found, 0 if the two ends do not
+    differ, and 3 if only a range can be given.
+    """
+    from kernelfleet.orchestrator.cli.progress import QuietProgress
+    from kernelfleet.orchestrator.services import bisecting
+
+    selection.refuse("bisect", "check", "resume", "gguf")
+    order, options = selection.order(), gate_options(threshold, strict)
+    if finding:
+        outcome = bisecting.bisect_finding(db, finding, order, QuietProgress(), address, options)
+    elif len(order.targets) < 2:
+        raise InputError("give two commits, as in `kernelfleet bisect v1.0 main`, or else --finding ID")
+    else:
+        good, bad, *files = order.targets
+        outcome = bisecting.bisect(db, good, bad, replace(order, targets=files), QuietProgress(), address, options)
+    show(outcome.rows, shown, lambda: _draw(outcome))
+    finish(outcome)
+
+
+def _draw(outcome: Outcome["BisectRow"]) -> Iterator[RenderableType]:
+    lines = (
+        [
+            row["commit"][:10],
+            f"{row['ratio']:.3f}" if row["ratio"] else "",
+            Text("bad: the culprit", "bold red") if row["culprit"] else row["verdict"],
+            row["subject"],
+        ]
+        for row in outcome.rows
+    )
+    yield table(lines, "commit", "ratio", "verdict", "", right=["ratio"])
+    yield ""
+    yield plain(outcome.headline)

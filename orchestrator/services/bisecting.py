@@ -1,0 +1,266 @@
+"""Which commit made it slower? Each step is an ``ab`` of one commit against the good end."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypedDict
+
+from kernelfleet.kernels.errors import InputError, unknown
+from kernelfleet.orchestrator.analysis.bisection import Bisection, Verdict
+from kernelfleet.orchestrator.fleet.hosts import Wanted
+from kernelfleet.orchestrator.fleet.scheduler import Observer
+from kernelfleet.orchestrator.model.outcome import GateOptions, Outcome, Unjudged
+from kernelfleet.orchestrator.model.scope import Scope
+from kernelfleet.orchestrator.model.verdicts import VerdictRow
+from kernelfleet.orchestrator.services.ab import ab
+from kernelfleet.orchestrator.services.database import connect
+from kernelfleet.orchestrator.services.measuring import Order
+from kernelfleet.orchestrator.services.regressions import regressions
+from kernelfleet.orchestrator.store import Database, annotations, machines, runs
+from kernelfleet.workers.model.project import ONLY
+from kernelfleet.workers.model.records import NATIVE
+from kernelfleet.workers.planning.ab_sides import Commit, first_parent_line, parent_of, relative_to_here
+from kernelfleet.workers.programs.process import without_log
+
+#: How often a culprit that its parent does not confirm sends the search back to measure again.
+_CONFIRMATIONS = 3
+
+
+class BisectRow(TypedDict):
+    """One commit that was tried, the oldest first."""
+
+    commit: str
+    subject: str
+    #: Its time over the good end's, for the series that ``id`` and ``machine`` name.
+    ratio: float | None
+    verdict: Verdict
+    culprit: bool
+    measurements: int
+    reason: str | None
+    id: str | None
+    machine: str | None
+
+
+@dataclass(frozen=True)
+class _Steps:
+    """Measures one commit against another."""
+
+    where: str | None
+    order: Order
+    observer: Observer
+    address: str | None
+
+    def compare(self, base: str, head: str, threshold: float) -> Outcome[VerdictRow]:
+        return ab(self.where, base, head, self.order, self.observer, self.address, GateOptions(threshold), True)
+
+    def on(self, series: VerdictRow) -> "_Steps":
+        """Narrow the steps to one series."""
+        with connect(self.where) as database:
+            order = _on_machine(database, replace(self.order, filters=[series["id"]]), series["machine"])
+        return replace(self, order=order)
+
+
+def bisect(
+    where: str | None,
+    good: str,
+    bad: str,
+    order: Order,
+    observer: Observer,
+    address: str | None,
+    options: GateOptions,
+) -> Outcome[BisectRow]:
+    """Find the first-parent commit from ``good`` to ``bad`` that made the most affected benchmark slower."""
+    commits, steps = first_parent_line(good, bad), _Steps(where, order, observer, address)
+    observer.say(f"comparing the two ends, {len(commits) - 1} commits apart")
+    ends = steps.compare(commits[0].id, commits[-1].id, options.threshold)
+    slower = [row for row in ends.rows if row["verdict"] == "slower"]
+    if not slower:
+        return _nothing_to_find(commits, ends, options)
+    series = max(slower, key=lambda row: row["ratio_low"] or 0)
+    observer.say(f"{series['id']} on {series['machine']} takes {series['ratio']:.3f} times as long at the bad end")
+    search = _Search(steps.on(series), commits, series, options.threshold)
+    culprit = search.run()
+    return search.outcome(culprit, others=len(slower) - 1)
+
+
+def _nothing_to_find(commits: Sequence[Commit], ends: Outcome[VerdictRow], options: GateOptions) -> Outcome[BisectRow]:
+    """Report on ends of which the bad one is not slower. That is a pass only if they are known not to differ."""
+    worst = max(ends.rows, key=lambda row: row["ratio"] or 0, default=None)
+    gaps = ends.incomplete_because + [
+        f"{row['id']} is not compared: {row['reason']}" for row in ends.rows[:1] if not row["ratio"] and ends.findings
+    ]
+    unclear = [
+        row for row in ends.rows if row["verdict"] == "inconclusive" and (row["ratio"] or 0) > 1 + options.threshold
+    ]
+    if unclear:
+        gaps.append(
+            f"{unclear[0]['id']} may be slower, but the host is too noisy to tell; try again, or raise --budget"
+        )
+    ratio, reason = (worst["ratio"], worst["reason"]) if worst else (None, None)
+    rows = [
+        _row(commits[0], worst, 1.0 if ratio else None, "good" if ratio else "skipped"),
+        _row(commits[-1], worst, ratio, "good" if ratio else "skipped", reason=reason),
+    ]
+    headline = "the two ends could not be compared" if gaps else "nothing is slower at the bad end"
+    return Outcome(rows, headline, "commits", judged=2 if ratio else 0, gaps=gaps)
+
+
+def _row(
+    commit: Commit,
+    series: VerdictRow | None,
+    ratio: float | None,
+    verdict: Verdict,
+    times: int = 1,
+    reason: str | None = None,
+) -> BisectRow:
+    return BisectRow(
+        commit=commit.id,
+        subject=commit.subject,
+        ratio=ratio,
+        verdict=verdict,
+        culprit=False,
+        measurements=times,
+        reason=reason,
+        id=series["id"] if series else None,
+        machine=series["machine"] if series else None,
+    )
+
+
+class _Search:
+    def __init__(self, steps: _Steps, commits: Sequence[Commit], series: VerdictRow, threshold: float) -> None:
+        self._steps, self._commits, self._series, self._threshold = steps, commits, series, threshold
+        effect = math.log(series["ratio"] or 1)
+        self._state = Bisection(len(commits), effect, {0: [0.0], len(commits) - 1: [effect]})
+        self._reasons: dict[int, str] = {}
+
+    def run(self) -> int | None:
+        """Return the culprit's place, or None if only a range can be given."""
+        state = self._state
+        for _ in range(_CONFIRMATIONS):
+            while (place := state.next_place()) is not None:
+                self._measure(place)
+                while place not in state.skipped and state.is_unclear(place):
+                    self._measure(place)
+            good, bad = state.bounds
+            if bad - good == 1 and self._is_slower_than_its_parent(bad):
+                return bad
+            # One wrong verdict would have sent the search astray, and it can only be one of these two.
+            for place in {good, bad} - {0, state.count - 1}:
+                self._measure(place)
+                self._measure(place)
+            if state.bounds == (good, bad) and bad - good > 1:
+                break
+        return None
+
+    def _compared(self, base: str, head: Commit, threshold: float) -> VerdictRow | str:
+        """Return the series' row, or else why the commit cannot be measured."""
+        try:
+            rows = self._steps.compare(base, head.id, threshold).rows
+        except InputError as error:
+            return str(error)
+        name = self._series["id"], self._series["machine"]
+        row = next((row for row in rows if (row["id"], row["machine"]) == name), rows[0] if rows else None)
+        if row and row["ratio"] and row["id"] == name[0]:
+            return row
+        return str(row["reason"]) if row and row["reason"] else f"it has no {name[0]}"
+
+    def _measure(self, place: int) -> None:
+        state, commit = self._state, self._commits[place]
+        # The question is only on which side of the middle it lies, so a small change needs no confirming.
+        found = self._compared(self._commits[0].id, commit, math.expm1(state.effect / 2))
+        if isinstance(found, str):
+            state.skipped.add(place)
+            self._reasons[place] = found
+        else:
+            state.log_ratios.setdefault(place, []).append(math.log(found["ratio"] or 1))
+        if isinstance(found, str):
+            news = f"is skipped: {without_log(found).removeprefix('head is crashed: ')}"
+        else:
+            verdict = "unclear" if state.is_unclear(place) else state.verdict(place)
+            news = f"is {verdict}: {found['ratio']:.3f} times the good end's time"
+        self._steps.observer.say(f"{commit.id[:10]} {news}")
+
+    def _is_slower_than_its_parent(self, place: int) -> bool:
+        """Test a suspect with fresh measurements. It must be significantly slower, by a fair part of the whole."""
+        commit = self._commits[place]
+        self._steps.observer.say(f"confirming {commit.id[:10]} against its parent")
+        found = self._compared(parent_of(commit.id), commit, self._threshold)
+        if isinstance(found, str) or found["verdict"] != "slower":
+            return False
+        return math.log(found["ratio"] or 1) > self._state.effect / 3
+
+    def outcome(self, culprit: int | None, others: int) -> Outcome[BisectRow]:
+        state, rows = self._state, []
+        for place in sorted(state.log_ratios.keys() | state.skipped):
+            ratio = None if place in state.skipped else math.exp(state.log_ratio(place))
+            times = len(state.log_ratios.get(place, ()))
+            rows.append(
+                _row(self._commits[place], self._series, ratio, state.verdict(place), times, self._reasons.get(place))
+            )
+            rows[-1]["culprit"] = place == culprit
+        good, bad = (self._commits[place] for place in state.bounds)
+        headline, gaps = f"{bad.id[:10]} made {self._series['id']} slower: {bad.subject}", []
+        if culprit is None:
+            headline = f"the change is likely to be in {good.id[:10]}..{bad.id[:10]}"
+            are_neighbours = state.bounds[1] - state.bounds[0] == 1
+            why = (
+                "the last of those is not clearly slower than its parent"
+                if are_neighbours
+                else "some of those cannot be measured"
+            )
+            gaps = [f"no single commit can be named, because {why}"]
+        return Outcome(
+            rows,
+            headline,
+            "commits",
+            judged=len(rows) - len(state.skipped),
+            unjudged=[Unjudged(self._commits[place].id[:10], "skipped", False) for place in state.skipped],
+            findings=int(culprit is not None),
+            gaps=gaps,
+            notes=[f"{others} other results are slower at the bad end too; -k chooses another"] if others else [],
+        )
+
+
+def bisect_finding(
+    where: str | None, name: str, order: Order, observer: Observer, address: str | None, options: GateOptions
+) -> Outcome[BisectRow]:
+    """Bisect a finding's largest slowdown, on its machine and over its commits, and store the culprit with it."""
+    with connect(where) as database:
+        every = [row for row in regressions(database, Scope(), options=options).rows if row["kind"] == "slower"]
+        if name not in {row["finding"] for row in every}:
+            every += [row for row in regressions(database, Scope(), True, options).rows if row["kind"] == "slower"]
+        row = next((row for row in every if row["finding"] == name), None)
+        if row is None and not every:
+            raise InputError(f"there is no slowdown {name!r}, nor any other; `kernelfleet regressions` lists them")
+        if row is None:
+            raise unknown("slowdown", name, sorted({row["finding"] for row in every})[:20])
+        if not (row["from_commit"] and row["to_commit"]) or row["from_commit"] == row["to_commit"]:
+            raise InputError(f"finding {name} has no range of commits: the code did not change there, or is not known")
+        order = replace(order, targets=order.targets or _files_of(database, row["run"], row["benchmark"]))
+        order = _on_machine(database, replace(order, filters=order.filters or [row["id"]]), row["machine"])
+    outcome = bisect(where, row["from_commit"], row["to_commit"], order, observer, address, options)
+    for found in outcome.rows:
+        if found["culprit"]:
+            with connect(where) as database:
+                annotations.set_culprit(database, name, found["commit"])
+    return outcome
+
+
+def _files_of(database: Database, run_id: int, benchmark: str) -> list[str]:
+    """Return what to measure to repeat a benchmark of a run. An imported run knows nothing, and gets the default."""
+    plan = runs.find_run(database, run_id).plan
+    if ONLY in plan.projects:
+        project = plan.projects[ONLY]
+        return [relative_to_here(Path(project["folder"], Path(project["file"]).name))]
+    origins = {task.origin for task in plan.tasks if task.benchmark == benchmark}
+    return [relative_to_here(Path(origin)) if origin in plan.files else benchmark for origin in origins]
+
+
+def _on_machine(database: Database, order: Order, name: str) -> Order:
+    """Hold an order to one machine or hardware class, unless the user chose the hosts."""
+    machine = machines.machines_by_name(database).get(name)
+    isa = machine.hardware.isa if machine else NATIVE
+    is_chosen = order.wanted.on and machine is None
+    wanted = order.wanted if is_chosen else Wanted([name], one_per_class=machine is None)
+    return replace(order, wanted=wanted, settings=replace(order.settings, isas=[isa]))

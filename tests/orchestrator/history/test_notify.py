@@ -1,0 +1,76 @@
+"""`regressions --notify`, against a web hook on loopback."""
+
+import json
+import threading
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import pytest
+from support.commands import kernelfleet
+from support.histories import load, nightly
+
+TOKEN = "s3cr3t-token"
+
+
+class Hook(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.server.code == 200:
+            self.server.received.append(body)
+        self.send_response(self.server.code)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hook():
+    with HTTPServer(("127.0.0.1", 0), Hook) as server:
+        server.code, server.received = 200, []
+        server.url = f"http://127.0.0.1:{server.server_port}/{TOKEN}"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def slow_from_day_10_to_19(days):
+    return nightly(days, lambda day, *_: 130 if 10 <= day < 20 else 100)
+
+
+def notify(database, hook):
+    return kernelfleet("regressions", "--notify", hook.url, "--db", database, NO_PROXY="127.0.0.1")
+
+
+def test_a_finding_is_sent_once_and_again_when_it_recovers(location, hook):
+    for days, code, sent in [(14, 1, 1), (14, 1, 1), (18, 1, 1), (26, 0, 2), (28, 0, 2)]:
+        assert notify(load(location, slow_from_day_10_to_19(days)), hook).returncode == code
+        assert len(hook.received) == sent
+    assert [notice["title"].split()[-1] for notice in hook.received] == ["open", "recovered"]
+
+
+def test_a_failed_delivery_keeps_the_verdict_hides_the_token_and_is_tried_again(tmp_path, hook):
+    database, hook.code = load(tmp_path / "x.db", slow_from_day_10_to_19(14)), 500
+    done = notify(database, hook)
+    assert done.returncode == 1 and "could not be sent" in done.stderr
+    assert TOKEN not in done.stdout + done.stderr
+    hook.code = 200
+    notify(database, hook)
+    assert len(hook.received) == 1
+    assert TOKEN.encode() not in Path(database).read_bytes()
+
+
+def test_a_users_text_is_neither_markup_nor_a_mention(tmp_path, hook):
+    name = "@here <!channel> `x` | *y*"
+    nights = [
+        replace(night, results=[replace(result, benchmark=name) for result in night.results])
+        for night in slow_from_day_10_to_19(14)
+    ]
+    database = load(tmp_path / "x.db", nights)
+    notify(database, hook)
+    message = hook.received[0]["message"]
+    assert "channel" in message and not set("@<") & set(message)
+    assert {(line[0], line[-1], line.count("`")) for line in message.splitlines()} == {("`", "`", 2)}
+    page = kernelfleet("regressions", "--format", "markdown", "--db", database).stdout
+    assert r"| `` @here <!channel> `x` \| *y*[n=0]/v `` |" in page

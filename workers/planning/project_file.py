@@ -1,0 +1,146 @@
+"""Read and check a ``kernelfleet.toml``."""
+
+import math
+import shlex
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kernelfleet.kernels.api import Params, benchmark, grid
+from kernelfleet.kernels.errors import InputError, unknown
+from kernelfleet.kernels.needs import Needs
+from kernelfleet.workers.model.project import FORMATS, Program
+from kernelfleet.workers.programs.commands import placeholders
+
+_MOST_BYTES = 1 << 20
+_TOP_KEYS = ("build", "benchmarks", "programs")
+_PROGRAM_KEYS = (*Program.__annotations__, "params")
+
+
+@dataclass(frozen=True)
+class ProjectFile:
+    build: str | None
+    benchmarks: list[str]
+    programs: dict[str, Program]
+    #: The points at which each program is run. One with no ``params`` has a single, empty one.
+    cases: dict[str, list[Params]]
+
+
+def is_project_file(target: str) -> bool:
+    return target.endswith(".toml")
+
+
+def read_project_file(path: Path) -> ProjectFile:
+    try:
+        if path.stat().st_size > _MOST_BYTES:
+            raise InputError(f"it is larger than {_MOST_BYTES >> 20} MiB")
+        return _project(tomllib.loads(path.read_text("utf-8-sig")))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except (InputError, tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _project(table: Mapping[str, Any]) -> ProjectFile:
+    _refuse_unknown_keys(table, _TOP_KEYS)
+    declared = table.get("programs", {})
+    if not isinstance(declared, dict) or not all(isinstance(entry, dict) for entry in declared.values()):
+        raise InputError("each program needs a table of its own, which starts with a line such as [programs.micro]")
+    programs, cases = {}, {}
+    for name, entry in declared.items():
+        try:
+            cases[name] = _cases(name, entry.get("params", {}))
+            programs[name] = _program(entry, cases[name])
+        except InputError as error:
+            raise InputError(f"programs.{name}: {error}") from None
+    benchmarks = _texts(table, "benchmarks")
+    if any(Path(file).is_absolute() for file in benchmarks):
+        raise InputError("benchmarks must be named relative to this file")
+    if not programs and not benchmarks:
+        raise InputError('it has nothing to measure; add a [programs.NAME] table, or benchmarks = ["bench.py"]')
+    return ProjectFile(_text(table, "build"), benchmarks, programs, cases)
+
+
+def _program(entry: Mapping[str, Any], cases: list[Params]) -> Program:
+    _refuse_unknown_keys(entry, _PROGRAM_KEYS)
+    command, layout = _text(entry, "command"), _text(entry, "format")
+    if command is None:
+        raise InputError('it lacks a command, such as command = "build/bench"')
+    if layout is None:
+        raise InputError(f"it lacks a format; choose from {', '.join(FORMATS)}")
+    if layout not in FORMATS:
+        raise unknown("format", layout, FORMATS)
+    try:
+        shlex.split(command)
+    except ValueError as error:
+        raise InputError(f"command cannot be read: {str(error).lower()}") from None
+    timeout, threads = entry.get("timeout"), entry.get("threads", "all" if layout == "llama-bench" else 1)
+    if timeout is not None and not (type(timeout) in (int, float) and 0 < timeout < math.inf):
+        raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}")
+    if threads != "all" and not (type(threads) is int and threads > 0):
+        raise InputError(f'threads must be a positive whole number or "all", not {threads!r}')
+    program = Program(
+        command=command,
+        format=layout,  # type: ignore[typeddict-item]
+        needs=str(Needs.parse(entry.get("needs", ""))),
+        check=_text(entry, "check"),
+        timeout=timeout,
+        threads=threads,
+        env=_variables(entry.get("env", {})),
+        inputs=_texts(entry, "inputs"),
+    )
+    known = {"threads"} | set.intersection(*(set(case) for case in cases))
+    texts = (command, program["check"] or "", *program["env"].values(), *program["inputs"])
+    for name in sorted({name for text in texts for name in placeholders(text)} - known):
+        raise InputError(f"{unknown('parameter', name, known)} (write {{{{{name}}}}} for the braces themselves)")
+    return program
+
+
+def _cases(name: str, params: Any) -> list[Params]:
+    """Read a table of values or lists of them as a grid, or a list of such tables as several."""
+    tables = params if isinstance(params, list) else [params]
+    if not all(isinstance(table, dict) and not any(isinstance(v, dict) for v in table.values()) for table in tables):
+        raise InputError("params must be a table such as { n = [1, 2] }, or a list of such tables")
+    # Declaring it as a benchmark holds its name and parameters to the same rules as any other's.
+    points = [point for table in tables for point in grid(**table)]
+    return benchmark(points, reference=None, name=name)(_no_case).timed
+
+
+def _no_case(*_: Any) -> Any:
+    raise NotImplementedError("a program's case is never built")
+
+
+def _variables(table: Any) -> dict[str, str]:
+    if not isinstance(table, dict) or not all(type(value) in (str, int, float) for value in table.values()):
+        raise InputError('env must be a table of text or numbers, such as { OMP_PROC_BIND = "true" }')
+    for name, value in table.items():
+        if not name or "=" in name or "\0" in f"{name}{value}":
+            raise InputError(f"env cannot set {name!r}")
+    return {name: str(value) for name, value in table.items()}
+
+
+def _refuse_unknown_keys(table: Mapping[str, Any], known: tuple[str, ...]) -> None:
+    strange = [key for key in table if key not in known]
+    if strange and strange[0] in _TOP_KEYS:
+        raise InputError(f"{strange[0]} belongs at the top of the file, above the first [programs.NAME] line")
+    if strange:
+        raise unknown("key", strange[0], known)
+
+
+def _text(table: Mapping[str, Any], key: str) -> str | None:
+    value = table.get(key)
+    if value is not None and not (isinstance(value, str) and value.strip() and "\0" not in value):
+        raise InputError(f"{key} must be text in quotes, not {value!r}")
+    return value.strip() if value else None
+
+
+def _texts(table: Mapping[str, Any], key: str) -> list[str]:
+    value = table.get(key, [])
+    values = [value] if isinstance(value, str) else value
+    if not isinstance(values, list) or not all(isinstance(one, str) and one and "\0" not in one for one in values):
+        raise InputError(f"{key} must be a list of paths in quotes, not {value!r}")
+    return values

@@ -1,0 +1,134 @@
+"""Plan what a ``kernelfleet.toml`` describes: for ``run``, or on both sides of ``ab``."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kernelfleet.kernels.errors import InfrastructureError, InputError
+from kernelfleet.workers.building.projects import BuildFailed, build
+from kernelfleet.workers.detection.hardware import choose_cpus, detect_hardware
+from kernelfleet.workers.host.lock import HostLock
+from kernelfleet.workers.model.plan import Plan, Settings, Task
+from kernelfleet.workers.model.project import DEFAULT_VARIANT, ONLY, PROGRAM, PROJECT_FILE, Project
+from kernelfleet.workers.model.records import case_key
+from kernelfleet.workers.model.sides import SIDES, named
+from kernelfleet.workers.planning import trees
+from kernelfleet.workers.planning.ab_plan import ab_plan, plan_of_side
+from kernelfleet.workers.planning.ab_sides import Side
+from kernelfleet.workers.planning.project_file import ProjectFile, is_project_file, read_project_file
+from kernelfleet.workers.planning.selection import filtered
+
+Say = Callable[[str], None]
+
+
+def project_target(targets: Sequence[str]) -> str | None:
+    """Return the project file among some targets. With no target, that is the one in the current folder, if any."""
+    if not targets:
+        return PROJECT_FILE if Path(PROJECT_FILE).is_file() else None
+    files = [target for target in targets if is_project_file(target)]
+    if files and len(set(targets)) > 1:
+        raise InputError(f'{files[0]} goes alone; list benchmark files in it, as in benchmarks = ["bench.py"]')
+    return files[0] if files else None
+
+
+@dataclass(frozen=True)
+class _Packed:
+    declared: ProjectFile
+    project: Project
+
+    def program_tasks(self) -> list[Task]:
+        cases = self.declared.cases
+        return [Task(PROGRAM, name, params, [DEFAULT_VARIANT]) for name in cases for params in cases[name]]
+
+    def built_side(self, title: str) -> Side:
+        """Return the tree as the driver built it, which is where its benchmark files are read."""
+        root = Path(str(self.project["built_at"]))
+        return Side(title, root, root / self.project["folder"])
+
+
+def project_plan(target: str, filters: Sequence[str], settings: Settings, say: Say) -> Plan:
+    """Plan a project's programs and benchmark files."""
+    file = Path(target).resolve()
+    packed = _pack(file, trees.root_of(file.parent), file.parent, filters, settings, say)
+    plan = Plan([], settings)
+    if packed.declared.benchmarks:
+        plan = plan_of_side(packed.built_side(target), packed.declared.benchmarks, [], settings)
+    return _with_programs(plan, packed.program_tasks(), {ONLY: packed.project}, filters)
+
+
+def project_ab_plan(
+    sides: Sequence[Side], target: str, filters: Sequence[str], settings: Settings, threshold: float, say: Say
+) -> Plan:
+    """Plan a project on both sides. A side from before the file existed is measured as the current folder's says."""
+    packed = {}
+    for name, side in zip(SIDES, sides, strict=True):
+        own = side.folder / target
+        file = own if own.exists() and not Path(target).is_absolute() else Path(target).resolve()
+        folder = side.folder if Path(target).is_absolute() else own.parent.resolve()
+        try:
+            packed[name] = _pack(file, side.root, folder, filters, settings, say)
+        except InputError as error:
+            raise InputError(f"{side.title}: {error}") from None
+    plan = Plan([], settings, duel={"threshold": threshold})
+    if all(one.declared.benchmarks for one in packed.values()):
+        built = [one.built_side(side.title) for one, side in zip(packed.values(), sides, strict=True)]
+        files = [one.declared.benchmarks for one in packed.values()]
+        plan = ab_plan(built, [], [], settings, False, threshold, files)
+    programs: dict[str, Task] = {}
+    for name, one in packed.items():
+        for task in one.program_tasks():
+            merged = programs.setdefault(case_key(task.benchmark, task.params), replace(task, variants=[]))
+            merged.variants.append(named(name, DEFAULT_VARIANT))
+    projects = {name: one.project for name, one in packed.items()}
+    return _with_programs(plan, list(programs.values()), projects, filters)
+
+
+def _with_programs(plan: Plan, programs: list[Task], projects: dict[str, Project], filters: Sequence[str]) -> Plan:
+    """Add the programs to a plan of benchmark files. Only the hosts can tell which programs the filters match."""
+    clashes = {task.benchmark for task in plan.tasks} & {task.benchmark for task in programs}
+    if clashes:
+        raise InputError(f"a program and a benchmark are both named {min(clashes)!r}; rename one")
+    tasks = filtered(plan.tasks, filters, on_sides=bool(plan.duel)) + programs
+    if not tasks:
+        raise InputError(f"no case or variant of the project matches {' or '.join(map(repr, filters))}")
+    return replace(plan, tasks=tasks, projects=projects)
+
+
+def _pack(file: Path, root: Path, folder: Path, filters: Sequence[str], settings: Settings, say: Say) -> _Packed:
+    declared = read_project_file(file)
+    if not folder.is_relative_to(root):
+        raise InputError(f"{file} is not inside {root}")
+    project = Project(
+        file=str(file),
+        tree=trees.pack(root),
+        folder=folder.relative_to(root).as_posix(),
+        build=declared.build,
+        programs=declared.programs,
+        filters=list(filters),
+        built_at=None,
+    )
+    if declared.benchmarks:
+        project["built_at"] = str(_build_here(project, settings, say))
+    return _Packed(declared, project)
+
+
+def _build_here(project: Project, settings: Settings, say: Say) -> Path:
+    """Build a project on this host, since its benchmark files may import what the build makes."""
+    hardware, deadline = detect_hardware(), time.monotonic() + settings.wait
+    with closing(HostLock()) as lock:
+        while not lock.try_acquire():
+            if time.monotonic() > deadline:
+                raise InfrastructureError(f"another run held this host for more than {settings.wait:g} s")
+            time.sleep(0.05)
+        if project["build"]:
+            say("building the project here, to read its benchmark files")
+        with closing(build(project, hardware, choose_cpus(hardware)[1])) as steps:
+            try:
+                while True:
+                    next(steps)
+            except StopIteration as finished:
+                return Path(finished.value)
+            except BuildFailed as error:
+                raise InputError(f"its benchmark files cannot be read, because {error}") from None

@@ -1,0 +1,262 @@
+"""One program at one point of its parameters, on one machine: whether it can run, what it has, and its results."""
+
+import os
+import platform
+import tempfile
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kernelfleet.kernels.api import case_id
+from kernelfleet.kernels.errors import InputError
+from kernelfleet.kernels.needs import MODULE, Needs
+from kernelfleet.workers.detection.capabilities import capabilities
+from kernelfleet.workers.devices.registry import DEVICES
+from kernelfleet.workers.model.plan import Settings, Task
+from kernelfleet.workers.model.project import DEFAULT_VARIANT, NOT_CHOSEN, PROGRAM, Format, Project
+from kernelfleet.workers.model.records import CPU, NATIVE, Machine, Result, Status, now
+from kernelfleet.workers.planning.id_filter import matching
+from kernelfleet.workers.programs import commands
+from kernelfleet.workers.programs.process import MOST_OUTPUT_BYTES, Ended, run_command, with_log
+from kernelfleet.workers.programs.tools import TOOLS, Options
+from kernelfleet.workers.stats.medians import estimate
+
+#: Reads a tool's output as `kernelfleet import` does, or raises InputError. The driver supplies it.
+ReadOutput = Callable[[Format, str], list[Result]]
+_MOST_TIMINGS = 1_000
+
+
+class Failed(Exception):
+    """The program as a whole has no results, or lacks some."""
+
+    def __init__(self, status: Status, reason: str, results: Sequence[Result] = ()) -> None:
+        super().__init__(reason)
+        self.status, self.reason, self.results = status, reason, list(results)
+
+
+class NotChosen(Failed):
+    """The ``-k`` filters match nothing that the program has."""
+
+    def __init__(self) -> None:
+        super().__init__("skipped", NOT_CHOSEN)
+
+
+@dataclass(frozen=True)
+class Part:
+    """What one start of the program measures: one listed benchmark, or else all that the program has."""
+
+    selector: str | None = None
+    #: Results without times that name the listed benchmark. It may have several, if some share its name.
+    expected: tuple[Result, ...] = ()
+
+
+@dataclass(frozen=True)
+class Place:
+    machine: Machine
+    core_class: str | None
+    cpus: list[int]
+    settings: Settings
+    read_output: ReadOutput
+
+
+class ProgramSession:
+    def __init__(self, place: Place, project: Project, task: Task) -> None:
+        self._place, self._task, self._filters = place, task, project["filters"]
+        self._program = program = project["programs"][task.benchmark]
+        self._threads = len(place.cpus) if program["threads"] == "all" else program["threads"]
+        self._values = {"threads": self._threads} | task.params
+        self._words = commands.words_of(program["command"], self._values)
+        self._tool = TOOLS[program["format"]](self._words)
+        self._is_verified = False
+        self._folder = Path()
+
+    @property
+    def is_whole_command(self) -> bool:
+        """Whether the command itself is timed, so that its planned result is its only one."""
+        return self._program["format"] == "time"
+
+    def planned_result(self, status: Status = "ok", reason: str | None = None) -> Result:
+        task, machine = self._task, self._place.machine.name
+        result = Result(machine, task.benchmark, task.params, DEFAULT_VARIANT, status, reason, role=PROGRAM)
+        return replace(result, verified=self._is_verified)
+
+    def refuse_if_unable(self) -> None:
+        """Raise `Failed` if this machine cannot run the program. That is known without building it."""
+        hardware, cpus = self._place.machine.hardware, len(self._place.cpus)
+        if self.is_whole_command and self._filters:
+            name = f"{case_id(self._task.benchmark, self._task.params)}/{DEFAULT_VARIANT}"
+            if not matching({name}, self._filters):
+                raise NotChosen
+        if hardware.isa != NATIVE:
+            raise Failed("skipped", f"a program cannot be capped to {hardware.isa}")
+        words = capabilities(hardware, platform.system(), cpus)
+        if unmet := Needs.parse(self._program["needs"]).unmet(lambda word: word in words or word.startswith(MODULE)):
+            raise Failed("skipped", f"needs {' or '.join(unmet)}")
+        if self._threads > cpus:
+            raise Failed("skipped", f"needs {self._threads} cores, and there are {cpus} to measure on")
+        declared = [commands.filled(path, self._values) for path in self._program["inputs"]]
+        for path in (Path(text).expanduser() for text in (*declared, *self._tool.inputs())):
+            if path.is_absolute() and not path.exists():
+                raise Failed("skipped", f"this host has no {path}")
+
+    def start(self, folder: Path) -> Generator[None, None, list[Part]]:
+        """Run the program's check in its built tree, and return the parts that the filters choose."""
+        self._folder = folder
+        if self._program["check"]:
+            ended = yield from self._run(commands.arguments_of(self._program["check"], self._values), Options())
+            if ended.failure:
+                raise self._failure(ended, "its check", "wrong" if ended.status == "crashed" else ended.status)
+            self._is_verified = True
+        if self._place.settings.check:
+            return []
+        parts = yield from self._listed()
+        if parts is None:
+            return [Part()]
+        chosen = {result.key for result in self._chosen([result for part in parts for result in part.expected])}
+        return [part for part in parts if any(result.key in chosen for result in part.expected)]
+
+    def _listed(self) -> Generator[None, None, list[Part] | None]:
+        with tempfile.TemporaryDirectory(prefix="kf-") as scratch:
+            options = self._tool.listing_options(Path(scratch))
+            if options is None:
+                return None
+            ended = yield from self._run(self._arguments(), options)
+            if ended.failure:
+                raise self._failure(ended, "listing its benchmarks, it")
+            listing = self._tool.listing(ended.output, Path(scratch))
+        if listing is None:
+            return None
+        if not listing.selectors:
+            raise Failed("crashed", with_log("it has no benchmarks", ended.log))
+        by_selector: dict[str, list[Result]] = {}
+        named = self._place.read_output(self._program["format"], listing.skeleton)
+        # The reader keeps namesakes together, in the order in which each name first comes.
+        selectors = sorted(
+            listing.selectors, key={name: i for i, name in enumerate(dict.fromkeys(listing.selectors))}.__getitem__
+        )
+        for selector, result in zip(selectors, named, strict=True):
+            bare = Result(result.machine, result.benchmark, result.params, result.variant, "lost")
+            by_selector.setdefault(selector, []).append(self._as_measured_here(bare, []))
+        return [Part(selector, tuple(expected)) for selector, expected in by_selector.items()]
+
+    def measure(self, part: Part, seconds: float, fewest: int) -> Generator[None, None, list[Result]]:
+        """Start the program for one part, and sample for about ``seconds``. A listed benchmark's failure is its result.
+
+        A whole command is started again and again, at least ``fewest`` times.
+        """
+        if self.is_whole_command:
+            return [(yield from self._time_command(seconds, fewest))]
+        try:
+            found = yield from self._measure(part, seconds)
+        except Failed as failure:
+            if part.selector is None:
+                raise
+            return [replace(r, status=failure.status, reason=failure.reason, measured_at=now()) for r in part.expected]
+        return found
+
+    def _measure(self, part: Part, seconds: float) -> Generator[None, None, list[Result]]:
+        with tempfile.TemporaryDirectory(prefix="kf-") as scratch:
+            file = Path(scratch, "results.json")
+            ended = yield from self._run(self._arguments(), self._tool.run_options(part.selector, seconds, file))
+            is_written = file.exists() and 0 < file.stat().st_size <= MOST_OUTPUT_BYTES
+            text = file.read_text(errors="replace") if is_written else ended.output
+        try:
+            read, problem = self._place.read_output(self._program["format"], text), None
+        except InputError as error:
+            read, problem = [], str(error)
+        if len(read) == len(part.expected):  # A wrapper script hides the executable's name from the listing.
+            read = [
+                replace(new, benchmark=old.benchmark, params=old.params)
+                for new, old in zip(read, part.expected, strict=True)
+            ]
+        results = [self._as_measured_here(result, ended.noise) for result in read]
+        if ended.failure:
+            raise self._failure(ended, "it", results=self._chosen(results, strictly=False))
+        if problem and part.selector and "Failed to match any benchmarks" in ended.log:
+            return []  # The line was something else that the program prints before it lists its benchmarks.
+        if problem:
+            raise Failed("crashed", with_log(f"its output cannot be read: {problem}", ended.log))
+        return results if part.selector else self._chosen(results)
+
+    def _time_command(self, seconds: float, fewest: int) -> Generator[None, None, Result]:
+        """Time the whole command. If there are to be several samples, a first run only warms the caches."""
+        warm_ups = 1 if fewest > 1 else 0
+        runs: list[Ended] = []
+        while len(runs) < warm_ups + fewest or (
+            sum(r.wall_ns for r in runs) < seconds * 1e9 and len(runs) < _MOST_TIMINGS
+        ):
+            runs.append((yield from self._run(self._arguments(), Options())))
+            if runs[-1].failure:
+                raise self._failure(runs[-1], "it")
+        samples = [float(run.wall_ns) for run in runs[warm_ups:]]
+        flags = [flag for run in runs for flag in run.noise]
+        median, low, high = estimate(samples)
+        return replace(
+            self.planned_result(),
+            samples_ns=samples,
+            median_ns=median,
+            low_ns=low,
+            high_ns=high,
+            best_ns=min(samples),
+            noise=[flag for flag in dict.fromkeys(flags) if 2 * flags.count(flag) >= len(runs)],
+            threads=self._threads,
+            core_class=self._place.core_class,
+        )
+
+    def _arguments(self) -> list[str]:
+        return commands.arguments_of(self._program["command"], self._values)
+
+    def _run(self, arguments: list[str], options: Options) -> Generator[None, None, Ended]:
+        cpus = self._place.cpus[: self._threads]
+        variables = dict(os.environ) | DEVICES[CPU].child_environment(self._place.machine.hardware, cpus, None)
+        variables |= {name: commands.filled(value, self._values) for name, value in self._program["env"].items()}
+        variables |= options.variables
+        if options.import_from:
+            variables["PYTHONPATH"] = os.pathsep.join(
+                filter(None, [str(options.import_from), variables.get("PYTHONPATH")])
+            )
+        timeout = self._program["timeout"] or self._place.settings.timeout
+        return run_command(commands.with_options(arguments, options.arguments), self._folder, variables, cpus, timeout)
+
+    def _failure(self, ended: Ended, what: str, status: Status | None = None, results: Sequence[Result] = ()) -> Failed:
+        """Describe a failure. One whose log names a missing input of the command is only a skip."""
+        paths = [word.rpartition("=")[2] for word in self._words[1:]]
+        for path in paths:
+            if path.startswith("/") and path in ended.log and not Path(path).exists() and not results:
+                return Failed("skipped", f"this host has no {path}")
+        return Failed(status or ended.status, ended.reason(what), results)
+
+    def _as_measured_here(self, result: Result, noise: list[str]) -> Result:
+        """Give a result that a tool reported this machine's name, and the parameters that the tool does not know."""
+        own_params = self._task.params
+        if self._program["format"] == "llama-bench":  # It reports whatever it was given on its command line.
+            given = commands.placeholders(self._program["command"])
+            own_params = {name: value for name, value in own_params.items() if name not in given}
+        if (result.threads or 1) > self._threads and result.status == "ok":
+            reason = f"it ran {result.threads} threads on {self._threads} CPUs; give the program more threads"
+            result = Result(result.machine, result.benchmark, result.params, result.variant, "skipped", reason)
+        return replace(
+            result,
+            machine=self._place.machine.name,
+            params=result.params | own_params,
+            measured_at=now(),
+            noise=noise,
+            core_class=self._place.core_class,
+            program=self._task.benchmark,
+            verified=self._is_verified,
+        )
+
+    def _chosen(self, results: list[Result], strictly: bool = True) -> list[Result]:
+        """Keep what the filters match. The program's own name matches all that it reports."""
+        name = f"{case_id(self._task.benchmark, self._task.params)}/{DEFAULT_VARIANT}"
+        words = {word for text in self._filters for word in text.split()}
+        names_program = {self._task.benchmark, name} & words or any(
+            w.startswith(f"{self._task.benchmark}[") for w in words
+        )
+        if not self._filters or (names_program and matching({name}, self._filters)):
+            return results
+        ids = [f"{case_id(result.benchmark, result.params)}/{result.variant}" for result in results]
+        kept = matching(set(ids), self._filters)
+        if strictly and not kept:
+            raise NotChosen
+        return [result for result, one in zip(results, ids, strict=True) if one in kept]
