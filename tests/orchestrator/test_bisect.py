@@ -1,4 +1,4 @@
-"""A real CMake project with a planted slowdown: on a cluster, in `regressions`, in `bisect` and in the GitHub action."""
+"""A real CMake project with a planted slowdown: on a cluster, in `regressions` and `bisect`, and in the action."""
 
 import math
 import os

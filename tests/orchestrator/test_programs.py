@@ -22,7 +22,7 @@ MISBEHAVING = """
 #include <cstdlib>
 static void BM_first(benchmark::State &state) { for (auto _ : state) benchmark::DoNotOptimize(rand()); }
 static void BM_aborts(benchmark::State &) { puts("last words"); fflush(stdout); abort(); }
-static void BM_hangs(benchmark::State &state) { while (!access(getenv("HANG_IF"), F_OK)) usleep(1000); BM_first(state); }
+static void BM_hangs(benchmark::State &s) { while (!access(getenv("HANG_IF"), F_OK)) usleep(1000); BM_first(s); }
 BENCHMARK(BM_first)->Arg(1)->Arg(10);
 BENCHMARK(BM_aborts);
 BENCHMARK(BM_hangs);
@@ -95,7 +95,7 @@ def test_imported_and_measured_results_continue_one_series(misbehaving, tmp_path
     script = f"c++ b.cc -o {tmp_path}/bench -lbenchmark -lpthread && {tmp_path}/bench --benchmark_filter=first/10"
     assert os.system(f"cd {misbehaving} && {script} --benchmark_min_time=0.01 --benchmark_out={tmp_path}/o.json") == 0
     rows("import", tmp_path / "o.json", "--machine", "here", **options)
-    (imported,) = rows("results", 2, **options)
+    (imported,) = rows("results", "--run", 2, **options)
     same = ("id", "machine", "clock", "definition_hash")
     assert [imported[name] for name in same] == [measured[name] for name in same]
 
