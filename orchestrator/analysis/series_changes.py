@@ -177,13 +177,16 @@ def _possible_start(before: Point | None, after: Point, chance: float, environme
     def setting(point: Point) -> dict[str, str | int | None]:
         return {**environments.get(point.environment_id, {}), "threads": point.threads}
 
+    changed = differences(setting(before or after), setting(after))
+    if None in changed.get("compiler", ()):  # A variant that killed its process could not name its compiler.
+        del changed["compiler"]
     facts = StartFacts(
         at=after.measured_at,
         run=after.run,
         previous_run=before.run if before else None,
         from_commit=(before or after).commit,
         to_commit=after.commit,
-        environment=differences(setting(before or after), setting(after)),
+        environment=changed,
         code_changed=(before or after).code_hash != after.code_hash,
     )
     has_known_cause = facts["environment"] or facts["code_changed"]

@@ -122,7 +122,7 @@ def put_results(connection: sa.Connection, results: Sequence[Placed]) -> None:
     """Store results with their former hashes. A result that is stored already stays, unless it is lost."""
     if not results:
         return
-    records, origins, case_ids = zip(*results, strict=True)
+    records, origins, case_ids = zip(*_with_compilers(connection, results), strict=True)
     columns: dict[str, Sequence[Any]] = {"case_id": case_ids}
     columns.update(zip(Origin._fields, zip(*origins, strict=True), strict=True))
     columns.update(zip(COLUMNS, zip(*map(_values_of, map(vars, records)), strict=True), strict=True))
@@ -139,6 +139,26 @@ def put_results(connection: sa.Connection, results: Sequence[Placed]) -> None:
         for (case, variant, former), current in sorted(former_hashes.items())
     ]
     add_new(connection, schema.former_hashes, links)
+
+
+def _with_compilers(connection: sa.Connection, results: Sequence[Placed]) -> Sequence[Placed]:
+    """Give each compiled variant's result its machine's environment plus its compiler. Other results keep theirs."""
+    table = schema.environments
+    ids: dict[tuple[int | None, str | None], int] = {}
+    for machines, compiler in {(one.origin.environment_id, one.result.compiler) for one in results}:
+        if machines is not None and compiler:
+            facts = connection.execute(sa.select(table.c.facts).where(table.c.id == machines)).scalar_one()
+            facts = facts | {"compiler": _storable(compiler)}
+            key = digest(facts)
+            ids[machines, compiler] = ids_for(connection, table, "key", [{"key": key, "facts": facts}])[key]
+    if not ids:
+        return results
+
+    def placed(one: Placed) -> Placed:
+        own = ids.get((one.origin.environment_id, one.result.compiler), one.origin.environment_id)
+        return one._replace(origin=one.origin._replace(environment_id=own))
+
+    return [placed(one) for one in results]
 
 
 def _storable(reason: str) -> str:
