@@ -86,7 +86,9 @@ def segments(points: Sequence[Point]) -> list[list[Point]]:
 
 
 def changes_among(points: Sequence[Point], threshold: float = THRESHOLD) -> list[Change]:
-    weights = [DISTURBED_WEIGHT if point.noise else 1 for point in points]
+    # On a host that is usually disturbed, the noise that is learnt from the series already allows for that.
+    is_usual = sum(bool(point.noise) for point in points) > len(points) / 2
+    weights = [DISTURBED_WEIGHT if point.noise and not is_usual else 1 for point in points]
     return changes_in([point.median_ns for point in points], weights, threshold)
 
 

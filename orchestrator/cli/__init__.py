@@ -19,6 +19,7 @@ from kernelfleet.orchestrator.cli import (
     copying,
     dashboard,
     dispatch,
+    explain,
     export,
     fastest,
     history,
@@ -58,6 +59,7 @@ app.command("outliers")(outliers.outliers)
 app.command("compare")(compare.compare)
 app.command("ab")(compare.ab)
 app.command("bisect")(bisect.bisect)
+app.command("explain")(explain.explain)
 app.command("import")(importing.import_files)
 app.command("export")(export.export)
 app.command("dashboard")(dashboard.dashboard)

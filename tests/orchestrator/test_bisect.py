@@ -2,13 +2,13 @@
 
 import math
 import os
-import shutil
 import subprocess
 import sys
 
 import pytest
 from support.cluster import Cluster
 from support.commands import ROOT, kernelfleet, rows
+from support.native import needs
 from support.postgres import free_port
 from support.projects import checksum_with, cmake_project, commit, git, need_google_benchmark
 
@@ -39,7 +39,7 @@ def test_regressions_on_a_cluster_finds_the_range_and_bisect_finds_its_commit(hi
     with Cluster(free_port()) as cluster:
         for name in ("here", "other"):
             cluster.add(name, **({"KERNELFLEET_CACHE": str(tmp_path / "other")} if name == "other" else {}))
-        for night, place in enumerate([0] * 5 + [LAST] * 3):
+        for night, place in enumerate([0] * 4 + [LAST] * 3):
             git(options["cwd"], "reset", "-q", "--hard", commits[place])
             how = ("submit", "--address", cluster.url) if night == 0 else ("run", "--address", cluster.address)
             found = rows(*how, *CHECKSUM, "--expect", 2, **options, **cluster.variables)
@@ -96,9 +96,8 @@ def test_the_action_compares_a_pull_request_in_a_shallow_checkout(history, tmp_p
     assert "slower" in line
 
 
+@needs("actionlint")
 def test_actionlint_accepts_the_manuals_workflow_and_checks_it_against_the_action(tmp_path):
-    if not shutil.which("actionlint"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("actionlint is not installed")
     workflow = (ROOT / "docs/programs.md").read_text().split("```yaml\n")[1].split("```")[0]
     action = (ROOT / "action.yml").read_text()
 

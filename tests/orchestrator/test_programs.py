@@ -3,12 +3,12 @@
 import json
 import os
 import shlex
-import shutil
 import signal
 import sys
 
 import pytest
 from support.commands import finish, kernelfleet, marked, rows, start, wait_for
+from support.native import needs
 from support.projects import commit, git, need_google_benchmark, tiny_llama
 
 from kernelfleet.kernels.errors import InputError
@@ -191,9 +191,8 @@ def test_ab_builds_a_python_projects_extension_on_each_side(tmp_path):
     assert (row["id"], row["verdict"]) == ("spin/c", "slower")
 
 
+@needs("llama-bench")
 def test_real_llama_bench_gives_tokens_per_second_for_the_price(tmp_path):
-    if not shutil.which("llama-bench"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("llama-bench is not installed")
     model = tiny_llama(tmp_path / "tiny.gguf")
     (folder := tmp_path / "project").mkdir()
     command = f"llama-bench -m {model} -p 0 -n 16 -r 3 -t {{t}}"

@@ -77,13 +77,16 @@ def is_kernelfleet(side: Side) -> bool:
     return (side.root / ".typing/kernelfleet").is_dir()
 
 
+def usual_files(folder: Path) -> list[str]:
+    """Return the benchmark files that a folder has under the usual names."""
+    found = sorted(path for pattern in _USUAL_FILES for path in folder.glob(pattern))
+    return [str(path) for path in found if b"kernelfleet" in path.read_bytes() and b"benchmark(" in path.read_bytes()]
+
+
 def plan_of_side(side: Side, targets: Sequence[str], filters: Sequence[str], settings: Settings) -> Plan:
     """List a side's tasks and files, in a process that imports the side's code."""
     if not targets and not is_kernelfleet(side):
-        found = sorted(path for pattern in _USUAL_FILES for path in side.folder.glob(pattern))
-        targets = [
-            str(path) for path in found if b"kernelfleet" in path.read_bytes() and b"benchmark(" in path.read_bytes()
-        ]
+        targets = usual_files(side.folder)
         if not targets:
             raise InputError(f"{side.title} has no benchmark in {' or '.join(_USUAL_FILES)}; name the files to compare")
     path = import_path(side.root, side.folder)

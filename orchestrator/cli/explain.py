@@ -1,0 +1,56 @@
+"""``explain``: a variant's machine code."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+from rich.console import RenderableType
+from typer import Argument, Option
+
+from kernelfleet.orchestrator.cli.options import Db, Format, Shown
+from kernelfleet.orchestrator.cli.output import show, table
+from kernelfleet.orchestrator.formats.text import plain
+
+if TYPE_CHECKING:
+    from kernelfleet.orchestrator.services.explain import ExplainRow, Explanation
+
+
+def explain(
+    wanted: Annotated[str, Argument(metavar="ID", help="A result's id, or enough of it to name one variant.")],
+    files: Annotated[list[str] | None, Argument(metavar="[FILE]...", help="Where the benchmark is declared.")] = None,
+    against: Annotated[str | None, Option(metavar="REF", help="Show what differs from this commit or folder.")] = None,
+    everything: Annotated[bool, Option("--all", help="Show all the code, and not only the hot loop.")] = False,
+    db: Db = None,
+    shown: Shown = Format.table,
+) -> None:
+    """Show the machine code that a jitted or compiled variant has on this host, with a summary of its hot loop."""
+    from kernelfleet.orchestrator.services.explain import explain
+
+    found = explain(db, wanted, files or [], against)
+    show(found.rows, shown, lambda: _draw(found, everything))
+
+
+def _draw(found: "Explanation", everything: bool) -> Iterator[RenderableType]:
+    mine = found.rows[-1]
+    if len(found.rows) > 1:
+        lines = found.code_diff if everything else found.hot_loop_diff or found.code_diff
+        if not (everything or found.hot_loop_diff) and lines:
+            lines = ["The hot loop is the same. The rest differs:", *lines]
+    elif everything or not mine["hot_loop"]:
+        lines = mine["code"]
+    else:
+        lines = [f"the hot loop of {mine['function']}:", *mine["hot_loop"]]
+    yield "\n".join(map(plain, lines or ["The machine code is the same."]))
+    yield ""
+    yield plain(mine["id"])
+    numbers = ("instructions", "in the hot loop", "stack spills")
+    yield table(map(_cells, found.rows), "code of", *numbers, "widest vector register", right=numbers)
+
+
+def _cells(row: "ExplainRow") -> list[str]:
+    register = "none"
+    if row["widest_register"]:
+        use = f"{row['vector_bits']} bits" if row["is_vectorised"] else "but no vector arithmetic"
+        register = f"{row['widest_register']}, {use}"
+    loop = str(row["hot_loop_instructions"] or "no loop")
+    side = "the work tree" if row["side"] == "." else row["side"]
+    return [side, str(row["instructions"]), loop, str(row["stack_spills"]), register]

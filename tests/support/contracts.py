@@ -1,0 +1,18 @@
+"""An import-linter contract that none of its own expresses: folders may use each other, but files may not."""
+
+import graphlib
+
+from importlinter import Contract, ContractCheck, output
+
+
+class NoCircles(Contract):
+    def check(self, graph, verbose):
+        imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+        try:
+            graphlib.TopologicalSorter(imports).prepare()
+        except graphlib.CycleError as error:
+            return ContractCheck(kept=False, metadata={"circle": error.args[1]})
+        return ContractCheck(kept=True)
+
+    def render_broken_contract(self, check):
+        output.print_error(" is imported by ".join(check.metadata["circle"]))

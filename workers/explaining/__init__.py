@@ -1,0 +1,1 @@
+"""A variant's machine code, and what can be read from it without running it."""

@@ -1,0 +1,106 @@
+"""Find the hot loop in x86-64 or AArch64 code, and count its instructions, register width and stack traffic."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import TypedDict
+
+from kernelfleet.workers.explaining.listings import Function, Instruction, lines_of
+
+
+class Summary(TypedDict):
+    instructions: int
+    #: The function that holds the hot loop, and the loop's code. Code without a loop has none.
+    function: str | None
+    hot_loop: list[str]
+    hot_loop_instructions: int
+    #: The widest vector register of the hot loop, or of all the code if there is no loop.
+    widest_register: str | None
+    vector_bits: int | None
+    #: Whether that code computes on whole vectors. Scalar floating point uses vector registers too.
+    is_vectorised: bool
+    #: The hot loop's instructions that write to the stack or read from it.
+    stack_spills: int
+    code: list[str]
+
+
+#: From the widest down: a name, its bits, and how it is written. SVE's width is the CPU's choice, from 128 up.
+_REGISTERS = [
+    ("tmm", 8192, r"%tmm\d"),
+    ("zmm", 512, r"%zmm\d"),
+    ("ymm", 256, r"%ymm\d"),
+    ("sve", 128, r"\bz\d+\.[bhsd]"),
+    ("xmm", 128, r"%xmm\d"),
+    ("neon", 128, r"\bv\d+\.\d+[bhsd]|\bq\d+\b"),
+]
+_SCALAR = re.compile(r".*s[sdh]|v?cvtt?s[sdi]2s[sdi][lq]?|v?mov[dq]")
+_MOVES_OR_CLEARS = re.compile(r"v?(mov|p?xor|p?broadcast).*|ld.*|st.*|dup")
+_NEVER_FALLS_THROUGH = {"jmp", "jmpq", "ret", "retq", "ud2", "b", "br"}
+
+
+def summarise(functions: Sequence[Function]) -> Summary:
+    """Nothing is run, so the hot loop is a guess: the innermost loop that does the most arithmetic in one pass."""
+    loops = [(function, loop) for function in functions for loop in _innermost_loops(function.instructions)]
+    hot = max(loops, key=lambda one: sum(_work(one[0].instructions[place]) for place in one[1]), default=None)
+    every = [instruction for function in functions for instruction in function.instructions]
+    body = [hot[0].instructions[place] for place in hot[1]] if hot else every
+    name, bits = max(map(_register, body), key=lambda register: register[1], default=(None, 0))
+    return Summary(
+        instructions=len(every),
+        function=hot[0].name if hot else None,
+        hot_loop=lines_of(*hot) if hot else [],
+        hot_loop_instructions=len(body) if hot else 0,
+        widest_register=name,
+        vector_bits=bits or None,
+        is_vectorised=any(map(_is_vector_arithmetic, body)),
+        stack_spills=_stack_accesses(hot[0], body) if hot else 0,
+        code=[line for function in functions for line in (f"{function.name}:", *lines_of(function))],
+    )
+
+
+def _innermost_loops(code: Sequence[Instruction]) -> list[range]:
+    loops = list(_loops(code))
+    return [
+        loop
+        for loop in loops
+        if not any(other != loop and loop.start <= other.start and other.stop <= loop.stop for other in loops)
+    ]
+
+
+def _loops(code: Sequence[Instruction]) -> Iterator[range]:
+    """Yield the stretch of each backward branch that can be reached again from its own target."""
+    for end, (_, start) in enumerate(code):
+        if start is None or start > end:
+            continue
+        reached: set[int | None] = {start}
+        for place in range(start, end):
+            if place in reached:
+                reached.add(code[place].target)
+                if code[place].mnemonic not in _NEVER_FALLS_THROUGH:
+                    reached.add(place + 1)
+        if end in reached:
+            yield range(start, end + 1)
+
+
+def _register(instruction: Instruction) -> tuple[str | None, int]:
+    found = ((name, bits) for name, bits, pattern in _REGISTERS if re.search(pattern, instruction.text))
+    return next(found, (None, 0))
+
+
+def _is_vector_arithmetic(instruction: Instruction) -> bool:
+    name, mnemonic = _register(instruction)[0], instruction.mnemonic
+    is_scalar = name == "xmm" and _SCALAR.fullmatch(mnemonic) and not mnemonic.startswith(("p", "vp"))
+    return name is not None and not is_scalar and not _MOVES_OR_CLEARS.fullmatch(mnemonic)
+
+
+def _work(instruction: Instruction) -> float:
+    """Weigh an instruction by its 32-bit lanes of arithmetic. Moves and integer bookkeeping count for little."""
+    bits = _register(instruction)[1]
+    if _is_vector_arithmetic(instruction):
+        return bits / 32
+    return 1 if bits and not _MOVES_OR_CLEARS.fullmatch(instruction.mnemonic) else 0.1 + bits / 1024
+
+
+def _stack_accesses(function: Function, body: Sequence[Instruction]) -> int:
+    has_frame = any(re.fullmatch(r"movq? %rsp, ?%rbp|mov x29, sp", text) for text, _ in function.instructions)
+    slot = re.compile(r"\(%r[sb]p\)|\[(sp|x29)\b" if has_frame else r"\(%rsp\)|\[sp\b")
+    return sum(bool(slot.search(one.text)) for one in body if not one.mnemonic.startswith("lea"))
