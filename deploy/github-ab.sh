@@ -16,16 +16,16 @@ options=(--format markdown --threshold "$THRESHOLD" --db "$RUNNER_TEMP/kernelfle
 if [[ $STRICT == true ]]; then
     options+=(--strict)
 fi
-files=()
+names=()
 while read -r file; do
     if [[ -n $file ]]; then
-        files+=("$file")
+        names+=("$file")
     fi
 done <<<"$FILES"
 
 report=$RUNNER_TEMP/kernelfleet.md
 code=0
-"$PYTHON" -P -c 'from kernelfleet.orchestrator.cli import main; main()' ab "${options[@]}" -- "$base" . "${files[@]}" \
+"$PYTHON" -P -c 'from kernelfleet.orchestrator.cli import main; main()' ab "${options[@]}" -- "$base" . "${names[@]}" \
     >"$report" || code=$?
 if [[ ! -s $report ]]; then
     echo "kernelfleet could not compare the two commits (exit code $code). The step's log says why." >"$report"

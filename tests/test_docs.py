@@ -7,10 +7,11 @@ import subprocess
 from contextlib import closing
 
 import pytest
-from support.commands import KERNELFLEET, ROOT, rows
+from support.commands import KERNELFLEET, ROOT, kernelfleet, rows
 from support.dispatch_results import CPU, modelled
 from support.fixtures import measure_all, store
 from support.histories import load, nightly
+from support.native import needs
 from typer.main import get_command
 
 from kernelfleet.kernels.dispatch import Op
@@ -62,11 +63,27 @@ def test_the_sql_and_csv_examples_work_and_the_views_have_the_listed_columns(fol
 
 
 def test_the_commands_that_only_read_run(folder):
-    readers = re.compile(r"kernelfleet (dispatch|export|results|regressions(?!.*--ack))")
+    readers = re.compile(r"kernelfleet (dispatch(?!.*--benchmark)|export|results|regressions(?!.*--ack))")
     lines = [line for page in PAGES for line in commands(page) if readers.match(line)]
     function = f'kernelfleet() {{ {shlex.join(KERNELFLEET)} "$@"; }}; '
     codes = {line: subprocess.run(["bash", "-c", function + line], capture_output=True).returncode for line in lines}
     assert len(codes) > 5 and [line for line, code in codes.items() if code] == []
+
+
+@needs("c++")
+def test_the_steps_from_a_first_run_to_a_header_give_one_that_picks_as_choose_does(tmp_path):
+    page = ROOT / "docs/tuning.md"
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    printed = {}
+    for line in commands(page):
+        words = shlex.split(line)[1:]
+        done = kernelfleet(*words, *(["--budget", 0.02] if words[0] in ("run", "tune") else []), cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+        printed[words[1]] = done.stdout
+    (tmp_path / "main.c").write_text(examples("c", page)[0])
+    subprocess.run(["cc", "-Wall", "-Werror", "main.c"], cwd=tmp_path, check=True)
+    picked = subprocess.run([tmp_path / "a.out"], capture_output=True, text=True).stdout
+    assert printed["choose"].startswith(f"gemm[m=64,n=128,k=128]: {picked}")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,8 +1,8 @@
 import platform
 
 import pytest
-from support.commands import kernelfleet, rows
-from support.native import needs
+from support.commands import ROOT, kernelfleet, rows
+from support.native import needs, x86_only
 from support.projects import commit
 
 from kernelfleet.workers.explaining.listings import from_assembly
@@ -57,6 +57,15 @@ def test_against_a_commit_shows_that_an_optimised_build_lost_its_spills(folder):
 def test_what_has_no_single_piece_of_machine_code_is_refused(folder, wanted, cause):
     done = kernelfleet("explain", wanted, "bench.py", cwd=folder)
     assert done.returncode == 2 and cause in done.stderr
+
+
+@x86_only
+@needs("cc")
+def test_the_hot_loop_is_the_main_one_and_not_a_longer_loop_for_the_remainder(tmp_path):
+    done = kernelfleet("explain", "rms[n=4096]/avx2", ROOT / "examples/rms.py", cwd=tmp_path)
+    if "cannot run on this host" in done.stderr:
+        pytest.skip("this CPU lacks AVX2")
+    assert "%ymm" in done.stdout and "vaddss" not in done.stdout
 
 
 def test_the_hot_loop_of_arm_code_is_the_vector_one_and_not_its_longer_remainder():

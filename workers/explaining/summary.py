@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 from typing import TypedDict
 
 from kernelfleet.workers.explaining.listings import Function, Instruction, lines_of
@@ -33,14 +34,14 @@ _REGISTERS = [
     ("neon", 128, r"\bv\d+\.\d+[bhsd]|\bq\d+\b"),
 ]
 _SCALAR = re.compile(r".*s[sdh]|v?cvtt?s[sdi]2s[sdi][lq]?|v?mov[dq]")
-_MOVES_OR_CLEARS = re.compile(r"v?(mov|p?xor|p?broadcast).*|ld.*|st.*|dup")
+_MOVES_OR_CLEARS = re.compile(r"v?(mov|p?(xor|broadcast|shuf|unpck)|extract|insert|perm).*|ld.*|st.*|dup")
 _NEVER_FALLS_THROUGH = {"jmp", "jmpq", "ret", "retq", "ud2", "b", "br"}
 
 
 def summarise(functions: Sequence[Function]) -> Summary:
-    """Nothing is run, so the hot loop is a guess: the innermost loop that does the most arithmetic in one pass."""
+    """Nothing is run, so the hot loop is a guess: the innermost loop with the most arithmetic for its length."""
     loops = [(function, loop) for function in functions for loop in _innermost_loops(function.instructions)]
-    hot = max(loops, key=lambda one: sum(_work(one[0].instructions[place]) for place in one[1]), default=None)
+    hot = max(loops, key=lambda one: fmean(_work(one[0].instructions[place]) for place in one[1]), default=None)
     every = [instruction for function in functions for instruction in function.instructions]
     body = [hot[0].instructions[place] for place in hot[1]] if hot else every
     name, bits = max(map(_register, body), key=lambda register: register[1], default=(None, 0))

@@ -64,6 +64,12 @@ def test_a_disturbed_night_or_another_branch_is_no_regression(tmp_path):
     assert not changes(tmp_path / "other", nightly(40, step(20), run=lambda i: {"git_branch": f"b{i // 20}"}))
 
 
+def test_a_host_that_is_always_disturbed_still_shows_a_large_slowdown(tmp_path):
+    times = [13.6, 14.4, 15.0, 13.5, 14.4, 49.8, 102.0, 125.0]
+    history = nightly(len(times), lambda day, *_: times[day], facts=lambda *_: {"noise": ["preempted"]})
+    assert [row["status"] for row in changes(tmp_path, history)] == ["open"]
+
+
 def test_short_lived_hosts_are_followed_by_their_class(tmp_path):
     def ephemeral():
         for index in range(30):
