@@ -7,6 +7,7 @@ from kernelfleet.kernels.api import case_id
 from kernelfleet.orchestrator.analysis.compare import DEFINITION_CHANGED
 from kernelfleet.orchestrator.model.history import VariantOnMachine
 from kernelfleet.orchestrator.model.verdicts import Ruling, SideFacts, VerdictRow, not_compared
+from kernelfleet.workers.model.comparison import NOTHING_TO_COMPARE
 from kernelfleet.workers.model.project import PROGRAM, is_bookkeeping
 from kernelfleet.workers.model.records import Result
 from kernelfleet.workers.model.sides import BASE, HEAD, unnamed
@@ -52,19 +53,26 @@ def _row(sides: Sides, pairs: int, decision: Decision | None) -> VerdictRow:
     facts = SideFacts(
         base_ns=base.median_ns if base else None,
         base_count=pairs,
-        base_status=base.status if base else None,
+        base_status=_own_status(base) if base else None,
         head_ns=head.median_ns if head else None,
         head_count=pairs,
-        head_status=head.status if head else None,
+        head_status=_own_status(head) if head else None,
     )
     return {**name, **facts, **_ruling(sides, decision)}
+
+
+def _own_status(result: Result) -> str:
+    """Return how a side itself fared. One that was skipped only for the other side's sake was fine."""
+    return "ok" if result.status == "skipped" and str(result.reason).startswith(NOTHING_TO_COMPARE) else result.status
 
 
 def _ruling(sides: Sides, decision: Decision | None) -> Ruling:
     if len(sides) < 2:
         return not_compared(f"only {next(iter(sides))} has it")
     if decision is None:
-        side = HEAD if sides[HEAD].status not in ("ok", "skipped") or sides[BASE].status in ("ok", "skipped") else BASE
+        base_status, head_status = _own_status(sides[BASE]), _own_status(sides[HEAD])
+        is_base_worse = head_status == "ok" or (head_status == "skipped" and base_status not in ("ok", "skipped"))
+        side = BASE if is_base_worse else HEAD
         return not_compared(f"{side} is {sides[side].status}: {sides[side].reason}")
     base, head = sides[BASE], sides[HEAD]
     reason = None

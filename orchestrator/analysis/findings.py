@@ -124,4 +124,6 @@ def what_changed(rows: Sequence[RegressionRow]) -> str:
             parts.append(f"{name} {old or 'none'} → {new or 'none'}")
     if all(row["code_changed"] for row in rows):
         parts.append("the variant's code")
+    if all(row["gradual"] for row in rows):
+        return "a slow drift, with no single cause" + (f"; it began to show at {'; '.join(parts)}" if parts else "")
     return "; ".join(parts) or "nothing that was recorded"

@@ -8,14 +8,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypedDict
 
-from kernelfleet.orchestrator.analysis.changes import Change, changes_in
+import numpy as np
+
+from kernelfleet.orchestrator.analysis.changes import FEWEST_POINTS, Change, changes_in, noise
 from kernelfleet.orchestrator.model.history import (
     Acknowledgement,
     Point,
     Series,
     SeriesName,
     Subject,
-    timed,
     trailing_failures,
 )
 from kernelfleet.workers.model.records import FAILED
@@ -31,6 +32,8 @@ DISTURBED_WEIGHT = 0.25
 _KNOWN_CAUSE = 10
 #: An acknowledgement holds though later results move a change by this many points.
 _MAY_MOVE = 3
+#: A jump is this many standard deviations above the level of this many points before it.
+_FAR_OUT, _RECENT_POINTS = 8, 20
 
 
 class ChangeFacts(SeriesName):
@@ -144,6 +147,16 @@ def _recovery(change: Change, later_changes: Sequence[Change], threshold: float)
     return next((later for later in later_changes if later.after <= level), None)
 
 
+def has_just_jumped(points: Sequence[Point], threshold: float) -> bool:
+    """Return whether the newest time lies far above all the recent ones. One result cannot tell a step from chance."""
+    recent = [point.median_ns for point in points[-_RECENT_POINTS - 1 : -1]]
+    if len(points) < FEWEST_POINTS or points[-1].median_ns <= max(recent) * (1 + threshold):
+        return False
+    logs = np.log(recent)
+    level = noise.quantile(logs, 0.5)
+    return math.log(points[-1].median_ns) - level > _FAR_OUT * noise.spread(logs - level)
+
+
 def failure_of(series: Series, environments: Environments) -> SeriesChange | None:
     """Describe how a series has been failing, if its newest result is wrong, crashed or timed out."""
     failures = trailing_failures(series.points)
@@ -151,14 +164,15 @@ def failure_of(series: Series, environments: Environments) -> SeriesChange | Non
         return None
     first, newest = failures[0], failures[-1]
     failed_runs = {point.run for point in failures}
-    last_good = next((point for point in reversed(timed(series.points)) if point.run not in failed_runs), None)
+    good = [point for point in series.points if point.status == "ok" and point.run not in failed_runs]
+    last_good = good[-1] if good else None
     facts: ChangeFacts = {
         **series.name,
         "kind": "failing",
         "status": "open",
         "ratio": None,
         "gradual": False,
-        "before_ns": last_good.median_ns if last_good else None,
+        "before_ns": last_good.median_ns or None if last_good else None,
         "after_ns": None,
         "recovered_at": None,
         "reason": f"{newest.status}: {newest.reason}",

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from kernelfleet.orchestrator.model.outcome import Outcome, Unjudged, listed
 from kernelfleet.orchestrator.model.verdicts import VerdictRow
@@ -37,7 +38,7 @@ def outcome_of(
             why = _why_not_judged(row)
             is_current = why != _MISSING or not is_optional
             unjudged.append(Unjudged(f"{row['id']} on {row['machine']}", why, is_current))
-    gaps, notes = list(gaps), []
+    gaps = list(gaps)
     missing = [one for one in unjudged if one.why == _MISSING and one.is_current]
     if lost := [one for one in unjudged if one.why == _LOST]:
         gaps.append(f"some results were lost: {listed(lost)}")
@@ -45,9 +46,7 @@ def outcome_of(
         gaps.append("no case has comparable times on both sides, on the same machine")
     elif missing and missing_is_a_gap:
         gaps.append(f"head lacks what base has: {listed(missing)}")
-    if compared and missing:
-        notes.append("if head is meant to lack some of base's cases, give --allow-missing")
-    return Outcome(
+    outcome = Outcome(
         sorted(rows, key=_urgency),
         f"{title}: {_tally(rows)}",
         "results",
@@ -57,9 +56,11 @@ def outcome_of(
         findings=sum(is_finding(row) for row in rows),
         inconclusive=sum(row["verdict"] == "inconclusive" for row in compared),
         gaps=gaps,
-        notes=notes,
         strict=strict,
     )
+    if compared and missing and outcome.incomplete_because:
+        return replace(outcome, notes=["if head is meant to lack some of base's cases, give --allow-missing"])
+    return outcome
 
 
 def _is_skipped_on_both(row: VerdictRow) -> bool:

@@ -130,6 +130,7 @@ def carry_out(request: "Request", address: str | None, db: str | None) -> "Repor
 
 def finish(report: "Report") -> NoReturn:
     """Say what is wrong with a run's results, and exit with its code."""
+    report.refuse_unmatched_filters()
     for finding in report.findings:
         say(f"finding: {finding}")
     for warning in report.overhead_warnings:

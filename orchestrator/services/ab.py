@@ -20,7 +20,7 @@ from kernelfleet.orchestrator.store import Database, machines, results
 from kernelfleet.workers.model.project import PROJECT_FILE
 from kernelfleet.workers.planning.ab_plan import ab_plan, is_kernelfleet
 from kernelfleet.workers.planning.ab_sides import sides_of
-from kernelfleet.workers.planning.projects import project_ab_plan, project_target
+from kernelfleet.workers.planning.projects import nothing_matches, project_ab_plan, project_target
 from kernelfleet.workers.stats.paired import PairedTest
 
 
@@ -40,7 +40,10 @@ def ab(
     """
     with _request_for(base, head, order, observer, address, options) as request, connect(where, write=True) as database:
         run = carry_out(database, request, observer, address)
-        return ab_outcome(database, run.id, f"{head} against {base}", options, allow_missing)
+        outcome = ab_outcome(database, run.id, f"{head} against {base}", options, allow_missing)
+    if order.filters and not outcome.rows and run.status == COMPLETE:
+        raise nothing_matches(order.filters)
+    return outcome
 
 
 def ab_outcome(

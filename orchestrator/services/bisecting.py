@@ -25,6 +25,7 @@ from kernelfleet.workers.programs.process import without_log
 
 #: How often a culprit that its parent does not confirm sends the search back to measure again.
 _CONFIRMATIONS = 3
+_MOST_GAPS = 10
 
 
 class BisectRow(TypedDict):
@@ -86,24 +87,29 @@ def bisect(
 
 def _nothing_to_find(commits: Sequence[Commit], ends: Outcome[VerdictRow], options: GateOptions) -> Outcome[BisectRow]:
     """Report on ends of which the bad one is not slower. That is a pass only if they are known not to differ."""
+    gaps = list(ends.gaps)
+    for row in ends.rows:
+        if not row["ratio"] and row["base_status"] is not None and row["head_status"] != row["base_status"]:
+            gaps.append(f"{row['id']} is not compared: {without_log(str(row['reason']))}")
+        elif row["verdict"] == "inconclusive" and (row["ratio"] or 0) > 1 + options.threshold:
+            gaps.append(f"{row['id']} may be slower, but the host is too noisy to tell; try again, or raise --budget")
     worst = max(ends.rows, key=lambda row: row["ratio"] or 0, default=None)
-    gaps = ends.incomplete_because + [
-        f"{row['id']} is not compared: {row['reason']}" for row in ends.rows[:1] if not row["ratio"] and ends.findings
-    ]
-    unclear = [
-        row for row in ends.rows if row["verdict"] == "inconclusive" and (row["ratio"] or 0) > 1 + options.threshold
-    ]
-    if unclear:
-        gaps.append(
-            f"{unclear[0]['id']} may be slower, but the host is too noisy to tell; try again, or raise --budget"
-        )
     ratio, reason = (worst["ratio"], worst["reason"]) if worst else (None, None)
     rows = [
         _row(commits[0], worst, 1.0 if ratio else None, "good" if ratio else "skipped"),
-        _row(commits[-1], worst, ratio, "good" if ratio else "skipped", reason=reason),
+        _row(commits[-1], worst, ratio, "skipped" if gaps else "good", reason=gaps[0] if gaps else reason),
     ]
-    headline = "the two ends could not be compared" if gaps else "nothing is slower at the bad end"
-    return Outcome(rows, headline, "commits", judged=2 if ratio else 0, gaps=gaps)
+    return Outcome(
+        rows,
+        "the two ends could not be fully compared" if gaps else "nothing is slower at the bad end",
+        ends.unit,
+        judged=ends.judged,
+        unjudged=ends.unjudged,
+        failing=ends.failing,
+        inconclusive=ends.inconclusive,
+        gaps=gaps[:_MOST_GAPS],
+        strict=options.strict,
+    )
 
 
 def _row(

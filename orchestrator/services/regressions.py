@@ -12,6 +12,7 @@ from kernelfleet.orchestrator.analysis.series_changes import (
     SeriesChange,
     changes_of_time,
     failure_of,
+    has_just_jumped,
     one_point_per_run,
     segments,
 )
@@ -33,6 +34,8 @@ class _Search:
     series: list[Coverage]
     #: The programs whose last run ended well, which have no times of their own to judge.
     sound_programs: set[Subject]
+    #: The series whose newest result alone is far slower than those before it.
+    jumped: set[Subject]
 
 
 def regressions(
@@ -60,6 +63,12 @@ def regressions(
     notes = []
     if any(one.is_current and one.why == coverage.TOO_SHORT for one in unjudged):
         notes.append(f"a series is judged once it has {FEWEST_POINTS} results of one definition on the same hardware")
+    newest = [series for series, is_current in zip(search.series, current, strict=True) if is_current]
+    jumps = [Unjudged(series.name, "jumped") for series in newest if series.subject in search.jumped]
+    if jumps:
+        notes.append(f"the newest result alone is far slower, and the next run will tell if it lasts: {listed(jumps)}")
+    if gone := len(search.series) - len(newest):
+        notes.append(f"{gone:,} of the series are no longer measured, so their newest results are old")
     if not by_class and coverage.classes_would_help(search.series, current):
         notes.append("hosts' names or hardware change between runs; --by-class follows each kind of hardware instead")
     judged = {series.subject for series in search.series if series.state in (coverage.JUDGED, coverage.TOO_SHORT)}
@@ -76,7 +85,7 @@ def regressions(
         failing=sum(series.state == coverage.FAILING for series in search.series),
         current=sum(decided),
         findings=still_open,
-        inconclusive=sum(row["status"] == "unconfirmed" for row in rows),
+        inconclusive=sum(row["status"] == "unconfirmed" for row in rows) + len(jumps),
         gaps=gaps,
         notes=notes,
         strict=options.strict,
@@ -86,7 +95,7 @@ def regressions(
 def _search(database: Database, scope: Scope, by_class: bool, threshold: float) -> _Search:
     environments = machines.environments_by_id(database)
     changes: list[SeriesChange] = []
-    covered, sound_programs, searched = [], set(), 0
+    covered, sound_programs, jumped, searched = [], set(), set(), 0
     for series in history.read_series(database, scope, by_class=by_class, intervals=False):
         points = one_point_per_run(timed(series.points)) if by_class else timed(series.points)
         parts = segments(points)
@@ -95,6 +104,8 @@ def _search(database: Database, scope: Scope, by_class: bool, threshold: float) 
         changes += [*own, failure] if failure else own
         if series.points[-1].is_bookkeeping and not failure:
             sound_programs.add(series.subject)
+        if parts and not failure and has_just_jumped(parts[-1], threshold):
+            jumped.add(series.subject)
         searched += len(points) >= FEWEST_POINTS
         if found := coverage.coverage_of(series, parts, is_failing=failure is not None):
             covered.append(found)
@@ -108,7 +119,7 @@ def _search(database: Database, scope: Scope, by_class: bool, threshold: float) 
     for finding in grouped:
         for row in finding.rows:
             row["culprit"] = culprits.get(finding.name)
-    return _Search(grouped, covered, sound_programs)
+    return _Search(grouped, covered, sound_programs, jumped)
 
 
 def failing_series(database: Database, scope: Scope) -> list[RegressionRow]:

@@ -15,9 +15,10 @@ from kernelfleet.orchestrator.model.runs import ABANDONED, COMPLETE, DRIVER_DIED
 from kernelfleet.orchestrator.services.ceilings import FleetCeilings, load_ceilings
 from kernelfleet.orchestrator.store import Database, machines, results, runs
 from kernelfleet.workers.measuring.call_overhead import overhead_warnings
-from kernelfleet.workers.model.project import is_bookkeeping
+from kernelfleet.workers.model.project import ONLY, is_bookkeeping
 from kernelfleet.workers.model.records import Machine, Result, case_key
 from kernelfleet.workers.planning.id_filter import matching
+from kernelfleet.workers.planning.projects import nothing_matches
 from kernelfleet.workers.stats import standings
 from kernelfleet.workers.stats.standings import Standing
 
@@ -57,6 +58,12 @@ class Report:
         above = [row for row in self.rows() if (row["ceiling_share"] or 0) > IMPOSSIBLE]
         above.sort(key=lambda row: row["ceiling_share"] or 0)
         return list({(row["machine"], row["ceiling"]): row for row in above}.values())
+
+    def refuse_unmatched_filters(self) -> None:
+        """Raise if ``-k`` matched nothing. With a project's programs, that is known only after the hosts built them."""
+        project = self.run.plan.projects.get(ONLY)
+        if project and project["filters"] and not self.results and self.run.status == COMPLETE:
+            raise nothing_matches(project["filters"])
 
     @property
     def exit_code(self) -> int:

@@ -69,7 +69,8 @@ def test_a_benchmark_that_crashes_or_hangs_costs_only_its_own_result(misbehaving
 def test_a_filter_chooses_among_a_programs_benchmarks(misbehaving, tmp_path):
     found = rows("run", "-k", "BM_first/10", *QUICKLY, "--db", tmp_path / "x.db", cwd=misbehaving)
     assert [row["benchmark"] for row in found] == ["BM_first/10"]
-    assert kernelfleet("run", "-k", "nothing", "--db", tmp_path / "x.db", cwd=misbehaving).returncode in (2, 3)
+    done = kernelfleet("run", "-k", "nothing", "--db", tmp_path / "x.db", cwd=misbehaving)
+    assert done.returncode == 2 and "matches 'nothing'" in done.stderr
 
 
 def test_resume_measures_only_the_benchmarks_that_are_missing(misbehaving, tmp_path):
@@ -123,6 +124,33 @@ def test_no_failure_reads_as_a_pass(tmp_path):
     assert found["unchecked"]["reason"].endswith("bad sum")
     assert found["checked"]["verified"] is True
     assert found["large"]["reason"] == "this host has no /no/such/model.gguf"
+
+
+def test_check_does_not_pass_a_program_that_has_none(tmp_path):
+    (row,) = rows("run", "--check", cwd=project(tmp_path, timed_command("p", "false")), code=3)
+    assert (row["status"], row["reason"]) == ("skipped", "it has no check command")
+
+
+def test_neither_ab_nor_bisect_passes_on_what_only_one_side_can_run(tmp_path):
+    project(tmp_path, timed_command("p", "true") + timed_command("q", "true"))
+    commit(
+        tmp_path, "x", {"kernelfleet.toml": timed_command("p", "true") + timed_command("q", "true", "needs='sve avx2'")}
+    )
+    options = ("HEAD~1", "HEAD", "--threshold", "900%", *QUICKLY)
+    done = kernelfleet("ab", *options, "--strict", cwd=tmp_path)
+    assert (done.returncode, done.stderr.splitlines()[-1]) == (3, "judged 1 of 2 results; 1 skipped on one side")
+    done = kernelfleet("bisect", *options, cwd=tmp_path)
+    assert done.returncode == 3 and "q/default is not compared: head is skipped" in done.stderr
+
+
+def test_a_failed_build_is_a_finding_until_a_later_commit_builds(tmp_path):
+    program = "[programs.p]\ncommand = 'true'\nformat = 'time'\n"
+    codes = []
+    for build in ("true", "false", "echo"):
+        commit(tmp_path, build, {"kernelfleet.toml": f"build = '{build}'\n{program}", ".gitignore": "*.db*"})
+        codes.append(kernelfleet("run", *QUICKLY, cwd=tmp_path).returncode)
+        codes.append(kernelfleet("regressions", cwd=tmp_path).returncode)
+    assert codes == [0, 3, 1, 1, 0, 3]  # 3, since the history is too short to judge.
 
 
 def test_a_failed_build_is_stored_with_its_log(tmp_path):

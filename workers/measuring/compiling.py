@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from types import ModuleType
 
 from kernelfleet.kernels.compiled_variant import Compiled
 from kernelfleet.workers.building.build import Build, Library
@@ -65,6 +64,4 @@ def _load(run: VariantRun, library: Library) -> None:
         loaded = LoadedFunction(library, may_unload and code.device == run.variant.device == "cpu")
         run.use(CompiledFunction(loaded, code.declaration, run.device.describe_array))
     if may_have_pool:
-        # `Pools` looks for thread pools again whenever there is a new module, and this library is as good as one.
-        name = f"kernelfleet_library_{library.path}"
-        sys.modules.setdefault(name, ModuleType(name))
+        run.look_for_pools()

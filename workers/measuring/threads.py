@@ -54,6 +54,10 @@ class Pools:
         """Let this thread use any of the CPUs, so that two processes can do untimed work at once."""
         _pin(0, self.cpus)
 
+    def look_again(self) -> None:
+        """Have the next `limit` search for pools, as it does after an import. Call it after loading a library."""
+        self._modules = 0
+
     def limit(self, count: int) -> None:
         """Hold every pool to ``count`` threads."""
         if len(sys.modules) != self._modules:  # An import may have brought another pool.

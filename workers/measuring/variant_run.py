@@ -98,6 +98,10 @@ class VariantRun:
         """Give a compiled variant the function that was built for it."""
         self._compiled = function
 
+    def look_for_pools(self) -> None:
+        """Say that the variant has loaded a library that may have a thread pool."""
+        self._pools.look_again()
+
     def attach(self, buffers: Buffers) -> None:
         """Prepare the variant's arguments from these buffers, and compile for them."""
         with self.setting_up():

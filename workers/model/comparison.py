@@ -7,6 +7,9 @@ from kernelfleet.workers.model.records import Result, now
 from kernelfleet.workers.model.sides import BASE, HEAD, named
 from kernelfleet.workers.stats.medians import estimate
 
+#: Starts the reason of a side that works, and was skipped only because the other side does not.
+NOTHING_TO_COMPARE = "there is nothing to compare it with"
+
 
 @dataclass(eq=False)
 class Comparison:
@@ -62,7 +65,7 @@ class Comparison:
         if result.status != "ok":
             return result
         if self.has_failed:
-            reason = f"there is nothing to compare it with: {other} is {self.latest[other].status}"
+            reason = f"{NOTHING_TO_COMPARE}: {other} is {self.latest[other].status}"
             bare = Result(result.machine, result.benchmark, result.params, result.variant, "skipped", reason)
             return replace(bare, device=result.device, program=result.program)
         median, low, high = estimate(times)

@@ -29,7 +29,7 @@ class ProjectFile:
 
 
 def is_project_file(target: str) -> bool:
-    return target.endswith(".toml")
+    return target.lower().endswith(".toml")
 
 
 def read_project_file(path: Path) -> ProjectFile:

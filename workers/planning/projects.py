@@ -92,8 +92,12 @@ def _with_programs(plan: Plan, programs: list[Task], projects: dict[str, Project
         raise InputError(f"a program and a benchmark are both named {min(clashes)!r}; rename one")
     tasks = filtered(plan.tasks, filters, on_sides=bool(plan.duel)) + programs
     if not tasks:
-        raise InputError(f"no case or variant of the project matches {' or '.join(map(repr, filters))}")
+        raise nothing_matches(filters)
     return replace(plan, tasks=tasks, projects=projects)
+
+
+def nothing_matches(filters: Sequence[str]) -> InputError:
+    return InputError(f"no case or variant of the project matches {' or '.join(map(repr, filters))}")
 
 
 def _pack(file: Path, root: Path, folder: Path, filters: Sequence[str], settings: Settings, say: Say) -> _Packed:

@@ -108,6 +108,8 @@ class ProgramSession:
                 raise self._failure(ended, "its check", "wrong" if ended.status == "crashed" else ended.status)
             self._is_verified = True
         if self._place.settings.check:
+            if not self._is_verified:
+                raise Failed("skipped", "it has no check command")
             return []
         parts = yield from self._listed()
         if parts is None:

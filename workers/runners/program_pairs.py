@@ -5,7 +5,7 @@ import time
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from kernelfleet.workers.model.comparison import Comparison
+from kernelfleet.workers.model.comparison import NOTHING_TO_COMPARE, Comparison
 from kernelfleet.workers.model.events import Began, Event
 from kernelfleet.workers.model.plan import Task
 from kernelfleet.workers.model.records import Key, Result
@@ -138,7 +138,7 @@ def _results_of(program: _Program, units: Sequence[_Unit]) -> Iterator[Result]:
         if side in program.failures:
             result = session.planned_result(program.failures[side].status, program.failures[side].reason)
         elif not is_sound:
-            result = session.planned_result("skipped", "there is nothing to compare it with on the other side")
+            result = session.planned_result("skipped", f"{NOTHING_TO_COMPARE} on the other side")
         elif session.is_whole_command:
             continue
         else:

@@ -161,6 +161,18 @@ def test_editing_a_builder_does_not_close_a_regression(db):
     assert list(frames.regressions(db).status) == ["acknowledged"]
 
 
+def test_one_far_slower_night_is_named_and_fails_a_strict_gate(db):
+    load(db, nightly(12, lambda night, *_: 300 if night == 11 else 100))
+    done = kernelfleet("regressions", "--db", db)
+    assert done.returncode == 0 and "alone is far slower" in done.stderr
+    assert kernelfleet("regressions", "--strict", "--db", db).returncode == 3
+
+
+def test_series_that_are_no_longer_measured_are_counted(db):
+    load(db, changed(nightly(10, flat, cases=3), lambda night, r: r if night < 9 or r.params["n"] == 0 else None))
+    assert "2 of the series are no longer measured" in kernelfleet("regressions", "--db", db).stderr
+
+
 def test_a_slow_drift_is_a_gradual_finding(db):
     [row] = rows("regressions", "--db", load(db, nightly(30, lambda index, *_: 100 * 1.008**index)), code=1)
     assert row["gradual"]
