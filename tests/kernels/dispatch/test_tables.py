@@ -117,7 +117,7 @@ def test_a_table_comes_back_whole_and_decides_without_numba_or_a_database(policy
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda table: table.update(format_version=2), "format version 2, and this kernelfleet reads 1"),
+        (lambda table: table.update(format_version=3), "format version 3, and this kernelfleet reads 1 and 2"),
         (lambda table: table.pop("format"), "not a dispatch table"),
         (lambda table: table["ops"]["COPY"]["ns"][0][3].pop(), "a time for each variant"),
         (lambda table: table["ops"]["MATMUL"]["ns"][2].pop(), "ragged"),

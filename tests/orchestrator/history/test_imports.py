@@ -15,7 +15,8 @@ from kernelfleet.orchestrator.formats import files
 from kernelfleet.orchestrator.formats.options import ImportOptions
 from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.services.regressions import acknowledge, regressions
-from kernelfleet.orchestrator.store import open_database, runs, schema
+from kernelfleet.orchestrator.store import annotations, open_database, runs, schema
+from kernelfleet.orchestrator.store.acknowledgements import read_acknowledgements
 from kernelfleet.orchestrator.store.importing import put_all
 from kernelfleet.orchestrator.store.machines import rename
 from kernelfleet.orchestrator.store.runs import exclude
@@ -258,6 +259,10 @@ def test_export_then_import_loses_nothing(location, postgres, tmp_path):
         exclude(database, [run.id], "a test")
         rename(database, "old", "new")
         acknowledge(database, Scope(), False, regressions(database, Scope()).rows[0]["finding"], "known")
+        annotations.set_price(database, "new", 0.1)
+        annotations.set_culprit(database, "3f9c1a2b", "c0006")
+        (note,) = read_acknowledgements(database)[:1]
+        annotations.add_notices(database, [annotations.SentNotice(note.subject, "t", note.at, "3f9c", "slower", "x")])
     assert kernelfleet("export", "-o", "all.jsonl", "--db", location, cwd=tmp_path).returncode == 0
     before = everything(location)
     assert all(before.values())
