@@ -153,8 +153,8 @@ def has_just_jumped(points: Sequence[Point], threshold: float) -> bool:
     if len(points) < FEWEST_POINTS or points[-1].median_ns <= max(recent) * (1 + threshold):
         return False
     logs = np.log(recent)
-    level = noise.quantile(logs, 0.5)
-    return math.log(points[-1].median_ns) - level > _FAR_OUT * noise.spread(logs - level)
+    level = max(noise.quantile(logs, 0.5), min(logs[-2:]))  # The last two may be the start of a new level.
+    return math.log(points[-1].median_ns) - level > _FAR_OUT * noise.spread(np.diff(logs)) / math.sqrt(2)
 
 
 def failure_of(series: Series, environments: Environments) -> SeriesChange | None:

@@ -45,6 +45,7 @@ class ResultRow(TypedDict):
     core_class: str | None
     definition_hash: str | None
     code_hash: str | None
+    compiler: str | None
     needs: str | None
     config: Params | None
     program: str | None

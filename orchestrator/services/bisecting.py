@@ -8,6 +8,7 @@ from typing import TypedDict
 
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.orchestrator.analysis.bisection import Bisection, Verdict
+from kernelfleet.orchestrator.fleet.access import is_cluster
 from kernelfleet.orchestrator.fleet.hosts import Wanted
 from kernelfleet.orchestrator.fleet.scheduler import Observer
 from kernelfleet.orchestrator.model.outcome import GateOptions, Outcome, Unjudged
@@ -18,6 +19,7 @@ from kernelfleet.orchestrator.services.database import connect
 from kernelfleet.orchestrator.services.measuring import Order
 from kernelfleet.orchestrator.services.regressions import regressions
 from kernelfleet.orchestrator.store import Database, annotations, machines, runs
+from kernelfleet.workers.detection.identity import host_name
 from kernelfleet.workers.model.project import ONLY
 from kernelfleet.workers.model.records import NATIVE
 from kernelfleet.workers.planning.ab_sides import Commit, first_parent_line, parent_of, relative_to_here
@@ -231,12 +233,17 @@ class _Search:
 def bisect_finding(
     where: str | None, name: str, order: Order, observer: Observer, address: str | None, options: GateOptions
 ) -> Outcome[BisectRow]:
-    """Bisect a finding's largest slowdown, on its machine and over its commits, and store the culprit with it."""
+    """Bisect a finding's largest slowdown, on its machine and over its commits, and store the culprit with it.
+
+    Without a cluster, it is the largest on this host.
+    """
     with connect(where) as database:
         every = [row for row in regressions(database, Scope(), options=options).rows if row["kind"] == "slower"]
         if name not in {row["finding"] for row in every}:
             every += [row for row in regressions(database, Scope(), True, options).rows if row["kind"] == "slower"]
-        row = next((row for row in every if row["finding"] == name), None)
+        own = [row for row in every if row["finding"] == name]
+        here = [row for row in own if row["machine"].partition("+")[0] == host_name() and not is_cluster(address)]
+        row = next(iter(here or own), None)
         if row is None and not every:
             raise InputError(f"there is no slowdown {name!r}, nor any other; `kernelfleet regressions` lists them")
         if row is None:

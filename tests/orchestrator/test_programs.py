@@ -192,7 +192,8 @@ def test_a_value_stays_one_argument_and_the_program_is_pinned_and_ended_whole(tm
     assert marked("MARK", str(tmp_path)) == []
 
 
-def test_pytest_benchmark_is_listed_and_run_one_test_at_a_time(tmp_path):
+def test_pytest_benchmark_is_listed_and_run_one_test_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # pytest-benchmark would switch itself off.
     tests = (
         "import os\n"
         "def test_sorts(benchmark): benchmark(sorted, range(100))\n"
