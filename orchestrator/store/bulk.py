@@ -127,7 +127,8 @@ def put_results(connection: sa.Connection, results: Sequence[Placed]) -> None:
     columns.update(zip(Origin._fields, zip(*origins, strict=True), strict=True))
     columns.update(zip(COLUMNS, zip(*map(_values_of, map(vars, records)), strict=True), strict=True))
     columns["noise"] = [",".join(flags) if flags else None for flags in columns["noise"]]
-    columns["reason"] = [reason and _storable(reason) for reason in columns["reason"]]
+    for name in ("reason", "compiler"):
+        columns[name] = [text and _storable(text) for text in columns[name]]
     insert_columns(connection, schema.results, columns, _REPLACE_IF_LOST)
 
     former_hashes: dict[tuple[str, str, str], str] = {}

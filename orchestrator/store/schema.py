@@ -161,7 +161,7 @@ results = sa.Table(
     sa.Column("threads", sa.Integer),
     sa.Column("cold", sa.Boolean),
     sa.Column("item_unit", sa.Text),
-    *_optional(sa.Text, "needs", "program"),
+    *_optional(sa.Text, "needs", "program", "compiler"),
     sa.Column("verified", sa.Boolean),
     *_optional(JsonText, "config", "search"),
     *_optional(Samples, "samples_ns", "python_samples_ns"),

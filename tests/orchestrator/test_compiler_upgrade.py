@@ -12,3 +12,4 @@ def test_regressions_blames_a_compiler_upgrade_only_for_what_it_built(location):
         store(location, [timed("c", samples, compiler=compiler), timed("numpy", samples)], commit=f"{run:040x}")
     found = {row["variant"]: row["environment"] for row in rows("regressions", "--db", location, code=1)}
     assert found == {"c": {"compiler": ["gcc 12.2", "gcc 13.1"]}, "numpy": {}}
+    assert [row["compiler"] for row in rows("results", "--db", location)] == ["gcc 13.1", None]

@@ -252,7 +252,7 @@ def test_export_then_import_loses_nothing(location, postgres, tmp_path):
         writer = RunWriter(database, run)
         writer.enrol([machine("m")], ["never"])
         writer.add([timed(samples=[1 / 3, 2 / 3], python_samples_ns=[0.1], noise=["steal"], cold=True, flops=2.0**60)])
-        writer.add([timed(n=1, former_hashes={"old": "new"}, config={})])
+        writer.add([timed(n=1, former_hashes={"old": "new"}, config={}, compiler="gcc 12.2")])
         writer.enrol([replace(machine("m", cpu="New"), environment={"os": "Other"})])  # As when a run is resumed.
         writer.add([timed("b", device="cuda:1")])
         writer.close("interrupted", "it\nstopped")

@@ -1,4 +1,4 @@
-"""Commit times, which order the history; hashes of earlier releases; tuning; and an index of failed results."""
+"""Commit times, which order the history; hashes of earlier releases; tuning; programs; and an index of failed results."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -16,7 +16,7 @@ def upgrade() -> None:
     op.add_column("results", sa.Column("item_unit", sa.Text))
     op.add_column("series", sa.Column("history_time", sa.DateTime(timezone=True)))
     op.execute("UPDATE series SET history_time = measured_at")
-    for name in ("needs", "config", "search", "program"):
+    for name in ("needs", "config", "search", "program", "compiler"):
         op.add_column("results", sa.Column(name, sa.Text))
     op.add_column("results", sa.Column("verified", sa.Boolean))
     _create_of_text("former_hashes", ("case_key", "variant", "former"), "current")
