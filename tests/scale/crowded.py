@@ -23,14 +23,15 @@ def watch(folder, *arguments):
             with suppress(psutil.Error):
                 ray |= {word for word in one.cmdline() if "/ray/" in word or word.startswith("ray::")}
         time.sleep(0.5)
-    last_line = process.communicate()[1].splitlines()[-1]
+    last_line = process.communicate()[0].splitlines()[-1]
     seconds = time.monotonic() - began
     print(f"{arguments[0]}: exit code {process.returncode} in {seconds:.0f} s, {len(ray)} Ray processes; {last_line}")
 
 
 if __name__ == "__main__":
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    loops = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(8)]
+    # Linux may share the CPUs among sessions first, and loops in one session would then count as one.
+    loops = [subprocess.Popen([sys.executable, "-c", "while True: pass"], start_new_session=True) for _ in range(8)]
     try:
         with tempfile.TemporaryDirectory() as scratch:
             Path(scratch, "saxpy.py").write_text((ROOT / "examples/saxpy.py").read_text())

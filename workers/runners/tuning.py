@@ -92,7 +92,7 @@ class _Tuner:
         # Confirming starts processes, as measuring the default did, and samples for longer.
         reserved = min(allowed / 2, 1.5 * self.seconds + 2 * self._setup.settings.budget + allowed / 20)
         size, last_batch = max(_SMALLEST_BATCH, len(self._assignment.cpus)), 0.0
-        while not last_batch or self.seconds + last_batch / 2 < allowed - reserved:
+        while not last_batch or self.seconds + last_batch < allowed - reserved:
             before, start = self.seconds, time.monotonic()
             with threadpoolctl.threadpool_limits(1):  # Idle BLAS threads would spin while the batch is timed.
                 batch = self.search.suggest(size + len(self.search.tried) // 25)

@@ -20,6 +20,9 @@ _MOST_MODELLED = 300
 _LENGTH_SCALES = (0.35, 0.7, 1.4, 2.8, 8.0)
 #: The variance of what the model leaves unexplained, as a share of the whole.
 _NUGGET = 0.01
+#: This many picks of a batch take the model to be this much less certain than it is. A kernel's best tile can be far
+#: better than those beside it, which a smooth model does not expect.
+_EXPLORERS, _OPTIMISM = 2, 6.0
 _NORMAL = statistics.NormalDist()
 
 
@@ -94,7 +97,9 @@ class Search:
         variance = 1 - (whitened**2).sum(axis=0)
         chosen: list[int] = []
         for _ in range(count):
-            gain = _expected_improvement(scores.min() - mean, np.sqrt(np.maximum(variance, 1e-12)))
+            deviation = np.sqrt(np.maximum(variance, 1e-12))
+            deviation *= _OPTIMISM if len(chosen) >= max(1, count - _EXPLORERS) else 1
+            gain = _expected_improvement(scores.min() - mean, deviation)
             gain[chosen] = -1
             chosen.append(best := int(gain.argmax()))
             # Count the pick as measured at its expected time, so that the next one is not its neighbour.
