@@ -83,7 +83,7 @@ def test_the_steps_from_a_first_run_to_a_header_give_one_that_picks_as_choose_do
     (tmp_path / "main.c").write_text(examples("c", page)[0])
     subprocess.run(["cc", "-Wall", "-Werror", "main.c"], cwd=tmp_path, check=True)
     picked = subprocess.run([tmp_path / "a.out"], capture_output=True, text=True).stdout
-    assert printed["choose"].startswith(f"gemm[m=64,n=128,k=128]: {picked}")
+    assert printed["choose"].startswith(f"gemm[m=2,n=128,k=128]: {picked}")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -92,7 +92,7 @@ def gemm(folder, tries):
         [row], seconds = run(folder, "tune", "--time", exhaustive / 5 - 2, text=text)
         picks.append((SPACE.index(row["config"]), row["tried"], seconds))
     finalists = {*sorted(times, key=times.get)[:8], *(index for index, _, _ in picks)}
-    judged = [side_by_side(folder, finalists, "--budget", 0.4)[0] for _ in range(5)]
+    judged = [side_by_side(folder, finalists, "--budget", 0.15)[0] for _ in range(11)]
     ratios = {index: statistics.median(one[index] for one in judged) for index in finalists}
     best, hits = min(ratios.values()), 0
     for index, tried, seconds in picks:

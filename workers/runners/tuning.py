@@ -32,8 +32,10 @@ _BRIEF_BUDGET = 0.008
 #: A configuration that needs longer than this, and than a tenth of the search's time, is dropped as a timeout.
 _LEAST_TIMEOUT = 2.0
 _SMALLEST_BATCH = 4
-#: The finalists are the fastest few within this log ratio of the best. The slowest drop out between turns.
-_FINALISTS, _NEAR_THE_BEST = (6, 4, 3, 2), 0.08
+#: The finalists are the fastest few within this log ratio of the best. The slowest drop out between turns. Each
+#: turn has buffers of its own, whose layout can favour either of two close rivals, so there are many while time lasts.
+_FINALISTS, _NEAR_THE_BEST, _FEWEST_TURNS = (6, 5, 4, 4, 3, 3, 3, 3, 2, 2), 0.08, 2
+_SHARE_FOR_FINALISTS = 0.2
 #: A gain must show in this many fresh processes, unless it is too large for luck in memory layout.
 _CONFIRMATIONS, _BEYOND_LUCK = 3, 1.25
 _MOST_DROPPED, _MOST_TIMED = 20, 200
@@ -82,17 +84,18 @@ class _Tuner:
                     self.search.failed.clear()  # The case is slow in any configuration, so none may be hurried.
                     self._failures.clear()
                     continue
-                yield from self._explore(process, allowed)
-                yield from self._race(process)
+                # Confirming starts processes, as measuring the default did, and samples for longer.
+                for_confirming = 1.5 * self.seconds + 2 * settings.budget
+                deadline = max(allowed / 2, allowed - for_confirming)
+                yield from self._explore(process, max(allowed / 2, deadline - _SHARE_FOR_FINALISTS * allowed))
+                yield from self._race(process, deadline)
                 break
         yield from self._conclude()
 
-    def _explore(self, process: Supervisor, allowed: float) -> Iterator[Event]:
-        """Try new configurations until there are none, or only the time for choosing and confirming is left."""
-        # Confirming starts processes, as measuring the default did, and samples for longer.
-        reserved = min(allowed / 2, 1.5 * self.seconds + 2 * self._setup.settings.budget + allowed / 20)
+    def _explore(self, process: Supervisor, deadline: float) -> Iterator[Event]:
+        """Try new configurations until there are none, or the search has taken ``deadline`` seconds."""
         size, last_batch = max(_SMALLEST_BATCH, len(self._assignment.cpus)), 0.0
-        while not last_batch or self.seconds + last_batch < allowed - reserved:
+        while not last_batch or self.seconds + last_batch / 2 < deadline:
             before, start = self.seconds, time.monotonic()
             with threadpoolctl.threadpool_limits(1):  # Idle BLAS threads would spin while the batch is timed.
                 batch = self.search.suggest(size + len(self.search.tried) // 25)
@@ -104,13 +107,16 @@ class _Tuner:
                 return  # This machine cannot run the variant at all.
             last_batch = self.seconds - before
 
-    def _race(self, process: Supervisor) -> Iterator[Event]:
-        for count in _FINALISTS:
+    def _race(self, process: Supervisor, deadline: float) -> Iterator[Event]:
+        last_turn = 0.0
+        for turn, count in enumerate(_FINALISTS):
             ranking, levels = self.search.ranking, self.search.levels
             finalists = [index for index in ranking[:count] if levels[index] - levels[ranking[0]] < _NEAR_THE_BEST]
-            if len(finalists) < 2:
+            if len(finalists) < 2 or (turn >= _FEWEST_TURNS and self.seconds + last_turn > deadline):
                 return
+            before = self.seconds
             yield from self._try(process, finalists)
+            last_turn = self.seconds - before
 
     def _conclude(self) -> Iterator[Event]:
         """Confirm the fastest configuration, or the next if that now fails, and report it or else the default."""
