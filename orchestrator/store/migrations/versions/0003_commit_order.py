@@ -1,4 +1,4 @@
-"""Commit times, which order the history; hashes of earlier releases; tuning; programs; and an index of failed results."""
+"""Commit times, which order the history; earlier releases' hashes; tuning; programs; and an index of failures."""
 
 import sqlalchemy as sa
 from alembic import op
