@@ -34,7 +34,7 @@ def outcome_of(
     failing = [row for row in rows if not row["ratio"] and row["head_status"] in FAILED]
     unjudged = []
     for row, is_optional in zip(rows, may_be_missing, strict=True):
-        if not row["ratio"] and row["head_status"] not in FAILED and not _is_skipped_on_both(row):
+        if not row["ratio"] and row["head_status"] not in FAILED and not is_skipped_on_both(row):
             why = _why_not_judged(row)
             is_current = why != _MISSING or not is_optional
             unjudged.append(Unjudged(f"{row['id']} on {row['machine']}", why, is_current))
@@ -63,7 +63,7 @@ def outcome_of(
     return outcome
 
 
-def _is_skipped_on_both(row: VerdictRow) -> bool:
+def is_skipped_on_both(row: VerdictRow) -> bool:
     """Return whether the machine cannot run the variant at all, which is nothing that a gate should have judged."""
     return row["base_status"] == row["head_status"] == "skipped"
 

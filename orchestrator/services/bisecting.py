@@ -8,6 +8,7 @@ from typing import TypedDict
 
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.orchestrator.analysis.bisection import Bisection, Verdict
+from kernelfleet.orchestrator.analysis.verdict_tables import is_skipped_on_both
 from kernelfleet.orchestrator.fleet.access import is_cluster
 from kernelfleet.orchestrator.fleet.hosts import Wanted
 from kernelfleet.orchestrator.fleet.scheduler import Observer
@@ -91,7 +92,7 @@ def _nothing_to_find(commits: Sequence[Commit], ends: Outcome[VerdictRow], optio
     """Report on ends of which the bad one is not slower. That is a pass only if they are known not to differ."""
     gaps = list(ends.gaps)
     for row in ends.rows:
-        if not row["ratio"] and row["base_status"] is not None and row["head_status"] != row["base_status"]:
+        if not row["ratio"] and row["base_status"] is not None and not is_skipped_on_both(row):
             gaps.append(f"{row['id']} is not compared: {without_log(str(row['reason']))}")
         elif row["verdict"] == "inconclusive" and (row["ratio"] or 0) > 1 + options.threshold:
             gaps.append(f"{row['id']} may be slower, but the host is too noisy to tell; try again, or raise --budget")

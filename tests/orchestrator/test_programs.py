@@ -143,6 +143,13 @@ def test_neither_ab_nor_bisect_passes_on_what_only_one_side_can_run(tmp_path):
     assert done.returncode == 3 and "q/default is not compared: head is skipped" in done.stderr
 
 
+def test_bisect_does_not_pass_on_a_program_that_fails_at_both_ends(tmp_path):
+    project(tmp_path, timed_command("p", "true") + timed_command("q", "false"))
+    commit(tmp_path, "nothing")
+    done = kernelfleet("bisect", "HEAD~1", "HEAD", "--threshold", "900%", *QUICKLY, cwd=tmp_path)
+    assert done.returncode == 3 and "q/default is not compared: head is crashed" in done.stderr
+
+
 def test_a_failed_build_is_a_finding_until_a_later_commit_builds(tmp_path):
     program = "[programs.p]\ncommand = 'true'\nformat = 'time'\n"
     codes = []
