@@ -12,17 +12,18 @@ import ml_dtypes
 import numba
 import numpy as np
 
-from kernelfleet.kernels import amx_permission
-from kernelfleet.kernels.arrays import destination, operand
-from kernelfleet.kernels.attention import fused
 from kernelfleet.kernels.errors import unknown
 from kernelfleet.kernels.gemm.threaded import across_threads
-from kernelfleet.kernels.linear import checked, prepacked, tiled
-from kernelfleet.kernels.matmul import amx, no_amx
-from kernelfleet.kernels.packw import packed_size, scalar, transposing
-from kernelfleet.kernels.q4k import BLOCK_BYTES, BLOCK_WEIGHTS, simd
-from kernelfleet.kernels.quantized import KINDS, Kind, product
+from kernelfleet.kernels.host import amx_permission
+from kernelfleet.kernels.suite.attention import fused
+from kernelfleet.kernels.suite.linear import checked, prepacked, tiled
+from kernelfleet.kernels.suite.matmul import amx, no_amx
+from kernelfleet.kernels.suite.packw import packed_size, scalar, transposing
+from kernelfleet.kernels.suite.quantized import KINDS, Kind, product
+from kernelfleet.kernels.suite.quantized.q4k import simd
+from kernelfleet.kernels.suite.quantized.q4k_format import BLOCK_BYTES, BLOCK_WEIGHTS
 from kernelfleet.kernels.vector import FEATURES, Fixed
+from kernelfleet.kernels.vector.arrays import destination, operand
 
 __all__ = [
     "Prepacked",

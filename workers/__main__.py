@@ -15,7 +15,6 @@ from typing import Any, TextIO
 from kernelfleet.kernels.api import case_id
 from kernelfleet.kernels.errors import InfrastructureError, InputError
 from kernelfleet.workers.detection.caps import parse_isas
-from kernelfleet.workers.detection.system_files import cpu_list
 from kernelfleet.workers.host.worker import Worker, check_this_host
 from kernelfleet.workers.measuring.call_overhead import overhead_warnings
 from kernelfleet.workers.model.events import Waiting
@@ -24,6 +23,7 @@ from kernelfleet.workers.model.records import FILE_FORMAT, Result, now
 from kernelfleet.workers.planning.provenance import commit_warning, parse_labels, provenance
 from kernelfleet.workers.planning.reading import read
 from kernelfleet.workers.stats.standings import exit_code, too_slow
+from kernelfleet.workers.system.kernel_files import cpu_list
 
 FILE_VERSION = 3
 

@@ -33,8 +33,8 @@ from kernelfleet.kernels.dispatch.packing import (
 )
 from kernelfleet.kernels.dispatch.request import OUTPUT_PER_144, Op
 from kernelfleet.kernels.dispatch.surface import GAP, NOT_MEASURED
-from kernelfleet.kernels.jit import inline, kernel
 from kernelfleet.kernels.vector import Ptr, opaque, pointer
+from kernelfleet.kernels.vector.jit import inline, kernel
 
 __all__ = ["EVERY_BACKEND", "NO_SHAPE", "decide", "decide_static"]
 

@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 from numba.core import cgutils
 
-from kernelfleet.kernels.jit import helper
 from kernelfleet.kernels.vector import (
     LANES,
     REGISTERS,
@@ -28,6 +27,7 @@ from kernelfleet.kernels.vector import (
     splat,
     store_rows,
 )
+from kernelfleet.kernels.vector.jit import helper
 from kernelfleet.kernels.vector.lanes import emit_fma
 from kernelfleet.kernels.vector.tiles import row_pointers
 from kernelfleet.kernels.vector.values import I64, Typed, broadcast, primitive

@@ -19,7 +19,6 @@ import numpy as np
 
 from kernelfleet.kernels.gemm.engine import PITCH, Engine
 from kernelfleet.kernels.gemm.threaded import row_stride
-from kernelfleet.kernels.jit import helper, inline
 from kernelfleet.kernels.vector import (
     LANES,
     Ptr,
@@ -33,6 +32,7 @@ from kernelfleet.kernels.vector import (
     store,
     store_rows,
 )
+from kernelfleet.kernels.vector.jit import helper, inline
 
 #: The elements that each step of a copying loop moves.
 _COPY = 4 * LANES

@@ -11,8 +11,8 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 
-from kernelfleet.kernels.jit import helper, inline
 from kernelfleet.kernels.vector import LANES, Fixed, Ptr, fixed, load_transposed, prefetch, splat, store, store_rows
+from kernelfleet.kernels.vector.jit import helper, inline
 from kernelfleet.kernels.vector.lanes import emit_fma
 from kernelfleet.kernels.vector.memory import emit_load
 from kernelfleet.kernels.vector.tiles import row_pointers

@@ -12,8 +12,8 @@ import numba
 import numpy as np
 
 from kernelfleet.kernels.gemm.engine import COLUMNS
-from kernelfleet.kernels.indirect import address_of, call_at, compile_for
-from kernelfleet.kernels.jit import inline, parallel_kernel
+from kernelfleet.kernels.vector.indirect import address_of, call_at, compile_for
+from kernelfleet.kernels.vector.jit import inline, parallel_kernel
 
 #: A thread's number of columns is a multiple of this. It then writes whole cache lines of the output, and never splits
 #: a panel, the group of rows in which packed weights are interleaved.

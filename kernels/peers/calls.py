@@ -10,7 +10,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from kernelfleet.kernels.jit import kernel
+from kernelfleet.kernels.vector.jit import kernel
 from kernelfleet.kernels.vector.values import Typed, primitive
 
 #: The arguments that a stored call has room for. `make_call` always passes this many, and the unused ones are zero.

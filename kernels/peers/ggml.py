@@ -14,9 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from kernelfleet.kernels.host import HOST
+from kernelfleet.kernels.host.facts import HOST
 from kernelfleet.kernels.peers.calls import bind, keep_alive, stored_call
-from kernelfleet.kernels.quantized import KINDS
 from kernelfleet.kernels.vector import FEATURES
 
 NEEDS = "module:ggml"
@@ -130,9 +129,11 @@ class _Graph:
 
 
 def for_product(x: np.ndarray, blocks: np.ndarray, kind: str, out: np.ndarray, threads: int = 1) -> tuple[np.ndarray]:
+    from gguf import GGMLQuantizationType
+
     with ExitStack() as resources:
         graph = _Graph(resources, threads)
-        return graph.computing(graph.product(graph.input(x), blocks, KINDS[kind].number, x.shape[1]), out)
+        return graph.computing(graph.product(graph.input(x), blocks, GGMLQuantizationType[kind].value, x.shape[1]), out)
 
 
 def for_threaded_product(x: np.ndarray, blocks: np.ndarray, kind: str, out: np.ndarray) -> tuple[np.ndarray]:

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from kernelfleet.kernels.arrays import empty_aligned
-from kernelfleet.kernels.jit import kernel
-from kernelfleet.kernels.libraries import load_library
+from kernelfleet.kernels.host.libraries import load_library
 from kernelfleet.kernels.peers.calls import address_of_c, bind, call_c
 from kernelfleet.kernels.vector import pointer
+from kernelfleet.kernels.vector.arrays import empty_aligned
+from kernelfleet.kernels.vector.jit import kernel
 
 NEEDS = "x86_64 library:mkl_rt"
 #: The values of ``CblasRowMajor``, ``CblasNoTrans``, ``CblasTrans``, ``CblasPacked`` and ``CblasBMatrix``.

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from kernelfleet.kernels.errors import Unavailable
-from kernelfleet.kernels.libraries import load_library
+from kernelfleet.kernels.host.libraries import load_library
 from kernelfleet.kernels.peers.calls import bind, keep_alive, stored_call
 
 NEEDS = "library:dnnl"

@@ -8,7 +8,7 @@ import platform
 
 from numba.core import codegen, config
 
-from kernelfleet.kernels.features import arm_features_from_os, recognise
+from kernelfleet.kernels.host.features import arm_features_from_os, recognise
 
 X86 = platform.machine() == "x86_64"
 ARM = platform.machine() in ("aarch64", "arm64")

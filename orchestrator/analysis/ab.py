@@ -7,10 +7,10 @@ from kernelfleet.kernels.api import case_id
 from kernelfleet.orchestrator.analysis.compare import DEFINITION_CHANGED
 from kernelfleet.orchestrator.model.history import VariantOnMachine
 from kernelfleet.orchestrator.model.verdicts import Ruling, SideFacts, VerdictRow, not_compared
-from kernelfleet.workers.model.comparison import NOTHING_TO_COMPARE
 from kernelfleet.workers.model.project import PROGRAM, is_bookkeeping
 from kernelfleet.workers.model.records import Result
 from kernelfleet.workers.model.sides import BASE, HEAD, unnamed
+from kernelfleet.workers.runners.comparison import NOTHING_TO_COMPARE
 from kernelfleet.workers.stats.paired import Decision, PairedTest
 
 #: One variant's results, keyed by side: `BASE` or `HEAD`. A side that lacks the variant has no entry.

@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Option
 
 from kernelfleet.kernels.errors import InputError
-from kernelfleet.kernels.versions import require_supported
+from kernelfleet.kernels.host.versions import require_supported
 from kernelfleet.orchestrator.cli.options import Db
 from kernelfleet.orchestrator.cli.output import say
 

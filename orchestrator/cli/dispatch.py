@@ -11,7 +11,7 @@ from rich.console import RenderableType
 from rich.text import Text
 from typer import Argument, Exit, Option
 
-from kernelfleet.kernels.compiled_variant import HEADERS
+from kernelfleet.kernels.api.compiled_variant import HEADERS
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.orchestrator.cli.options import Db, Format, Output, Shown
 from kernelfleet.orchestrator.cli.output import say, show, table, write_out

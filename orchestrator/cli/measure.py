@@ -108,8 +108,8 @@ class Selection:
         from kernelfleet.orchestrator.fleet.hosts import Wanted
         from kernelfleet.orchestrator.services.measuring import Order
         from kernelfleet.workers.detection.caps import parse_isas
-        from kernelfleet.workers.detection.system_files import cpu_list
         from kernelfleet.workers.planning.provenance import parse_labels
+        from kernelfleet.workers.system.kernel_files import cpu_list
 
         settings = Settings(
             isas=[] if self.isa is None else list(parse_isas(self.isa)),

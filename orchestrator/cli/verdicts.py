@@ -13,7 +13,7 @@ from kernelfleet.orchestrator.formats.text import plain
 from kernelfleet.orchestrator.formats.verdicts import HEADERS, as_markdown, cells_of
 from kernelfleet.orchestrator.model.outcome import Outcome
 from kernelfleet.orchestrator.model.verdicts import VerdictRow
-from kernelfleet.workers.programs.process import without_log
+from kernelfleet.workers.system.process import without_log
 
 _STYLES = {"slower": "bold red", "faster": "green", "inconclusive": "yellow", "same": "dim"}
 _MOST_LOGS = 3

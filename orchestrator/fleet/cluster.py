@@ -16,8 +16,8 @@ from kernelfleet.workers.host.actor import NodeWorker
 from kernelfleet.workers.model.events import Ended
 from kernelfleet.workers.model.plan import Plan
 from kernelfleet.workers.model.records import Key
-from kernelfleet.workers.planning.trees import archive_path
 from kernelfleet.workers.programs.session import ReadOutput
+from kernelfleet.workers.system.trees import archive_path
 
 _START_SECONDS = 90.0
 _PART_BYTES = 8 << 20

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelfleet.kernels.errors import InfrastructureError, InputError, one_line
-from kernelfleet.kernels.versions import require_supported
+from kernelfleet.kernels.host.versions import require_supported
 from kernelfleet.orchestrator.fleet.reaper import reaping
 from kernelfleet.orchestrator.fleet.staging import stage
 

@@ -6,9 +6,9 @@ from fnmatch import fnmatchcase
 from itertools import zip_longest
 from typing import Protocol
 
+from kernelfleet.kernels.api.needs import Needs
+from kernelfleet.kernels.api.spelling import composed
 from kernelfleet.kernels.errors import InputError
-from kernelfleet.kernels.needs import Needs
-from kernelfleet.kernels.spelling import composed
 from kernelfleet.workers.detection.capabilities import capabilities
 from kernelfleet.workers.detection.identity import machine_name
 from kernelfleet.workers.model.events import Event

@@ -17,7 +17,7 @@ from typing import Any, NotRequired, TypedDict
 from urllib.parse import urlsplit
 
 from kernelfleet.kernels.errors import InfrastructureError, InputError, one_line
-from kernelfleet.kernels.versions import require_supported
+from kernelfleet.kernels.host.versions import require_supported
 from kernelfleet.orchestrator.fleet.connection import NO_REPORTS, TOKEN_ADVICE, reach
 from kernelfleet.orchestrator.fleet.staging import stage
 from kernelfleet.orchestrator.model.results import ResultRow

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from datetime import UTC, datetime
 
-from kernelfleet.workers.planning.git import UntrustedRepository, run_git
+from kernelfleet.workers.system.git import UntrustedRepository, run_git
 
 
 def times_from_git(commits: Collection[str]) -> dict[str, str]:

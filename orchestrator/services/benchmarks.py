@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import TypedDict
 
 from kernelfleet.kernels.api import Params, case_id
+from kernelfleet.workers.model.id_filter import matching
 from kernelfleet.workers.model.plan import Settings
 from kernelfleet.workers.model.project import DEFAULT_VARIANT, PROGRAM
-from kernelfleet.workers.planning.id_filter import matching
 from kernelfleet.workers.planning.project_file import read_project_file
 from kernelfleet.workers.planning.projects import project_target
 from kernelfleet.workers.planning.reading import read

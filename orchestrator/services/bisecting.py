@@ -24,7 +24,7 @@ from kernelfleet.workers.detection.identity import host_name
 from kernelfleet.workers.model.project import ONLY
 from kernelfleet.workers.model.records import NATIVE
 from kernelfleet.workers.planning.ab_sides import Commit, first_parent_line, parent_of, relative_to_here
-from kernelfleet.workers.programs.process import without_log
+from kernelfleet.workers.system.process import without_log
 
 #: How many times to search for a culprit and test it against its parent before giving up.
 _CONFIRMATIONS = 3

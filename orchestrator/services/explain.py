@@ -13,14 +13,15 @@ from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.services.database import connect
 from kernelfleet.orchestrator.store import run_lists, runs
 from kernelfleet.workers.explaining.summary import Summary
-from kernelfleet.workers.host.watch import SETUP_SECONDS
+from kernelfleet.workers.measuring.watch import SETUP_SECONDS
 from kernelfleet.workers.model.plan import Settings
 from kernelfleet.workers.model.project import PROJECT_FILE
-from kernelfleet.workers.planning import isolation, user_files
+from kernelfleet.workers.planning import isolation
 from kernelfleet.workers.planning.ab_plan import usual_files
 from kernelfleet.workers.planning.ab_sides import Side, import_path, sides_of
 from kernelfleet.workers.planning.project_file import is_project_file, read_project_file
 from kernelfleet.workers.planning.selection import FULL, is_file
+from kernelfleet.workers.system import user_files
 
 #: The import that gives the child process its function.
 _DEFINITION = "from kernelfleet.workers.explaining.machine_code import answer"

@@ -10,7 +10,7 @@ from pathlib import Path
 from kernelfleet.orchestrator.fleet.jobs import ORDER_FILE, JobOutput, JobRow, JobServer
 from kernelfleet.orchestrator.services.database import for_job
 from kernelfleet.orchestrator.services.measuring import Request
-from kernelfleet.workers.planning.trees import archive_path
+from kernelfleet.workers.system.trees import archive_path
 
 
 def database_for_job(where: str | None, say: Callable[[str], None]) -> str | None:

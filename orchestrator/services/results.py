@@ -15,9 +15,9 @@ from kernelfleet.orchestrator.model.runs import ABANDONED, COMPLETE, DRIVER_DIED
 from kernelfleet.orchestrator.services.ceilings import FleetCeilings, load_ceilings
 from kernelfleet.orchestrator.store import Database, machines, results, runs
 from kernelfleet.workers.measuring.call_overhead import overhead_warnings
+from kernelfleet.workers.model.id_filter import matching
 from kernelfleet.workers.model.project import ONLY, is_bookkeeping
 from kernelfleet.workers.model.records import Machine, Result, case_key
-from kernelfleet.workers.planning.id_filter import matching
 from kernelfleet.workers.planning.projects import nothing_matches
 from kernelfleet.workers.stats import standings
 from kernelfleet.workers.stats.standings import Standing

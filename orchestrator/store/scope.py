@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from kernelfleet.kernels.api import Params, case_id
+from kernelfleet.kernels.api.spelling import composed, spellings
 from kernelfleet.kernels.errors import InputError, unknown
-from kernelfleet.kernels.spelling import composed, spellings
 from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.store.schema import BRANCH, cases, hardware_classes, machines, results, runs, series
-from kernelfleet.workers.planning.id_filter import matching
+from kernelfleet.workers.model.id_filter import matching
 
 Condition = sa.ColumnElement[bool]
 

@@ -14,7 +14,8 @@ from support.fixtures import machine, timed
 from support.histories import day, load, nightly
 from support.made_up_fleet import MACHINES, TRAP, made_up_fleet, result
 
-from kernelfleet.kernels.dispatch import Op, load_policy, shapes
+from kernelfleet.kernels.dispatch import Op, load_policy
+from kernelfleet.kernels.suite.dispatch import shapes
 from kernelfleet.orchestrator.formats.text import span, times
 from kernelfleet.orchestrator.model.transfer import Incoming
 from kernelfleet.orchestrator.services import machines

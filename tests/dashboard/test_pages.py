@@ -19,7 +19,7 @@ from support.made_up_fleet import TRAP
 from support.postgres import PASSWORD, free_port
 
 from kernelfleet.kernels.dispatch import load_table
-from kernelfleet.workers.host.lock import HostLock
+from kernelfleet.workers.system.lock import HostLock
 
 PAGES = ("", "machines", "kernels", "dispatch", "tuning", "history", "runs")
 CAP = "sse2" if platform.machine() == "x86_64" else "neon"

@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 from support.fences import fenced
 
-from kernelfleet.kernels.matmul import definition, engines, no_amx
-from kernelfleet.kernels.matmul.amx_tiles import multiplier
-from kernelfleet.kernels.matmul.benchmarks import matmul_bf16, matmul_int8
-from kernelfleet.kernels.matmul.tile_unit import CONFIGURATION, SOFTWARE
+from kernelfleet.kernels.suite.matmul import definition, engines, no_amx
+from kernelfleet.kernels.suite.matmul.amx_tiles import multiplier
+from kernelfleet.kernels.suite.matmul.benchmarks import matmul_bf16, matmul_int8
+from kernelfleet.kernels.suite.matmul.tile_unit import CONFIGURATION, SOFTWARE
 
 SHAPES = [(16, 16, 64), (1, 1, 1), (33, 47, 131), (64, 32, 1100), (3, 1030, 5)]
 

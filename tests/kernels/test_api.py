@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
-from kernelfleet.kernels import Case, InputError, benchmark, catalog, grid
-from kernelfleet.kernels.fingerprint import fingerprint
-from kernelfleet.kernels.libraries import library_path
-from kernelfleet.kernels.needs import Needs
+from kernelfleet.kernels import Case, InputError, benchmark, grid
+from kernelfleet.kernels.api import catalog
+from kernelfleet.kernels.api.needs import Needs
+from kernelfleet.kernels.hashing.fingerprint import fingerprint
+from kernelfleet.kernels.host.libraries import library_path
 
 
 def declare(cases=({},), **options):

@@ -3,12 +3,13 @@
 import pytest
 from support.native import DECLARATION, TWICE, project, write
 
-from kernelfleet.kernels import InputError, catalog, compiled
-from kernelfleet.kernels.compiled_declaration import parse_declaration
-from kernelfleet.kernels.fingerprint import hashes_of
+from kernelfleet.kernels import InputError, compiled
+from kernelfleet.kernels.api import catalog
+from kernelfleet.kernels.api.compiled_declaration import parse_declaration
+from kernelfleet.kernels.hashing.fingerprint import hashes_of
 from kernelfleet.workers.model.plan import Settings
-from kernelfleet.workers.planning import user_files
 from kernelfleet.workers.planning.selection import select
+from kernelfleet.workers.system import user_files
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import numba
 import numpy as np
 import pytest
 
-from kernelfleet.kernels.hostfiles import sources_hash
-from kernelfleet.kernels.linear import simple
+from kernelfleet.kernels.host.cache import sources_hash
+from kernelfleet.kernels.suite.linear import simple
 
 COLD_START = """
 import sys, numpy as np

@@ -8,8 +8,9 @@ import sys
 import pytest
 from support.fixtures import measure_all
 
-from kernelfleet.kernels import InputError, benchmark, catalog
-from kernelfleet.kernels.fingerprint import fingerprint, hashes_of
+from kernelfleet.kernels import InputError, benchmark
+from kernelfleet.kernels.api import catalog
+from kernelfleet.kernels.hashing.fingerprint import fingerprint, hashes_of
 
 SOURCE = """
 import functools

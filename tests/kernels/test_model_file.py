@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from kernelfleet.kernels import InputError
-from kernelfleet.kernels.q4k.formula import random_blocks
-from kernelfleet.kernels.q4k.model_file import read_blocks, tensors_of
-from kernelfleet.kernels.quantized import KINDS
-from kernelfleet.kernels.quantized.formula import random_weights
+from kernelfleet.kernels.suite.quantized import KINDS
+from kernelfleet.kernels.suite.quantized.formula import random_weights
+from kernelfleet.kernels.suite.quantized.model_file import read_blocks, tensors_of
+from kernelfleet.kernels.suite.quantized.q4k_format import random_blocks
 from kernelfleet.workers.host.worker import Worker
 from kernelfleet.workers.model.plan import Settings
 from kernelfleet.workers.model.records import Result

@@ -7,11 +7,11 @@ import pytest
 from support.commands import shared
 
 from kernelfleet.kernels import ops
-from kernelfleet.kernels.arrays import empty_aligned
-from kernelfleet.kernels.packw.benchmarks import MODELS, formula
-from kernelfleet.kernels.quantized import Q4_K
-from kernelfleet.kernels.quantized.formula import random_weights
+from kernelfleet.kernels.suite.packw.benchmarks import MODELS, formula
+from kernelfleet.kernels.suite.quantized import Q4_K
+from kernelfleet.kernels.suite.quantized.formula import random_weights
 from kernelfleet.kernels.vector import Fixed
+from kernelfleet.kernels.vector.arrays import empty_aligned
 
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
 W = np.arange(20, dtype=np.float32).reshape(5, 4)

@@ -8,9 +8,9 @@ import pytest
 from support.fixtures import HARDWARE, measure_all
 
 from kernelfleet.kernels import benchmark
-from kernelfleet.kernels.ceilings.benchmarks import BENCHMARKS as CEILINGS
-from kernelfleet.kernels.libraries import library_path
+from kernelfleet.kernels.host.libraries import library_path
 from kernelfleet.kernels.peers import ggml
+from kernelfleet.kernels.suite.ceilings.benchmarks import BENCHMARKS as CEILINGS
 from kernelfleet.workers.detection.caps import capped
 from kernelfleet.workers.detection.hardware import detect_hardware
 from kernelfleet.workers.measuring.eligibility import skip_reason

@@ -237,7 +237,8 @@ def test_every_cpu_variant_verifies_on_ragged_shapes():
 
 def test_an_installed_plug_in_adds_an_npu_variant_that_the_fit_picks_up(tmp_path, monkeypatch):
     (tmp_path / "my_npu.py").write_text(
-        "from kernelfleet.kernels.dispatch import Backend, Op, formulas\n"
+        "from kernelfleet.kernels.dispatch import Backend, Op\n"
+        "from kernelfleet.kernels.suite.transformer import formulas\n"
         "from kernelfleet.kernels.dispatch.workloads import OPS\n"
         "OPS[Op.COPY].variant('mine', backend=Backend.NPU)(formulas.copy)\n"
     )

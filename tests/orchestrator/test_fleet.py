@@ -14,7 +14,7 @@ from support.postgres import PASSWORD, free_port
 
 from kernelfleet.workers.detection.caps import can_run
 from kernelfleet.workers.detection.hardware import detect_hardware
-from kernelfleet.workers.host.lock import HostLock
+from kernelfleet.workers.system.lock import HostLock
 
 STEPS = (SAMPLES / "steps.py", "--budget", 0.01)
 X86 = platform.machine() == "x86_64"

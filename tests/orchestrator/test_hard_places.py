@@ -19,7 +19,7 @@ from support.fixtures import store, timed
 from support.postgres import PASSWORD, free_port
 from support.projects import commit
 
-from kernelfleet.kernels.versions import SUPPORTED
+from kernelfleet.kernels.host.versions import SUPPORTED
 from kernelfleet.orchestrator.services.results import run_report
 from kernelfleet.orchestrator.store import open_database, sqlite_files
 from kernelfleet.workers.detection.limits import free_memory

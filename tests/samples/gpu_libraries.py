@@ -6,9 +6,10 @@ import ml_dtypes
 import numpy as np
 
 from kernelfleet.kernels import Case, benchmark, grid
-from kernelfleet.kernels.dispatch import formulas, overheads
-from kernelfleet.kernels.dispatch.gpu import peers
-from kernelfleet.kernels.gpu_matmul import benchmarks as products
+from kernelfleet.kernels.suite.dispatch import overheads
+from kernelfleet.kernels.suite.gpu_matmul import benchmarks as products
+from kernelfleet.kernels.suite.transformer import formulas
+from kernelfleet.kernels.suite.transformer.gpu import peers
 
 if "CUDA_VISIBLE_DEVICES" in os.environ:  # In a measuring process.
     from support import fake_gpu, fake_gpu_libraries

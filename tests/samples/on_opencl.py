@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 
 from kernelfleet.kernels import Case, benchmark, grid, opencl
-from kernelfleet.kernels.ceilings import opencl as limits
+from kernelfleet.kernels.suite.ceilings import opencl as limits
 
 SOURCE = """
 kernel void scale(float a, global const float *x, global float *out) {

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 from numba import cuda, float32, int32, int64, uint8
 
-from kernelfleet.kernels.dispatch.gpu import limits, products, streaming
+from kernelfleet.kernels.suite.transformer.gpu import limits, products, streaming
 
 # A device function asks for the current GPU's version when it is first called.
 cuda.dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=(8, 0))

@@ -7,9 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from kernelfleet.kernels import Case, benchmark, catalog, grid, ops
-from kernelfleet.kernels.packw import packed_size
-from kernelfleet.kernels.packw.benchmarks import formula
+from kernelfleet.kernels import Case, benchmark, grid, ops
+from kernelfleet.kernels.api import catalog
+from kernelfleet.kernels.suite.packw import packed_size
+from kernelfleet.kernels.suite.packw.benchmarks import formula
 from kernelfleet.kernels.vector import Fixed
 
 BUILT_IN = {name: one for module in catalog.families().values() for name, one in catalog.load_module(module).items()}

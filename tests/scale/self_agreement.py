@@ -7,7 +7,7 @@ import numba
 import numpy as np
 
 from kernelfleet.kernels import Case, benchmark, grid
-from kernelfleet.kernels.linear import benchmarks, tiled
+from kernelfleet.kernels.suite.linear import benchmarks, tiled
 
 
 @benchmark(reference=None)

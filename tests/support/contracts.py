@@ -1,4 +1,4 @@
-"""An import-linter contract that none of its own expresses: folders may use each other, but files may not."""
+"""An import-linter contract against any circle of files. Its own miss one through an ``__init__``."""
 
 import graphlib
 

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from kernelfleet.kernels.dispatch import Op, shapes
+from kernelfleet.kernels.dispatch import Op
 from kernelfleet.kernels.dispatch.request import extent
+from kernelfleet.kernels.suite.dispatch import shapes
 from support.fixtures import timed
 
 #: Backend, overhead in ns, ns for each byte, and ns for each byte of each row of a batch.

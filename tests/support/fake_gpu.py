@@ -14,7 +14,7 @@ from numba.cuda.cudadrv import driver
 from numba.cuda.simulator.cudadrv.devicearray import FakeCUDAArray
 from numba.cuda.simulator.cudadrv.devices import FakeCUDADevice
 
-from kernelfleet.kernels.dispatch.gpu import limits
+from kernelfleet.kernels.suite.transformer.gpu import limits
 from kernelfleet.workers.devices import cuda as device
 
 LAUNCH_NS, EMPTY_KERNEL_NS = 30_000, 1_500

@@ -8,8 +8,9 @@ import pytest
 from support.commands import shared
 from support.fixtures import HARDWARE
 
-from kernelfleet.kernels import Case, InputError, amx_permission, benchmark
-from kernelfleet.kernels.features import arm_features_from_os
+from kernelfleet.kernels import Case, InputError, benchmark
+from kernelfleet.kernels.host import amx_permission
+from kernelfleet.kernels.host.features import arm_features_from_os
 from kernelfleet.workers.detection import accelerators, caps, cpuinfo, hardware, limits, macos
 from kernelfleet.workers.measuring.eligibility import skip_reason
 from kernelfleet.workers.model.records import Machine

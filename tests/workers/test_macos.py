@@ -6,8 +6,9 @@ from support.fixtures import HARDWARE
 
 from kernelfleet.kernels import Case, benchmark
 from kernelfleet.workers.detection import hardware, macos
+from kernelfleet.workers.devices import accelerate
 from kernelfleet.workers.devices.registry import DEVICES
-from kernelfleet.workers.measuring import accelerate, threads
+from kernelfleet.workers.measuring import threads
 from kernelfleet.workers.measuring.eligibility import skip_reason
 
 M1_PRO = "hw.physicalcpu: 10\nhw.perflevel0.physicalcpu: 8\nhw.perflevel1.physicalcpu: 2"

@@ -8,8 +8,9 @@ import pytest
 from support.commands import ROOT, SAMPLES, rows
 from support.fixtures import HARDWARE, measure, measure_all
 
-from kernelfleet.kernels import InputError, benchmark, catalog, opencl
-from kernelfleet.kernels.fingerprint import hashes_of
+from kernelfleet.kernels import InputError, benchmark, opencl
+from kernelfleet.kernels.api import catalog
+from kernelfleet.kernels.hashing.fingerprint import hashes_of
 from kernelfleet.orchestrator.analysis.gpu_ceilings import gpu_ceilings_of
 from kernelfleet.workers.detection.hardware import detect_hardware
 from kernelfleet.workers.devices.opencl import detection

@@ -2,12 +2,12 @@
 
 import pytest
 
-from kernelfleet.workers.host import supervisor
 from kernelfleet.workers.host.worker import Worker
 from kernelfleet.workers.model.plan import Settings
 from kernelfleet.workers.model.records import Result
 from kernelfleet.workers.planning.ab_plan import ab_plan
 from kernelfleet.workers.planning.ab_sides import Side
+from kernelfleet.workers.runners import supervisor
 from kernelfleet.workers.stats.paired import PairedTest
 
 BENCHMARK = """

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from kernelfleet.kernels import Case
+from kernelfleet.workers.devices.buffers import Buffers
 from kernelfleet.workers.measuring import verification
-from kernelfleet.workers.measuring.buffers import Buffers
 
 SEEDS = range(8)
 F32 = np.float32

@@ -12,8 +12,8 @@ from support.commands import SAMPLES, wait_for
 from support.fixtures import measure
 
 from kernelfleet.kernels import Case
+from kernelfleet.workers.devices.buffers import Buffers, cold_copies
 from kernelfleet.workers.measuring import jitted, noise
-from kernelfleet.workers.measuring.buffers import Buffers, cold_copies
 from kernelfleet.workers.measuring.threads import Pools, helper_clocks
 
 

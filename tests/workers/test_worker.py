@@ -8,17 +8,17 @@ import pytest
 from support.commands import ROOT, SAMPLES
 from support.fixtures import measure_all, timed
 
-from kernelfleet.kernels import catalog
-from kernelfleet.workers.host.lock import HostLock
+from kernelfleet.kernels.api import catalog
 from kernelfleet.workers.host.spool import Spool
 from kernelfleet.workers.host.worker import Worker
 from kernelfleet.workers.model.events import Waiting
 from kernelfleet.workers.model.plan import Settings
 from kernelfleet.workers.model.records import Result
-from kernelfleet.workers.planning import user_files
 from kernelfleet.workers.planning.provenance import provenance
 from kernelfleet.workers.planning.reading import read
 from kernelfleet.workers.planning.selection import select
+from kernelfleet.workers.system import user_files
+from kernelfleet.workers.system.lock import HostLock
 
 STEPS = SAMPLES / "steps.py"
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelfleet.kernels.api import Params, macro_flags
-from kernelfleet.kernels.compiled_files import split_flags, within
-from kernelfleet.kernels.compiled_variant import HEADERS, Compiled, language_of
-from kernelfleet.kernels.hostfiles import host_folder, sources_hash
+from kernelfleet.kernels.api.compiled_files import split_flags, within
+from kernelfleet.kernels.api.compiled_variant import HEADERS, Compiled, language_of
+from kernelfleet.kernels.host.cache import host_folder, sources_hash
 from kernelfleet.workers.building import cache, entry, instructions
 from kernelfleet.workers.building.errors import CannotMeasure
 from kernelfleet.workers.building.toolchain import CompileError, Compiler, Toolchain, find_compiler, run_compiler

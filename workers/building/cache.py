@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from kernelfleet.kernels.compiled_files import is_installed
-from kernelfleet.kernels.hostfiles import host_folder
+from kernelfleet.kernels.api.compiled_files import is_installed
+from kernelfleet.kernels.host.cache import host_folder
 
 
 @dataclass(frozen=True)

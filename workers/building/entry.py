@@ -8,8 +8,8 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from kernelfleet.kernels.compiled_declaration import CType, Declaration, parse_declaration
-from kernelfleet.kernels.compiled_variant import Compiled, language_of
+from kernelfleet.kernels.api.compiled_declaration import CType, Declaration, parse_declaration
+from kernelfleet.kernels.api.compiled_variant import Compiled, language_of
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.workers.building.toolchain import CompileError
 

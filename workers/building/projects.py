@@ -12,11 +12,11 @@ from collections.abc import Generator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from kernelfleet.kernels.hostfiles import host_folder
+from kernelfleet.kernels.host.cache import host_folder
 from kernelfleet.workers.model.project import Project
 from kernelfleet.workers.model.records import Hardware, digest
-from kernelfleet.workers.planning.trees import archive_path
-from kernelfleet.workers.programs.process import run_command
+from kernelfleet.workers.system.process import run_command
+from kernelfleet.workers.system.trees import archive_path
 
 BUILD_TIMEOUT_SECONDS = 3 * 3600.0
 _TOOLCHAIN_VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "RUSTFLAGS")

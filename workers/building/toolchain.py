@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 
 from kernelfleet.workers.building.errors import CannotMeasure
-from kernelfleet.workers.exit_codes import signal_name
+from kernelfleet.workers.system.exit_codes import signal_name
 
 _ERROR = re.compile(r"\b(error|fatal)\b\s*(#[\w-]+)?:|undefined reference|multiple definition|\bld: (?!warning)", re.I)
 _LISTED_HEADER = re.compile(r"\.+ ")

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from kernelfleet.workers.detection.system_files import ROOT, read
+from kernelfleet.workers.system.kernel_files import ROOT, pci_devices
 
 _VENDORS = {"0x1002": "AMD", "0x1022": "AMD", "0x8086": "Intel", "0x1da3": "Habana", "0x1ae0": "Google"}
 _NPU_DEVICES = {
@@ -23,8 +23,3 @@ def other_accelerators(root: Path = ROOT) -> list[str]:
         elif kind.startswith("0x12"):  # The PCI class of processing accelerators.
             found.add(f"accelerator: {_VENDORS.get(vendor, f'PCI vendor {vendor}')}")
     return sorted(found)
-
-
-def pci_devices(root: Path) -> list[tuple[str, str]]:
-    """Return the vendor and the class of each device on the PCI bus."""
-    return [(read(device / "vendor"), read(device / "class")) for device in (root / "sys/bus/pci/devices").glob("*")]

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
-from kernelfleet.kernels.features import recognise
+from kernelfleet.kernels.host.features import recognise
 
 # On Arm, /proc/cpuinfo has no model name, only the numbers of an implementer and a part. This names them, in order from
 # the weakest core to the strongest.

@@ -6,10 +6,10 @@ import os
 import platform
 from pathlib import Path
 
-from kernelfleet.kernels.libraries import library_path
+from kernelfleet.kernels.host.libraries import library_path
 from kernelfleet.workers.detection import cpuinfo
-from kernelfleet.workers.detection.system_files import ROOT, read
 from kernelfleet.workers.devices.registry import DEVICES
+from kernelfleet.workers.system.kernel_files import ROOT, read
 
 _PACKAGES = ("numba", "llvmlite", "numpy", "ml_dtypes", "torch", "gguf", "ggml-python", "mkl")
 _FORCING_BLAS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "MKL_ENABLE_INSTRUCTIONS", "MKL_CBWR")

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from kernelfleet.kernels import features
 from kernelfleet.kernels.errors import InputError
+from kernelfleet.kernels.host import features
 from kernelfleet.workers.detection import accelerators, cpuinfo, limits, macos, topology
-from kernelfleet.workers.detection.system_files import ROOT, read
 from kernelfleet.workers.devices.registry import DEVICES
 from kernelfleet.workers.model.records import Hardware
+from kernelfleet.workers.system.kernel_files import ROOT, read
 
 
 def detect_hardware(root: Path = ROOT) -> Hardware:

@@ -7,7 +7,7 @@ import os
 import socket
 from pathlib import Path
 
-from kernelfleet.kernels.spelling import composed
+from kernelfleet.kernels.api.spelling import composed
 from kernelfleet.workers.model.records import NATIVE, digest
 
 
@@ -27,7 +27,6 @@ def boot_id() -> str:
 
 def code_hash() -> str:
     """Hash everything of kernelfleet's that runs on a host."""
-    from kernelfleet.kernels import hostfiles
+    from kernelfleet.kernels.host import cache
 
-    packages = Path(hostfiles.__file__).parent, Path(__file__).parents[1]
-    return digest([hostfiles.sources_hash(package) for package in packages])
+    return digest([cache.sources_hash(Path(file).parents[1]) for file in (cache.__file__, __file__)])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from kernelfleet.workers.detection.system_files import ROOT, cpu_list, read
+from kernelfleet.workers.system.kernel_files import ROOT, cpu_list, read
 
 #: cgroups v1 writes "no limit" as a number near 2**63.
 _UNLIMITED = 1 << 62

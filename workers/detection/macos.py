@@ -2,7 +2,7 @@
 
 import subprocess
 
-from kernelfleet.kernels.features import from_sysctl
+from kernelfleet.kernels.host.features import from_sysctl
 from kernelfleet.workers.detection.cpuinfo import Cpuinfo
 
 

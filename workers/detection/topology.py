@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernelfleet.workers.detection.system_files import ROOT, cpu_list, read
+from kernelfleet.workers.system.kernel_files import ROOT, cpu_list, read
 
 _CPUS = "sys/devices/system/cpu"
 #: The name of the only class of a CPU whose cores are all alike.

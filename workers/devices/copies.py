@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from kernelfleet.workers.measuring.buffers import Buffers
-from kernelfleet.workers.measuring.timers import Arguments
+from kernelfleet.workers.devices.buffers import Buffers
+from kernelfleet.workers.devices.timers import Arguments
 
 
 class DeviceCopy(ABC):

@@ -6,14 +6,14 @@ import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from kernelfleet.workers.devices import accelerate
 from kernelfleet.workers.devices.interface import ArrayFacts, Device, DeviceDescription, Placement, TimerRequest
-from kernelfleet.workers.measuring import accelerate
-from kernelfleet.workers.measuring.timers import Arguments, Timing, python_timer
+from kernelfleet.workers.devices.timers import Arguments, Timing, python_timer
 from kernelfleet.workers.model.records import Hardware, Machine
 
 if TYPE_CHECKING:
     from kernelfleet.kernels import Variant
-    from kernelfleet.workers.measuring.buffers import Buffers
+    from kernelfleet.workers.devices.buffers import Buffers
 
 #: A variant faster than this is inlined into the timing loop, as an indirect call would add over 0.5% to its time.
 INLINE_BELOW_NS = 500

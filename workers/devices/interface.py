@@ -15,14 +15,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from kernelfleet.workers.building.toolchain import Toolchain
-from kernelfleet.workers.measuring.timers import Arguments, NativeCode, Timer, Timing
+from kernelfleet.workers.devices.timers import Arguments, NativeCode, Timer, Timing
 from kernelfleet.workers.model.records import Hardware, Machine
 
 if TYPE_CHECKING:
     import numpy as np
 
     from kernelfleet.kernels import Variant
-    from kernelfleet.workers.measuring.buffers import Buffers
+    from kernelfleet.workers.devices.buffers import Buffers
 
 
 @dataclass(frozen=True)

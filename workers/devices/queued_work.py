@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from kernelfleet.workers.devices import timers
 from kernelfleet.workers.devices.interface import TimerRequest
-from kernelfleet.workers.measuring import timers
-from kernelfleet.workers.measuring.timers import Arguments, Batch, Timer, Timing
+from kernelfleet.workers.devices.timers import Arguments, Batch, Timer, Timing
 
 #: The noise flag of a result whose device clock missed some of the work, so that it was timed by the wall clock.
 UNSEEN_WORK = "work outside the device clock"

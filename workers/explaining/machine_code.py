@@ -7,7 +7,7 @@ from typing import Any
 
 from kernelfleet.kernels import Benchmark, Variant
 from kernelfleet.kernels.api import case_id
-from kernelfleet.kernels.compiled_variant import Compiled
+from kernelfleet.kernels.api.compiled_variant import Compiled
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.workers.building.build import Build
 from kernelfleet.workers.building.errors import CannotMeasure
@@ -15,9 +15,9 @@ from kernelfleet.workers.detection.hardware import choose_cpus, detect_hardware
 from kernelfleet.workers.devices.registry import DEVICES
 from kernelfleet.workers.explaining.listings import Function, from_assembly, from_objdump
 from kernelfleet.workers.explaining.summary import summarise
-from kernelfleet.workers.host.watch import SETUP_SECONDS
 from kernelfleet.workers.measuring import verification
 from kernelfleet.workers.measuring.eligibility import skip_reason
+from kernelfleet.workers.measuring.watch import SETUP_SECONDS
 from kernelfleet.workers.model.plan import Settings, Task
 from kernelfleet.workers.model.records import CPU, Hardware
 from kernelfleet.workers.planning.selection import select
@@ -85,7 +85,7 @@ def _reached_from(name: str, functions: list[Function]) -> list[Function]:
 def _jitted(benchmark: Benchmark, variant: Variant, task: Task) -> list[Function]:
     import numba
 
-    from kernelfleet.kernels.indirect import compile_for
+    from kernelfleet.kernels.vector.indirect import compile_for
 
     function: Any = variant.instantiate()
     compiled = None

@@ -28,8 +28,8 @@ class NodeWorker:
         default_isas = os.environ.get("KERNELFLEET_ISA", "native").replace(",", " ").split()
         reply["isas"] = plan["settings"]["isas"] or default_isas
         try:
-            import kernelfleet.kernels.jit  # noqa: F401  The measuring process will need numba.
-            from kernelfleet.kernels.hostfiles import check_cache
+            import kernelfleet.kernels.vector.jit  # noqa: F401  The measuring process will need numba.
+            from kernelfleet.kernels.host.cache import check_cache
             from kernelfleet.workers.host.worker import Worker
             from kernelfleet.workers.model.plan import Plan
 
@@ -45,13 +45,13 @@ class NodeWorker:
 
     def has_tree(self, digest: str) -> bool:
         """Say whether this node already has the archive of a project's files that is named by the hash ``digest``."""
-        from kernelfleet.workers.planning.trees import archive_path
+        from kernelfleet.workers.system.trees import archive_path
 
         return archive_path(digest).exists()
 
     def receive_tree(self, digest: str, part: bytes) -> None:
         """Append the next part of a project's archive. An empty ``part`` means that the archive is complete."""
-        from kernelfleet.workers.planning.trees import archive_path
+        from kernelfleet.workers.system.trees import archive_path
 
         unfinished = archive_path(digest).with_suffix(f".{os.getpid()}")
         with unfinished.open("ab") as file:

@@ -12,14 +12,14 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 
 from kernelfleet.kernels.errors import InfrastructureError, InputError
-from kernelfleet.kernels.host import HOST
-from kernelfleet.kernels.hostfiles import check_cache
-from kernelfleet.workers import keeper
-from kernelfleet.workers.host import watch
-from kernelfleet.workers.host.messages import ChildSetup
+from kernelfleet.kernels.host.cache import check_cache
+from kernelfleet.kernels.host.facts import HOST
+from kernelfleet.workers.measuring import watch
 from kernelfleet.workers.model.plain import from_plain
 from kernelfleet.workers.model.plan import Task
 from kernelfleet.workers.model.records import Result
+from kernelfleet.workers.runners.messages import ChildSetup
+from kernelfleet.workers.system import keeper
 
 #: The garbage collector's threshold. Importing and compiling make many objects and little garbage, so at Python's
 #: default of 700, collections take a fifth of the start-up time.

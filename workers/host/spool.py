@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from dataclasses import asdict
 
-from kernelfleet.kernels.hostfiles import host_folder, using_cache
+from kernelfleet.kernels.host.cache import host_folder, using_cache
 from kernelfleet.workers.model.plain import from_plain
 from kernelfleet.workers.model.records import Result, digest
 

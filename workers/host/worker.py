@@ -10,17 +10,17 @@ from dataclasses import replace
 from typing import Any, cast
 
 from kernelfleet.kernels.errors import InputError
-from kernelfleet.kernels.hostfiles import check_cache
+from kernelfleet.kernels.host.cache import check_cache
 from kernelfleet.workers.detection import caps, machines
 from kernelfleet.workers.detection.hardware import choose_cpus, detect_hardware
 from kernelfleet.workers.detection.identity import host_name
-from kernelfleet.workers.host.lock import HostLock
 from kernelfleet.workers.model.events import Event, Waiting
 from kernelfleet.workers.model.plan import Plan, Task
 from kernelfleet.workers.model.records import Key, Result
 from kernelfleet.workers.programs.session import ReadOutput
 from kernelfleet.workers.runners.choice import runner_for
 from kernelfleet.workers.runners.interface import Assignment
+from kernelfleet.workers.system.lock import HostLock
 
 
 class _HostBusy(Exception):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from kernelfleet.kernels.api import case_id
-from kernelfleet.workers.measuring.timers import PYTHON
+from kernelfleet.workers.devices.timers import PYTHON
 from kernelfleet.workers.model.plan import Plan
 from kernelfleet.workers.model.records import CPU, Result
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from kernelfleet.kernels.compiled_declaration import CType, Declaration, Parameter
+from kernelfleet.kernels.api.compiled_declaration import CType, Declaration, Parameter
 from kernelfleet.workers.building.errors import CannotMeasure
 from kernelfleet.workers.devices.interface import ArrayFacts
-from kernelfleet.workers.measuring.timers import Arguments
+from kernelfleet.workers.devices.timers import Arguments
 
 #: Says what an array in a device's memory is like, or returns None for any other value.
 Describe = Callable[[Any], ArrayFacts | None]

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from kernelfleet.kernels.compiled_declaration import CType, Declaration
+from kernelfleet.kernels.api.compiled_declaration import CType, Declaration
 from kernelfleet.workers.building.loader import LoadedFunction
+from kernelfleet.workers.devices.timers import NATIVE, Arguments, Batch, Timer
 from kernelfleet.workers.measuring import native_loop
 from kernelfleet.workers.measuring.compiled_arguments import Describe, argument_table
-from kernelfleet.workers.measuring.timers import NATIVE, Arguments, Batch, Timer
 
 _FLOATING_TYPES = {2: "half", 4: "float", 8: "double"}
 _pointer = ctypes.c_void_p.from_param

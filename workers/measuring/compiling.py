@@ -5,13 +5,13 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from kernelfleet.kernels.compiled_variant import Compiled
+from kernelfleet.kernels.api.compiled_variant import Compiled
 from kernelfleet.workers.building.build import Build, Library
 from kernelfleet.workers.building.loader import LoadedFunction
 from kernelfleet.workers.detection.caps import CAPS
 from kernelfleet.workers.devices.registry import DEVICES
-from kernelfleet.workers.host.watch import SETUP_SECONDS
 from kernelfleet.workers.measuring.variant_run import VariantRun
+from kernelfleet.workers.measuring.watch import SETUP_SECONDS
 from kernelfleet.workers.model.plan import Settings
 from kernelfleet.workers.model.records import Hardware
 

@@ -3,12 +3,13 @@
 import importlib
 import platform
 
-from kernelfleet.kernels import Variant, amx_permission
+from kernelfleet.kernels import Variant
 from kernelfleet.kernels.api import Params
-from kernelfleet.kernels.compiled_variant import Compiled
+from kernelfleet.kernels.api.compiled_variant import Compiled
+from kernelfleet.kernels.api.needs import LIBRARY, MODULE
 from kernelfleet.kernels.errors import one_line
-from kernelfleet.kernels.libraries import load_library
-from kernelfleet.kernels.needs import LIBRARY, MODULE
+from kernelfleet.kernels.host import amx_permission
+from kernelfleet.kernels.host.libraries import load_library
 from kernelfleet.workers.detection.capabilities import capabilities
 from kernelfleet.workers.detection.caps import CAPS
 from kernelfleet.workers.devices.registry import DEVICES

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from kernelfleet.kernels import indirect
-from kernelfleet.kernels.jit import kernel
+from kernelfleet.kernels.vector import indirect
+from kernelfleet.kernels.vector.jit import kernel
+from kernelfleet.workers.devices.timers import NATIVE, Arguments, Batch, Timer, best_call_ns
 from kernelfleet.workers.measuring import jitted_loop
-from kernelfleet.workers.measuring.timers import NATIVE, Arguments, Batch, Timer, best_call_ns
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,11 @@ from numba import types
 from numba.core import cgutils, imputils
 from numba.extending import intrinsic
 
-from kernelfleet.kernels.indirect import call_at
-from kernelfleet.kernels.jit import helper, kernel
 from kernelfleet.kernels.vector import pointer
+from kernelfleet.kernels.vector.indirect import call_at
+from kernelfleet.kernels.vector.jit import helper, kernel
 from kernelfleet.kernels.vector.values import I32, I64, Typed, call
-from kernelfleet.workers.measuring.timers import Arguments
+from kernelfleet.workers.devices.timers import Arguments
 
 _CLOCK = int(time.CLOCK_MONOTONIC_RAW)
 #: ``loop(address, arguments, table, first, calls)`` returns the nanoseconds that ``calls`` calls took. ``address`` is

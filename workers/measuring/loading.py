@@ -4,21 +4,20 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from kernelfleet.kernels import Benchmark, InputError, Variant, catalog
-from kernelfleet.kernels.fingerprint import Hashes, hashes_of
-from kernelfleet.kernels.fingerprint_v1 import former_hashes
-from kernelfleet.kernels.spelling import composed_params
+from kernelfleet.kernels import Benchmark, InputError, Variant
+from kernelfleet.kernels.api import catalog
+from kernelfleet.kernels.api.spelling import composed_params
+from kernelfleet.kernels.hashing.fingerprint import Hashes, hashes_of
 from kernelfleet.workers.model.plan import Task
 from kernelfleet.workers.model.records import digest
 from kernelfleet.workers.model.tuning import variant_of
-from kernelfleet.workers.planning import user_files
+from kernelfleet.workers.system import user_files
 
 
 class LoadedBenchmark:
     def __init__(self, benchmark: Benchmark) -> None:
         self.benchmark = benchmark
         self.hashes = {name: hashes_of(benchmark, variant) for name, variant in benchmark.variants.items()}
-        self._former: dict[tuple[str, bool], dict[str, str]] = {}
 
     def variant(self, name: str, task: Task) -> Variant:
         """Return one of a task's variants, which may be a configuration of a declared one."""
@@ -42,19 +41,6 @@ class LoadedBenchmark:
         if variant.name in self.hashes:
             return declared
         return declared._replace(code=digest([declared.code, variant.config]))
-
-    def former_hashes(self, name: str, has_run: bool) -> dict[str, str]:
-        """Map the hashes that kernelfleet's first release gave a variant to its present ones.
-
-        That release hashed a variant after running it, when a global that is set on first use had its final value. So
-        the answer is cached separately for before and after the variant has run, which ``has_run`` tells apart.
-        """
-        if name not in self.hashes:
-            return {}
-        if (name, has_run) not in self._former:
-            variant = self.benchmark.variants[name]
-            self._former[name, has_run] = former_hashes(self.benchmark, variant, self.hashes[name])
-        return self._former[name, has_run]
 
 
 class Library:

@@ -6,8 +6,8 @@ import statistics
 import time
 from collections.abc import Sequence
 
-from kernelfleet.workers.detection.system_files import ROOT, read
 from kernelfleet.workers.measuring.native_loop import core_ghz
+from kernelfleet.workers.system.kernel_files import ROOT, read
 
 _THIS_THREAD = getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)
 

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from kernelfleet.kernels import Case
+from kernelfleet.workers.devices.buffers import Buffers
 from kernelfleet.workers.measuring import verification
-from kernelfleet.workers.measuring.buffers import Buffers
 from kernelfleet.workers.measuring.scales import is_float, least_step
 from kernelfleet.workers.measuring.variant_run import VariantRun
 from kernelfleet.workers.model.records import CPU

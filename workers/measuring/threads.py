@@ -10,8 +10,8 @@ from pathlib import Path
 
 import threadpoolctl
 
-from kernelfleet.workers.detection.system_files import ROOT, read
-from kernelfleet.workers.measuring import accelerate
+from kernelfleet.workers.devices import accelerate
+from kernelfleet.workers.system.kernel_files import ROOT, read
 
 _LINUX = sys.platform == "linux"
 _SETTLING_SECONDS = 0.5

@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 from kernelfleet.kernels import Benchmark, Case, Unavailable
 from kernelfleet.kernels.errors import InfrastructureError, one_line
 from kernelfleet.workers.building.errors import CannotMeasure
+from kernelfleet.workers.devices.buffers import GUARD, Buffers, cold_copies
 from kernelfleet.workers.devices.interface import Monitor
-from kernelfleet.workers.host.watch import Watch
 from kernelfleet.workers.measuring import compiling, verification
-from kernelfleet.workers.measuring.buffers import GUARD, Buffers, cold_copies
 from kernelfleet.workers.measuring.eligibility import skip_reason
 from kernelfleet.workers.measuring.loading import LoadedBenchmark
 from kernelfleet.workers.measuring.remembering import RememberingTest
@@ -21,6 +20,7 @@ from kernelfleet.workers.measuring.sampling import Sampler
 from kernelfleet.workers.measuring.scales import Scales
 from kernelfleet.workers.measuring.threads import Pools
 from kernelfleet.workers.measuring.variant_run import Rotation, VariantRun
+from kernelfleet.workers.measuring.watch import Watch
 from kernelfleet.workers.model.plan import Settings, Task
 from kernelfleet.workers.model.records import CPU, Machine, Result, Status
 from kernelfleet.workers.stats.medians import FEWEST, estimate
@@ -284,7 +284,6 @@ class Trial:
             needs=str(variant.needs) or None,
             compiler=run.compiler,
             config=self._task.configs.get(variant.name, variant.config or None),
-            former_hashes=self._loaded.former_hashes(variant.name, has_run=status == "ok"),
         )
 
 

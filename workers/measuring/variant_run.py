@@ -8,12 +8,12 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from kernelfleet.kernels import Backend, Variant
+from kernelfleet.workers.devices.buffers import Buffers
 from kernelfleet.workers.devices.interface import Placement, TimerRequest
 from kernelfleet.workers.devices.registry import DEVICES
-from kernelfleet.workers.host.watch import Watch
-from kernelfleet.workers.measuring.buffers import Buffers
+from kernelfleet.workers.devices.timers import Arguments, Batch, NativeCode, Timer, Timing
 from kernelfleet.workers.measuring.threads import Pools
-from kernelfleet.workers.measuring.timers import Arguments, Batch, NativeCode, Timer, Timing
+from kernelfleet.workers.measuring.watch import Watch
 from kernelfleet.workers.model.records import CPU
 
 if TYPE_CHECKING:

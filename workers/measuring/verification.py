@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kernelfleet.kernels import Benchmark, Case
-from kernelfleet.workers.measuring.buffers import Buffers
+from kernelfleet.workers.devices.buffers import Buffers
 from kernelfleet.workers.measuring.scales import CHUNK, Scales, Sensitivity
 from kernelfleet.workers.model.plan import Task
 from kernelfleet.workers.model.records import case_key

@@ -8,25 +8,24 @@ from pathlib import Path
 from typing import Any
 
 from kernelfleet.kernels.errors import InputError
-from kernelfleet.workers.host import first_release
 from kernelfleet.workers.model.plain import from_plain
 from kernelfleet.workers.model.plan import Plan, Settings, Task
 from kernelfleet.workers.model.records import case_key
 from kernelfleet.workers.model.sides import SIDES, SideCode, named
-from kernelfleet.workers.planning import isolation, user_files
+from kernelfleet.workers.planning import isolation
 from kernelfleet.workers.planning.ab_sides import Side, import_path
 from kernelfleet.workers.planning.selection import is_file
 from kernelfleet.workers.stats.significance import THRESHOLD
+from kernelfleet.workers.system import user_files
 
-#: The code that lists a side's tasks. A side may be an older checkout of kernelfleet, whose modules this code then
-#: imports. So it uses only names that released versions have too.
+#: The code that lists a side's tasks. A side may be another checkout of kernelfleet, whose modules this code then
+#: imports, so the names that it uses must stay.
 _READ_PLAN = """
-def answer(modules, targets, filters):
-    import importlib
-    plan, selection = map(importlib.import_module, modules)
-    return selection.select(targets, filters, plan.Settings())[0].to_json()
+def answer(targets, filters):
+    from kernelfleet.workers.model.plan import Settings
+    from kernelfleet.workers.planning.selection import select
+    return select(targets, filters, Settings())[0].to_json()
 """
-_PLANNING_MODULES = ("kernelfleet.workers.model.plan", "kernelfleet.workers.planning.selection")
 _USUAL_FILES = ("bench*.py", "bench*/*.py")
 
 
@@ -97,11 +96,10 @@ def plan_of_side(side: Side, targets: Sequence[str], filters: Sequence[str], set
         if not targets:
             raise InputError(f"{side.title} has no benchmark in {' or '.join(_USUAL_FILES)}; name the files to compare")
     path = import_path(side.root, side.folder)
-    modules = first_release.PLANNING_MODULES if first_release.is_on(path) else _PLANNING_MODULES
     environment = user_files.importing_from(path, os.environ)
     files = " or ".join(targets) or "its suites"
     try:
-        listed = isolation.ask(_READ_PLAN, [modules, targets, filters], files, settings, side.folder, environment)
+        listed = isolation.ask(_READ_PLAN, [targets, filters], files, settings, side.folder, environment)
     except InputError as error:
         raise InputError(f"{side.title}: {error}") from None
     tasks = [from_plain(Task, task) for task in listed["tasks"]]

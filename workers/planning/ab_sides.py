@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernelfleet.kernels.errors import InputError
-from kernelfleet.workers.planning.git import UntrustedRepository, run_git
+from kernelfleet.workers.system.git import UntrustedRepository, run_git
 
 
 @dataclass(frozen=True)

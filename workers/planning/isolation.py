@@ -14,18 +14,18 @@ from typing import Any
 import psutil
 
 from kernelfleet.kernels.errors import InfrastructureError, InputError
-from kernelfleet.workers import keeper
 from kernelfleet.workers.detection.limits import free_memory
-from kernelfleet.workers.exit_codes import signal_name
 from kernelfleet.workers.model.plan import Settings
+from kernelfleet.workers.system import keeper
+from kernelfleet.workers.system.exit_codes import signal_name
 
 #: The reading process's limits on time and memory, unless ``--timeout`` and ``--memory`` are higher.
 LEAST_SECONDS, LEAST_GIB = 30.0, 4.0
 _POLL_SECONDS, _POLLS_PER_MEMORY_CHECK = 0.005, 20
 _STANDARD_ERROR = 2
 
-#: The program that the reading process runs. In ``ab``, another version of kernelfleet may be on its import path, so it
-#: uses only names that released versions have too.
+#: The program that the reading process runs. In ``ab``, another version of kernelfleet may be on its import path, so
+#: the names that it uses must stay.
 _PROGRAM = """
 import gc, json, os, sys
 gc.set_threshold(1_000_000)

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from kernelfleet.kernels.api import Params, benchmark, grid
+from kernelfleet.kernels.api.needs import Needs
 from kernelfleet.kernels.errors import InputError, unknown
-from kernelfleet.kernels.needs import Needs
 from kernelfleet.workers.model.project import FORMATS, Program
 from kernelfleet.workers.programs.commands import bare, placeholders
 

@@ -9,16 +9,16 @@ from pathlib import Path
 from kernelfleet.kernels.errors import InfrastructureError, InputError
 from kernelfleet.workers.building.projects import BuildFailed, build
 from kernelfleet.workers.detection.hardware import choose_cpus, detect_hardware
-from kernelfleet.workers.host.lock import HostLock
 from kernelfleet.workers.model.plan import Plan, Settings, Task
 from kernelfleet.workers.model.project import DEFAULT_VARIANT, ONLY, PROGRAM, PROJECT_FILE, Project
 from kernelfleet.workers.model.records import case_key
 from kernelfleet.workers.model.sides import SIDES, named
-from kernelfleet.workers.planning import trees
 from kernelfleet.workers.planning.ab_plan import ab_plan, plan_of_side
 from kernelfleet.workers.planning.ab_sides import Side
 from kernelfleet.workers.planning.project_file import ProjectFile, is_project_file, read_project_file
 from kernelfleet.workers.planning.selection import filtered
+from kernelfleet.workers.system import trees
+from kernelfleet.workers.system.lock import HostLock
 
 #: Shows the user a progress message.
 Say = Callable[[str], None]

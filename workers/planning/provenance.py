@@ -12,7 +12,7 @@ from kernelfleet.kernels.errors import InputError
 from kernelfleet.workers.detection.identity import code_hash
 from kernelfleet.workers.model.plan import Plan
 from kernelfleet.workers.model.project import ONLY
-from kernelfleet.workers.planning.git import UntrustedRepository, run_git
+from kernelfleet.workers.system.git import UntrustedRepository, run_git
 
 _KERNELFLEET_FILE = Path(kernels.__file__).resolve()
 

@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 from kernelfleet.kernels import Variant
 from kernelfleet.kernels.api import Params
 from kernelfleet.kernels.errors import InputError
-from kernelfleet.kernels.versions import require_supported
+from kernelfleet.kernels.host.versions import require_supported
 from kernelfleet.workers.model.plan import Plan, Settings
 from kernelfleet.workers.planning import isolation
 from kernelfleet.workers.planning.forecast import CaseSeconds, expected_seconds, forecast

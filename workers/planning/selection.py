@@ -5,15 +5,15 @@ from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
 
-from kernelfleet.kernels import Benchmark, Variant, catalog
-from kernelfleet.kernels.api import Params, case_id
+from kernelfleet.kernels import Benchmark, Variant
+from kernelfleet.kernels.api import Params, case_id, catalog
+from kernelfleet.kernels.api.spelling import composed_params
 from kernelfleet.kernels.errors import InputError, unknown
-from kernelfleet.kernels.spelling import composed_params
+from kernelfleet.workers.model.id_filter import matching
 from kernelfleet.workers.model.plan import Plan, Settings, Task
 from kernelfleet.workers.model.records import CPU, case_key
 from kernelfleet.workers.model.sides import unnamed
-from kernelfleet.workers.planning import user_files
-from kernelfleet.workers.planning.id_filter import matching
+from kernelfleet.workers.system import user_files
 
 QUICK, FULL = "quick", "full"
 

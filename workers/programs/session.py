@@ -8,18 +8,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernelfleet.kernels.api import case_id
+from kernelfleet.kernels.api.needs import LIBRARY, MODULE, Needs
 from kernelfleet.kernels.errors import InputError
-from kernelfleet.kernels.needs import LIBRARY, MODULE, Needs
 from kernelfleet.workers.detection.capabilities import capabilities
 from kernelfleet.workers.devices.registry import DEVICES
+from kernelfleet.workers.model.id_filter import matching
 from kernelfleet.workers.model.plan import Settings, Task
 from kernelfleet.workers.model.project import DEFAULT_VARIANT, NOT_CHOSEN, PROGRAM, Format, Project
 from kernelfleet.workers.model.records import CPU, NATIVE, Machine, Result, Status, now
-from kernelfleet.workers.planning.id_filter import matching
 from kernelfleet.workers.programs import commands
-from kernelfleet.workers.programs.process import MOST_OUTPUT_BYTES, Ended, run_command, with_log
 from kernelfleet.workers.programs.tools import TOOLS, Options
 from kernelfleet.workers.stats.medians import estimate
+from kernelfleet.workers.system.process import MOST_OUTPUT_BYTES, Ended, run_command, with_log
 
 #: Reads a tool's output as `kernelfleet import` does, or raises InputError. The driver supplies it.
 ReadOutput = Callable[[Format, str], list[Result]]

@@ -4,10 +4,10 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
-from kernelfleet.workers.host.supervisor import Supervisor
 from kernelfleet.workers.model.events import Began, Event
 from kernelfleet.workers.model.plan import Task
 from kernelfleet.workers.runners.interface import Assignment
+from kernelfleet.workers.runners.supervisor import Supervisor
 
 
 def run(assignment: Assignment, tasks: Sequence[Task]) -> Generator[Event, None, None]:

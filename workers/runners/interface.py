@@ -7,11 +7,11 @@ from typing import Any, TypeVar, cast
 
 from kernelfleet.workers.building.projects import BuildFailed, build
 from kernelfleet.workers.devices.registry import DEVICES
-from kernelfleet.workers.host.messages import ChildSetup
 from kernelfleet.workers.model.events import Event
 from kernelfleet.workers.model.plan import Plan, Task
 from kernelfleet.workers.model.records import Key, Machine
 from kernelfleet.workers.programs.session import Place, ReadOutput
+from kernelfleet.workers.runners.messages import ChildSetup
 
 T = TypeVar("T")
 

@@ -15,18 +15,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernelfleet.workers.devices.registry import DEVICES
-from kernelfleet.workers.host import first_release
-from kernelfleet.workers.host.messages import ChildSetup
-from kernelfleet.workers.host.supervisor import Supervisor
-from kernelfleet.workers.model.comparison import Comparison
 from kernelfleet.workers.model.events import Began, Event
 from kernelfleet.workers.model.plan import Task
 from kernelfleet.workers.model.records import Result
 from kernelfleet.workers.model.sides import BASE, HEAD, SIDES, SideCode, named, unnamed
-from kernelfleet.workers.planning import user_files
 from kernelfleet.workers.planning.ab_sides import import_path
+from kernelfleet.workers.runners.comparison import Comparison
 from kernelfleet.workers.runners.interface import Assignment
+from kernelfleet.workers.runners.messages import ChildSetup
+from kernelfleet.workers.runners.supervisor import Supervisor
 from kernelfleet.workers.stats.paired import SCREENING_PAIRS, PairedTest
+from kernelfleet.workers.system import user_files
 
 #: The rounds that each side takes in a screening pair, and in a confirming pair.
 _SCREENING_ROUNDS, _CONFIRMING_ROUNDS = 15, 61
@@ -95,7 +94,6 @@ class _Side:
         self._files = {benchmark: str(root / path) for benchmark, path in code["files"].items()}
         self._origins = code["modules"] | self._files
         self._import_path = import_path(root, root / code["folder"])
-        self.is_first_release = first_release.is_on(self._import_path)
 
     def setup(self, cases: Sequence[_Case]) -> ChildSetup:
         setup = self._assignment.child_setup([self.own_task(*case) for case in cases])
@@ -114,6 +112,7 @@ class _Side:
             gpu_kinds={variant: task.kind_of(named(self._name, variant)) for variant in on_gpu},
             from_python=comparisons[0].from_python,
             in_step=True,
+            short_samples=True,
         )
 
 
@@ -164,8 +163,6 @@ class _Pair:
         """Add this pair's times to some comparisons of one case."""
         if self._index in (0, SCREENING_PAIRS):  # Report progress when screening starts, and when confirming does.
             yield Began(self._assignment.machine.name, task)
-        # Both sides need samples of the same duration, and kernelfleet's first release cannot take short ones.
-        task = replace(task, short_samples=not any(side.is_first_release for side in self._sides))
         waiting = list(comparisons)
         while waiting:
             # A task times all its variants from Python or none, so the two kinds are measured separately.

@@ -5,13 +5,13 @@ import time
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from kernelfleet.workers.model.comparison import NOTHING_TO_COMPARE, Comparison
 from kernelfleet.workers.model.events import Began, Event
 from kernelfleet.workers.model.plan import Task
 from kernelfleet.workers.model.records import Key, Result
 from kernelfleet.workers.model.sides import BASE, HEAD, SIDES, named, unnamed
 from kernelfleet.workers.programs.session import Failed, Part, ProgramSession
 from kernelfleet.workers.runners import programs
+from kernelfleet.workers.runners.comparison import NOTHING_TO_COMPARE, Comparison
 from kernelfleet.workers.runners.interface import Assignment
 from kernelfleet.workers.stats.paired import SCREENING_PAIRS, PairedTest
 

@@ -15,12 +15,12 @@ from dataclasses import replace
 
 import threadpoolctl
 
-from kernelfleet.workers.host.supervisor import Supervisor
 from kernelfleet.workers.model.events import Began, Event
 from kernelfleet.workers.model.plan import Task
 from kernelfleet.workers.model.records import Result, now
 from kernelfleet.workers.model.tuning import Config, Dropped, SearchRecord, configured_name
 from kernelfleet.workers.runners.interface import Assignment
+from kernelfleet.workers.runners.supervisor import Supervisor
 from kernelfleet.workers.stats.medians import Estimate, paired_ratio
 from kernelfleet.workers.stats.search import Search
 from kernelfleet.workers.stats.significance import THRESHOLD

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from kernelfleet.kernels.jit import kernel
+from kernelfleet.kernels.vector.jit import kernel
 from kernelfleet.orchestrator.analysis.changes.noise import REACH
 
 #: The fewest points between two changes. A shorter excursion is treated as a burst of outliers.

@@ -8,8 +8,8 @@ from typing import Any
 from kernelfleet.kernels.api import Backend
 from kernelfleet.kernels.dispatch import FittedPolicy
 from kernelfleet.kernels.dispatch.request import extent
-from kernelfleet.kernels.dispatch.shapes import FIT
 from kernelfleet.kernels.dispatch.surface import GAP, TIE, Surface
+from kernelfleet.kernels.suite.dispatch.shapes import FIT
 from kernelfleet.orchestrator.analysis.dispatch.smoothing import Lines, smoothed
 from kernelfleet.orchestrator.analysis.dispatch.timings import Timings
 

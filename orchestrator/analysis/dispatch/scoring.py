@@ -11,7 +11,7 @@ from typing import TypedDict
 from kernelfleet.kernels.dispatch import Backend, FittedPolicy, Op, Request, dispatch
 from kernelfleet.kernels.dispatch.links import DOWNLOAD, UPLOAD
 from kernelfleet.kernels.dispatch.request import extent, input_bytes, moves
-from kernelfleet.kernels.dispatch.shapes import FIT, TEST
+from kernelfleet.kernels.suite.dispatch.shapes import FIT, TEST
 from kernelfleet.orchestrator.analysis.dispatch.fitting import fit_links
 from kernelfleet.orchestrator.analysis.dispatch.timings import Point, Timings
 

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from kernelfleet.kernels.api import Backend, case_id
-from kernelfleet.kernels.dispatch import Op, Request, shapes
+from kernelfleet.kernels.dispatch import Op, Request
 from kernelfleet.kernels.dispatch.links import DOWNLOAD, LINKS, UPLOAD
+from kernelfleet.kernels.suite.dispatch import shapes
 from kernelfleet.workers.model.records import CPU, FAILED, Result
 
 _OPS = {shapes.name_of(op): op for op in Op}

@@ -12,8 +12,8 @@ from support.commands import SAMPLES
 from support.fixtures import measure_all
 
 from kernelfleet.kernels import benchmark
-from kernelfleet.kernels.dispatch.gpu import launching
-from kernelfleet.kernels.fingerprint import fingerprint
+from kernelfleet.kernels.hashing.fingerprint import fingerprint
+from kernelfleet.kernels.suite.transformer.gpu import launching
 from kernelfleet.workers.host.worker import Worker
 from kernelfleet.workers.model.plan import Settings
 from kernelfleet.workers.model.records import Result

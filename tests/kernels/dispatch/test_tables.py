@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 
 from kernelfleet.kernels import InputError
-from kernelfleet.kernels.dispatch import Backend, Op, Request, Verdict, dispatch, load_policy, made_up, native
+from kernelfleet.kernels.dispatch import Backend, Op, Request, Verdict, dispatch, load_policy, native
 from kernelfleet.kernels.dispatch.header import to_header
 from kernelfleet.kernels.dispatch.surface import GAP
 from kernelfleet.kernels.dispatch.table_file import to_json
+from kernelfleet.kernels.suite.dispatch import made_up
 
 DRIVER = r"""
 #include <stdio.h>

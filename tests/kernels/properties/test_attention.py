@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from support.fences import fenced
 
 from kernelfleet.kernels import ops
-from kernelfleet.kernels.attention import formula
+from kernelfleet.kernels.suite.attention import formula
 
 
 @pytest.mark.parametrize("cache", [np.float32, np.float16])

@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.fences import fenced
 
-from kernelfleet.kernels.attention import fused
-from kernelfleet.kernels.dispatch import formulas
-from kernelfleet.kernels.dispatch.cpu import simd
+from kernelfleet.kernels.suite.attention import fused
+from kernelfleet.kernels.suite.transformer import formulas
+from kernelfleet.kernels.suite.transformer.cpu import simd
 
 
 def values(seed, scale, *shape):

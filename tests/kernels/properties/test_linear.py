@@ -4,8 +4,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from support.fences import fenced
 
-from kernelfleet.kernels.linear.benchmarks import linear
-from kernelfleet.kernels.linear.tiled import projection
+from kernelfleet.kernels.suite.linear.benchmarks import linear
+from kernelfleet.kernels.suite.linear.tiled import projection
 
 
 @pytest.mark.parametrize("name", ["scalar", "dot8", "simd", "packed", "threads"])

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support.fences import fenced
 
 from kernelfleet.kernels import ops
-from kernelfleet.kernels.matmul import engines, no_amx
+from kernelfleet.kernels.suite.matmul import engines, no_amx
 from kernelfleet.kernels.vector import FEATURES
 
 SIDE = st.integers(1, 50)

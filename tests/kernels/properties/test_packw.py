@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from support.fences import fenced
 
 from kernelfleet.kernels import ops
-from kernelfleet.kernels.arrays import empty_aligned
-from kernelfleet.kernels.packw.benchmarks import LAYOUTS, formula, packw
+from kernelfleet.kernels.suite.packw.benchmarks import LAYOUTS, formula, packw
 from kernelfleet.kernels.vector import Fixed
+from kernelfleet.kernels.vector.arrays import empty_aligned
 
 SHAPES = st.tuples(st.integers(1, 3), st.integers(1, 40), st.integers(1, 23))
 # Each pair is compiled on its own. Under a cap, only the kernels that differ by target are worth that.

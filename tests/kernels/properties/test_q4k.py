@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from support.fences import fenced
 
 from kernelfleet.kernels import ops
-from kernelfleet.kernels.q4k import formula, matvec, scalar, simd
+from kernelfleet.kernels.suite.quantized import q4k_format as formula
+from kernelfleet.kernels.suite.quantized.q4k import matvec, scalar, simd
 
 
 def same_bits(ours, theirs):

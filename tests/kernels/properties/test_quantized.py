@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from support.fences import fenced
 
 from kernelfleet.kernels import ops
-from kernelfleet.kernels.quantized import KINDS, formula
+from kernelfleet.kernels.suite.quantized import KINDS, formula
 
 
 def check(x, blocks, name):

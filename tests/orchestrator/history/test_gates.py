@@ -19,8 +19,8 @@ from kernelfleet.orchestrator.analysis.ab import verdicts
 from kernelfleet.orchestrator.model.outcome import Outcome, Unjudged
 from kernelfleet.orchestrator.store import open_database, runs
 from kernelfleet.orchestrator.store.writing import RunWriter
-from kernelfleet.workers.programs.process import with_log
 from kernelfleet.workers.stats.paired import PairedTest
+from kernelfleet.workers.system.process import with_log
 
 
 def flat(*_):

@@ -23,12 +23,12 @@ from kernelfleet.workers.devices.interface import (
     Placement,
     TimerRequest,
 )
-from kernelfleet.workers.measuring.timers import Timing
+from kernelfleet.workers.devices.timers import Timing
 from kernelfleet.workers.model.records import NATIVE, Hardware, Machine
 
 if TYPE_CHECKING:
     from kernelfleet.kernels import Variant
-    from kernelfleet.workers.measuring.buffers import Buffers
+    from kernelfleet.workers.devices.buffers import Buffers
 
 
 class Cuda(Device):

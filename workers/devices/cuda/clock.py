@@ -10,11 +10,10 @@ import numpy as np
 from numba import cuda
 from numba.cuda.cudadrv import driver
 
-from kernelfleet.kernels.dispatch.gpu import limits
-from kernelfleet.workers.devices import queued_work
+from kernelfleet.kernels.suite.transformer.gpu import limits
+from kernelfleet.workers.devices import queued_work, timers
 from kernelfleet.workers.devices.interface import TimerRequest
-from kernelfleet.workers.measuring import timers
-from kernelfleet.workers.measuring.timers import Arguments, Batch, Timer, Timing
+from kernelfleet.workers.devices.timers import Arguments, Batch, Timer, Timing
 
 #: The most host time that one sample spends on launches. Launching a short kernel takes far longer than running it.
 _LAUNCHING_NS = 1_000_000

@@ -6,8 +6,8 @@ import statistics
 import time
 from typing import Any
 
-from kernelfleet.workers.detection.system_files import ROOT, cpu_list, read
 from kernelfleet.workers.devices.cuda.nvml import VISIBLE, ask
+from kernelfleet.workers.system.kernel_files import ROOT, cpu_list, read
 
 #: NVML's reasons for a lowered clock, as bits. Being idle is left out, as it ends when work arrives.
 _THROTTLES = {"a clock setting": 0x2, "its power limit": 0x4 | 0x80, "heat": 0x20 | 0x40, "hardware slowdown": 0x8}

@@ -8,9 +8,9 @@ import ml_dtypes
 import numpy as np
 from numba import cuda
 
+from kernelfleet.workers.devices.buffers import GUARD, Buffers
 from kernelfleet.workers.devices.copies import DeviceCopy
 from kernelfleet.workers.devices.interface import ArrayFacts
-from kernelfleet.workers.measuring.buffers import GUARD, Buffers
 
 
 class GpuMemory(DeviceCopy):

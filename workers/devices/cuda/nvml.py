@@ -6,9 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from kernelfleet.workers.detection.accelerators import pci_devices
-from kernelfleet.workers.detection.system_files import ROOT
 from kernelfleet.workers.devices.interface import Gpu
+from kernelfleet.workers.system.kernel_files import ROOT, pci_devices
 
 KIND, VISIBLE = "cuda", "CUDA_VISIBLE_DEVICES"
 _PCI_VENDOR = "0x10de"

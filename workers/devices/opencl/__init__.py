@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 from kernelfleet.kernels.errors import Unavailable, one_line
 from kernelfleet.workers.devices.interface import Device, DeviceDescription, Driver, Gpu, Placement, TimerRequest
 from kernelfleet.workers.devices.opencl.detection import KIND, opencl_gpus
-from kernelfleet.workers.measuring.timers import Timing
+from kernelfleet.workers.devices.timers import Timing
 from kernelfleet.workers.model.records import NATIVE, Hardware, Machine
 
 if TYPE_CHECKING:
     from kernelfleet.kernels import Variant
-    from kernelfleet.workers.measuring.buffers import Buffers
+    from kernelfleet.workers.devices.buffers import Buffers
 
 #: The environment variables that size PoCL's thread pool: the first before PoCL 4, the second from then on.
 _POCL_THREADS = ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT")

@@ -8,11 +8,10 @@ import numpy as np
 import pyopencl as cl
 
 from kernelfleet.kernels.opencl import kernel, queue
-from kernelfleet.workers.devices import queued_work
+from kernelfleet.workers.devices import queued_work, timers
 from kernelfleet.workers.devices.interface import TimerRequest
 from kernelfleet.workers.devices.opencl.memory import events_of
-from kernelfleet.workers.measuring import timers
-from kernelfleet.workers.measuring.timers import Arguments, Batch, Timer, Timing
+from kernelfleet.workers.devices.timers import Arguments, Batch, Timer, Timing
 
 _SOURCE = """
 kernel void nothing() {}

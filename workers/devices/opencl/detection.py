@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TypedDict
 
 from kernelfleet.kernels.errors import InfrastructureError
-from kernelfleet.workers.detection.system_files import ROOT
 from kernelfleet.workers.devices.interface import Gpu
+from kernelfleet.workers.system.kernel_files import ROOT
 
 KIND = "opencl"
 #: A usable GPU has one of these files in /dev. In order, they are for most vendors, AMD, NVIDIA, WSL, Arm and Qualcomm.

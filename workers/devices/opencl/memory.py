@@ -7,8 +7,8 @@ import pyopencl as cl
 from pyopencl.array import Array
 
 from kernelfleet.kernels.opencl import queue
+from kernelfleet.workers.devices.buffers import GUARD
 from kernelfleet.workers.devices.copies import DeviceCopy
-from kernelfleet.workers.measuring.buffers import GUARD
 
 
 class DeviceMemory(DeviceCopy):

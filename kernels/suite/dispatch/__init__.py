@@ -1,0 +1,1 @@
+"""The benchmarks whose times a dispatch policy is fitted to: the transformer operations, and the costs around them."""
