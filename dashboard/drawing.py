@@ -17,6 +17,7 @@ from kernelfleet.orchestrator.panels.blocks import (
     Folded,
     Heading,
     Hint,
+    Line,
     Links,
     Notes,
     SideBySide,
@@ -48,6 +49,8 @@ def show(*blocks: Block) -> None:
 def show_all(blocks: Iterable[Block]) -> None:
     for block in blocks:
         match block:
+            case Line(text, tone) if text:
+                st.html(_element("p", text, "note" if tone == "faint" else ""))
             case Heading(text):
                 st.html(_element("h3", text))
             case Answer(text):
@@ -117,6 +120,10 @@ def _chart(chart: Chart) -> None:
     show(Notes([chart.caption] if chart.caption else []))
 
 
+def _whole(value: object) -> str:
+    return f"{value:.0f}" if isinstance(value, float) else str(value)
+
+
 def _table(table: Table) -> None:
     """Show a table's first rows, with a button to download all of them.
 
@@ -132,7 +139,7 @@ def _table(table: Table) -> None:
         cells[name] = values if column.form else list(map(plain, values))
         if column.form:
             # pandas turns a column of integers into floats if a value is missing.
-            forms[name] = "{:.0f}".format if column.form is str else column.form
+            forms[name] = _whole if column.form is str else column.form
     frame = pd.DataFrame(cells)
     height = _ROW_PIXELS * (min(len(frame), _ROWS_IN_VIEW) + 1) + 3
     st.dataframe(

@@ -19,6 +19,7 @@ import pandas as pd
 from kernelfleet.kernels.api import Params
 from kernelfleet.orchestrator.formats.timestamps import parse_timestamp_or_age
 from kernelfleet.orchestrator.model.outcome import GateOptions, Outcome
+from kernelfleet.orchestrator.model.results import HISTORY_VIEW, LATEST_VIEW
 from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.services import compare as compare_service
 from kernelfleet.orchestrator.services import history as history_service
@@ -35,14 +36,15 @@ _SERIES = ("machine", "benchmark", "params", "variant")
 def history(db: Where = None, **filters: Any) -> pd.DataFrame:
     """Return every result, series by series, the oldest first."""
     with _connect(db) as database:
-        rows = history_service.history_rows(database, _scope(**filters))
+        rows = map(HISTORY_VIEW, history_service.records(database, _scope(**filters)))
         return _frame(rows, *_SERIES, "run", "status", "median_ns", "measured_at")
 
 
 def latest(db: Where = None, **filters: Any) -> pd.DataFrame:
     """Return the newest timed result of each series."""
     with _connect(db) as database:
-        return _frame(history_service.latest(database, _scope(**filters)), *_SERIES, "run", "median_ns", "measured_at")
+        rows = map(LATEST_VIEW, history_service.latest(database, _scope(**filters)))
+        return _frame(rows, *_SERIES, "run", "median_ns", "measured_at")
 
 
 def regressions(

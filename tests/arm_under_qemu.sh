@@ -47,5 +47,5 @@ for core in "${cores[@]}"; do
     env -u NUMBA_CPU_NAME -u NUMBA_CPU_FEATURES PYTHONPATH="$repo/.typing:$work/site" OPENBLAS_CORETYPE=ARMV8 \
         KERNELFLEET_CACHE="$work/compiled" EXPECTED_ARM_FEATURES="$expected" \
         qemu-aarch64 -cpu "$model" -L "$work/root" "$work/root/usr/bin/python3" \
-        -m pytest -q -p no:cacheprovider "$repo/tests/kernels/properties"
+        -m pytest -q -p no:cacheprovider "$repo/tests/kernels/suite/properties"
 done

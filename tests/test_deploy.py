@@ -124,8 +124,10 @@ def test_a_cluster_without_a_token_gets_advice_that_works(tmp_path):
 
 
 def test_the_image_and_the_compose_commands_store_a_result():
-    if not (all(map(shutil.which, ("unshare", "ip", "wget"))) and find_binaries() and platform.machine() == "x86_64"):
-        pytest.skip("it needs x86-64, unshare, ip, wget and PostgreSQL")
+    if platform.machine() != "x86_64":
+        pytest.skip("the image is for x86-64")
+    if not (all(map(shutil.which, ("unshare", "ip", "wget"))) and find_binaries()):
+        pytest.skip("unshare, ip, wget or PostgreSQL is not installed")
     if subprocess.run([*ISOLATED, "true"], capture_output=True).returncode:
         pytest.skip("this user may not make namespaces")
     with tempfile.TemporaryDirectory(prefix="kf-", dir="/tmp") as root:  # Ray's sockets need a short path.

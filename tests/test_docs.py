@@ -140,7 +140,7 @@ def test_the_guide_to_gating_a_pull_request(empty_folder):
 
 @needs("cc")
 def test_the_guide_to_a_nightly_fleet_on_one_machine(empty_folder):
-    """The guide says how to leave the cluster out. tests/orchestrator/test_fleet.py has real ones."""
+    """The guide says how to leave the cluster out. tests/orchestrator/fleet/test_fleet.py has real ones."""
     save_files_of("measure-a-kernel.md")
     run, regressions, bisect, acknowledge = lines_of("nightly-fleet.md")
     run = run.replace("--address auto --expect 2", "-k n=65536")

@@ -19,19 +19,19 @@ from kernelfleet.workers.host.worker import Worker, check_this_host
 from kernelfleet.workers.measuring.call_overhead import overhead_warnings
 from kernelfleet.workers.model.events import Waiting
 from kernelfleet.workers.model.plan import Plan, Settings
-from kernelfleet.workers.model.records import FILE_FORMAT, Result, now
+from kernelfleet.workers.model.project import is_bookkeeping
+from kernelfleet.workers.model.records import FILE_FORMAT, FILE_VERSION, Result, now
+from kernelfleet.workers.planning.projects import refuse_unmatched_filters
 from kernelfleet.workers.planning.provenance import commit_warning, parse_labels, provenance
-from kernelfleet.workers.planning.reading import read
+from kernelfleet.workers.planning.reading import read_run
 from kernelfleet.workers.stats.standings import exit_code, too_slow
 from kernelfleet.workers.system.kernel_files import cpu_list
-
-FILE_VERSION = 3
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m kernelfleet.workers", description=__doc__)
     add = parser.add_argument
-    add("targets", nargs="*", metavar="SUITE|FILE.py", help="what to measure (default: quick)")
+    add("targets", nargs="*", metavar="SUITE|FILE", help="what to measure (default: kernelfleet.toml, or else quick)")
     add("-k", action="append", default=[], metavar="TEXT", help="only variants whose id contains these words")
     add("-o", "--output", type=Path, help="a new file for the results (default: standard output)")
     add("--isa", help="limit the CPU to each of these instruction sets, such as native,avx2,sse2")
@@ -43,6 +43,10 @@ def _parser() -> argparse.ArgumentParser:
     add("--budget", type=float, default=Settings.budget, metavar="SECONDS", help="sampling time for each variant")
     add("--memory", type=float, metavar="GIB", help="the memory limit of the measuring process")
     return parser
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr)
 
 
 def _measure(plan: Plan, labels: dict[str, str], file: TextIO) -> int:
@@ -63,29 +67,26 @@ def _measure(plan: Plan, labels: dict[str, str], file: TextIO) -> int:
     for machine in worker.machines:
         write("machine", asdict(machine))
         for warning in machine.warnings:
-            print(f"warning: {machine.name}: {warning}", file=sys.stderr)
+            _say(f"warning: {machine.name}: {warning}")
     with closing(worker.run()) as events:
         for event in events:
             if isinstance(event, Waiting):
-                print(f"{event.machine}: waiting for another run on this host", file=sys.stderr)
+                _say(f"{event.machine}: waiting for another run on this host")
             elif isinstance(event, Result):
-                results.append(event)
                 write("result", asdict(event))
+                if is_bookkeeping(event) and not plan.settings.check:
+                    continue
+                results.append(event)
                 outcome = f"{event.median_ns:,.1f} ns" if event.median_ns else f"{event.status} {event.reason or ''}"
-                print(
-                    f"{event.machine}  {case_id(event.benchmark, event.params)}/{event.key[2]}  {outcome}",
-                    file=sys.stderr,
-                )
+                _say(f"{event.machine}  {case_id(event.benchmark, event.params)}/{event.key[2]}  {outcome}")
     # A reader treats a file without this line as truncated.
     write("end", {})
+    refuse_unmatched_filters(plan, results)
     for warning in overhead_warnings(results, plan):
-        print(f"warning: {warning}", file=sys.stderr)
+        _say(f"warning: {warning}")
     slow = too_slow(results, plan.must_beat)
     for result, other in slow:
-        print(
-            f"finding: {case_id(result.benchmark, result.params)}/{result.variant} does not beat {other}",
-            file=sys.stderr,
-        )
+        _say(f"finding: {case_id(result.benchmark, result.params)}/{result.variant} does not beat {other}")
     return exit_code((result.status for result in results), bool(slow))
 
 
@@ -98,18 +99,18 @@ def main() -> int:
             isas, cpu_list(options.cpus), options.check, options.timeout, options.budget, options.memory
         )
         labels = parse_labels(options.label)
-        reading = read(options.targets, options.k, settings, options.gguf)
-        check_this_host(reading.plan)
-        for message in filter(None, (reading.forecast, commit_warning(reading.plan))):
-            print(message, file=sys.stderr)
+        plan = read_run(options.targets, options.k, settings, options.gguf, _say).plan
+        check_this_host(plan)
+        if warning := commit_warning(plan):
+            _say(warning)
         try:
             output = options.output.open("x", encoding="utf-8") if options.output else nullcontext(sys.stdout)
         except OSError as error:
             raise InputError(f"cannot create {options.output}: {error.strerror}") from error
         with output as file:
-            return _measure(reading.plan, labels, file)
+            return _measure(plan, labels, file)
     except (InputError, InfrastructureError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        _say(f"error: {error}")
         return 2 if isinstance(error, InputError) else 4
     except KeyboardInterrupt:
         return 130

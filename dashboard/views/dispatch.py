@@ -64,10 +64,9 @@ def _built_in(visit: Visit, names: list[str]) -> None:
 
 def _own_table(visit: Visit, benchmark: str, names: list[str]) -> None:
     """Show the dispatch tables that pick among one benchmark's variants, as opposed to those of the built-in ops."""
-    scores = visit.ask(own_tables.score_tables, benchmark, names)
-    cases = visit.ask(own_tables.cross_validate, benchmark, names)
-    show(*variant_tables.tables(scores.rows, cases.rows), Notes(scores.notes))
-    fitted = list(dict.fromkeys(row["machine"] for row in scores.rows))
+    report = visit.ask(own_tables.report, benchmark, names)
+    show(*variant_tables.tables(report.scores, report.cases), Notes(report.notes))
+    fitted = list(dict.fromkeys(row["machine"] for row in report.scores))
     name = visit.choices.one("Download the table of", "detail", fitted, where=st.columns(3)[0])
     table = visit.ask(own_tables.fit_table, benchmark, name)
     _downloads(f"{benchmark} {name}", *(own_tables.export_table(table, as_header) for as_header in (False, True)))

@@ -8,7 +8,7 @@ from kernelfleet.orchestrator.analysis.findings import RegressionRow
 from kernelfleet.orchestrator.model.history import CatalogueEntry
 from kernelfleet.orchestrator.model.outcome import Outcome
 from kernelfleet.orchestrator.model.scope import Scope
-from kernelfleet.orchestrator.panels import comparison, findings, series
+from kernelfleet.orchestrator.panels import comparison, finding_tables, series
 from kernelfleet.orchestrator.panels.blocks import Answer, Heading, Hint, Notes
 from kernelfleet.orchestrator.services import history, machines, sides
 from kernelfleet.orchestrator.services.compare import compare
@@ -23,7 +23,7 @@ def view(visit: Visit) -> None:
         return show(Hint("Nothing has been timed.", "run"))
     outcome = visit.ask_in_background(regressions, Scope())
     with st.container():
-        show_all(findings.overview(outcome) if outcome else [])
+        show_all(finding_tables.overview(outcome) if outcome else [])
     show(Heading("One series"))
     with st.container():
         _series(visit, catalogue, outcome)
@@ -34,7 +34,7 @@ def view(visit: Visit) -> None:
 def _series(visit: Visit, catalogue: list[CatalogueEntry], outcome: Outcome[RegressionRow] | None) -> None:
     every_change = outcome.rows if outcome else []
     choose = visit.choices
-    usual = next((findings.view_of(row).choices for row in every_change if row["status"] == "open"), {})
+    usual = next((finding_tables.view_of(row).choices for row in every_change if row["status"] == "open"), {})
     first, second, third = st.columns([1, 2, 1])
     benchmarks = sorted({row["benchmark"] for row in catalogue})
     benchmark = choose.one("Benchmark", "benchmark", benchmarks, str(usual.get("benchmark", "linear")), first)
@@ -49,7 +49,7 @@ def _series(visit: Visit, catalogue: list[CatalogueEntry], outcome: Outcome[Regr
     chosen = _chosen_change(visit, changes, is_analysed=outcome is not None)
     show(series.answer(rows, chosen, is_analysed=outcome is not None), series.chart(rows, changes, chosen))
     if chosen:
-        show_all(findings.in_full([row for row in every_change if row["finding"] == chosen["finding"]]))
+        show_all(finding_tables.in_full([row for row in every_change if row["finding"] == chosen["finding"]]))
     show(series.results_table(rows))
 
 
@@ -62,7 +62,8 @@ def _chosen_change(visit: Visit, changes: list[RegressionRow], is_analysed: bool
 
     def describe(name: str) -> str:
         row = by_name[name]
-        return f"{row['at'][:10]}, {series.line_of(row)}: {series.size_of(row)}, {row['status']}"
+        line = series.line_name(row["branch"], row["device"])
+        return f"{row['at'][:10]}, {line}: {series.size_of(row)}, {row['status']}"
 
     newest_first = sorted(by_name, key=lambda name: by_name[name]["at"], reverse=True)
     where = st.columns(2)[0]

@@ -5,7 +5,7 @@ import streamlit as st
 from kernelfleet.dashboard.choices import Choices
 from kernelfleet.dashboard.drawing import show, show_all
 from kernelfleet.dashboard.visit import Visit
-from kernelfleet.orchestrator.model.results import ResultRow
+from kernelfleet.orchestrator.model.results import Record
 from kernelfleet.orchestrator.panels import kernels
 from kernelfleet.orchestrator.panels.blocks import Answer, Heading, Hint
 from kernelfleet.orchestrator.services import history, machines, runs
@@ -25,7 +25,7 @@ def view(visit: Visit) -> None:
     machine = choose.one("Machine", "machine", visit.ask(machines.machines_that_tried, benchmark), where=second)
     run = choose.one("Run", "run", visit.ask(runs.runs_of, machine, benchmark), where=third)
     report = run_report(visit.database, run, machine, benchmark)
-    rows = _filtered(choose, [row for row in report.rows(samples=True) if row["benchmark"] == benchmark])
+    rows = _filtered(choose, [row for row in report.records() if row.benchmark == benchmark])
     if not rows:
         return show(Answer("No case has those parameters."))
     show_all(kernels.variants(report, rows))
@@ -35,21 +35,21 @@ def view(visit: Visit) -> None:
         show_all(kernels.tile_sweep(rows))
     elif benchmark == "packw":
         show_all(kernels.packing_by_model(rows))
-    if cases := list(dict.fromkeys(kernels.case_of(row) for row in rows if row["median_ns"])):
+    if cases := list(dict.fromkeys(kernels.case_of(row) for row in rows if row.median_ns)):
         show(Heading("Raw samples"))
         case = choose.one("Case", "case", cases, where=st.columns([2, 3])[0])
         show(kernels.samples([row for row in rows if kernels.case_of(row) == case]))
 
 
-def _filtered(choose: Choices, rows: list[ResultRow]) -> list[ResultRow]:
+def _filtered(choose: Choices, rows: list[Record]) -> list[Record]:
     """Draw a filter for each parameter that varies, and return the rows that pass the filters.
 
     Streamlit renders a widget's label as Markdown, so a parameter gets a filter only if its name is an identifier.
     """
-    names = dict.fromkeys(name for row in rows for name in row["params"])
-    values = {name: list(dict.fromkeys(str(row["params"].get(name)) for row in rows)) for name in names}
+    names = dict.fromkeys(name for row in rows for name in row.params)
+    values = {name: list(dict.fromkeys(str(row.params.get(name)) for row in rows)) for name in names}
     varying = [name for name in names if len(values[name]) > 1 and name.isidentifier()][:_MOST_FILTERS]
     for name, column in zip(varying, st.columns(_MOST_FILTERS) if varying else (), strict=False):
         value = choose.one(name.replace("_", r"\_"), f"p_{name}", [_ALL, *values[name]], where=column)
-        rows = [row for row in rows if value in (_ALL, str(row["params"].get(name)))]
+        rows = [row for row in rows if value in (_ALL, str(row.params.get(name)))]
     return rows

@@ -8,7 +8,7 @@ from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.panels import machines, roofline
 from kernelfleet.orchestrator.panels.blocks import Answer, Heading, Hint, Notes, SideBySide
 from kernelfleet.orchestrator.services import ceilings, history
-from kernelfleet.orchestrator.services.fastest import Fastest, FastestRow, fastest
+from kernelfleet.orchestrator.services.fastest import Fastest, Ranked, fastest
 from kernelfleet.orchestrator.services.machines import a_few_of, list_machines
 from kernelfleet.orchestrator.services.roofline import on_a_roofline, rooflines
 
@@ -34,7 +34,7 @@ def view(visit: Visit) -> None:
         names, benchmarks=[] if benchmark == _ALL else [benchmark], branch=None if branch == _TRUNK else branch
     )
     answer = visit.ask(fastest, scope)
-    if not answer.rows:
+    if not answer.ranked:
         return show(Notes(answer.notes), Hint("These machines have no time for it.", "run"))
     baseline = choose.one("Baseline", "baseline", names, answer.default_baseline, right)
     answer = answer.relative_to(baseline)
@@ -50,22 +50,22 @@ def view(visit: Visit) -> None:
 
 
 def _value_for_money(visit: Visit, answer: Fastest) -> None:
-    priced: dict[str, list[FastestRow]] = {}
-    for row in sorted(answer.rows, key=lambda row: not row["item_unit"]):
-        if row["per_price"] and row["ranking"] == 1:
-            priced.setdefault(row["case"], []).append(row)
+    priced: dict[str, list[Ranked]] = {}
+    for row in sorted(answer.ranked, key=lambda row: not row.item_unit):
+        if row.per_price and row.ranking == 1:
+            priced.setdefault(row.case, []).append(row)
     if priced:
         show(Heading("Value for money"))
         show_all(machines.value_for_money(priced[visit.choices.one("Case", "priced", list(priced))]))
 
 
 def _roofline(visit: Visit, answer: Fastest, baseline: str) -> None:
-    names = sorted({row["machine"] for row in answer.rows if on_a_roofline(row)})
+    names = sorted({row.machine for row in answer.ranked if on_a_roofline(row)})
     if not names:
         return
     show(Heading("Roofline"))
     machine = visit.choices.one("Roofline of", "roofline", names, baseline, st.columns(3)[0])
-    if found := rooflines(visit.database, machine, answer.rows):
+    if found := rooflines(visit.database, machine, answer.ranked):
         show(SideBySide([roofline.chart(one) for one in found], roofline.CAPTION))
     else:
         show(Hint("This machine's ceilings have not been measured.", "run ceilings"))

@@ -14,7 +14,7 @@ def composed(text: str) -> str:
 
 
 def spellings(text: str) -> set[str]:
-    """Return the forms in which a name may have been stored. The first release stored it as it was typed."""
+    """Return the forms in which a name may have been stored."""
     return {text, composed(text), unicodedata.normalize("NFD", text)}
 
 

@@ -219,7 +219,7 @@ class _Hasher:
         return parts + self._reached(source, function.__globals__, names, modules=held)
 
     def _reached(
-        self, source: syntax.Source, namespace: Namespace, names: Iterable[str], modules: Iterable[Any] = ()
+        self, source: syntax.CanonicalCode, namespace: Namespace, names: Iterable[str], modules: Iterable[Any] = ()
     ) -> list[str]:
         """Describe the globals that some code names, and what it takes from modules of the same project."""
         self._keywords |= source.keywords

@@ -31,7 +31,7 @@ _VARIABLE_FIELDS = {
 
 
 @dataclass(frozen=True)
-class Source:
+class CanonicalCode:
     """A piece of code, with its local variables numbered in order of appearance."""
 
     text: str
@@ -50,7 +50,7 @@ def parse_file(file: str) -> ast.Module:
 
 
 @functools.cache
-def function_source(file: str, code: CodeType) -> Source:
+def function_source(file: str, code: CodeType) -> CanonicalCode:
     """Return a function's parameters and body. ``file`` is in the cache's key, since code objects ignore theirs."""
     node = definition_of(code)
     if node is None:  # Made by exec, with no file behind it.
@@ -60,7 +60,7 @@ def function_source(file: str, code: CodeType) -> Source:
     return writer.source()
 
 
-def statements_source(statements: Iterable[ast.stmt]) -> Source:
+def statements_source(statements: Iterable[ast.stmt]) -> CanonicalCode:
     """Return the source of some top-level statements."""
     writer = _Writer(closure=())
     writer.write(list(statements))
@@ -90,7 +90,7 @@ def _definitions(file: str) -> dict[int, list[Definition]]:
     return found
 
 
-def _from_bytecode(code: CodeType) -> Source:
+def _from_bytecode(code: CodeType) -> CanonicalCode:
     inner = [_from_bytecode(value) for value in code.co_consts if isinstance(value, CodeType)]
     constants = [
         sorted(map(repr, value)) if isinstance(value, frozenset) else value
@@ -99,7 +99,7 @@ def _from_bytecode(code: CodeType) -> Source:
     ]
     names = (*code.co_names, *(name for source in inner for name in source.attributes))
     text = repr([code.co_code.hex(), constants, code.co_names, [source.text for source in inner]])
-    return Source(text, (*code.co_freevars, *names), names, frozenset())
+    return CanonicalCode(text, (*code.co_freevars, *names), names, frozenset())
 
 
 def last_name(node: ast.AST) -> str:
@@ -143,9 +143,9 @@ class _Writer:
         self._attributes: list[str] = []
         self._keywords: set[tuple[str, str]] = set()
 
-    def source(self) -> Source:
+    def source(self) -> CanonicalCode:
         outside, attributes = tuple(dict.fromkeys(self._outside)), tuple(dict.fromkeys(self._attributes))
-        return Source(" ".join(self._words), outside, attributes, frozenset(self._keywords))
+        return CanonicalCode(" ".join(self._words), outside, attributes, frozenset(self._keywords))
 
     def function(self, node: Definition) -> None:
         """Write a function's parameters and body, in a new scope."""

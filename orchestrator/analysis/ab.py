@@ -10,8 +10,7 @@ from kernelfleet.orchestrator.model.verdicts import Ruling, SideFacts, VerdictRo
 from kernelfleet.workers.model.project import PROGRAM, is_bookkeeping
 from kernelfleet.workers.model.records import Result
 from kernelfleet.workers.model.sides import BASE, HEAD, unnamed
-from kernelfleet.workers.runners.comparison import NOTHING_TO_COMPARE
-from kernelfleet.workers.stats.paired import Decision, PairedTest
+from kernelfleet.workers.stats.paired import PairedTest, PairedVerdict
 
 #: One variant's results, keyed by side: `BASE` or `HEAD`. A side that lacks the variant has no entry.
 Sides = dict[str, Result]
@@ -43,7 +42,7 @@ def _log_ratios(sides: Sides) -> list[float]:
     return [math.log(head / base) for base, head in zip(sides[BASE].samples_ns, sides[HEAD].samples_ns, strict=False)]
 
 
-def _row(sides: Sides, pairs: int, decision: Decision | None) -> VerdictRow:
+def _row(sides: Sides, pairs: int, decision: PairedVerdict | None) -> VerdictRow:
     either, base, head = next(iter(sides.values())), sides.get(BASE), sides.get(HEAD)
     _, variant = unnamed(either.variant)
     name = VariantOnMachine(
@@ -67,10 +66,10 @@ def _row(sides: Sides, pairs: int, decision: Decision | None) -> VerdictRow:
 
 def _own_status(result: Result) -> str:
     """Return a side's own status. A side that was skipped only because the other could not run counts as ``ok``."""
-    return "ok" if result.status == "skipped" and str(result.reason).startswith(NOTHING_TO_COMPARE) else result.status
+    return "ok" if result.skip_kind == "unpaired" else result.status
 
 
-def _ruling(sides: Sides, decision: Decision | None) -> Ruling:
+def _ruling(sides: Sides, decision: PairedVerdict | None) -> Ruling:
     if len(sides) < 2:
         return not_compared(f"only {next(iter(sides))} has it")
     if decision is None:
@@ -80,19 +79,10 @@ def _ruling(sides: Sides, decision: Decision | None) -> Ruling:
         return not_compared(f"{side} is {sides[side].status}: {sides[side].reason}")
     base, head = sides[BASE], sides[HEAD]
     reason = None
-    if not _same_definition(base, head):
+    if base.definition_hash != head.definition_hash:
         if len({(r.flops, r.bytes, r.items, r.footprint_bytes) for r in (base, head)}) > 1:
             return not_compared(f"{DEFINITION_CHANGED}, and so did its size")
         reason = f"{DEFINITION_CHANGED}, though not its size"
     return Ruling(
         verdict=decision.verdict, ratio=decision.ratio, ratio_low=decision.low, ratio_high=decision.high, reason=reason
     )
-
-
-def _same_definition(base: Result, head: Result) -> bool:
-    """Return whether both sides have the same definition hash.
-
-    A side that is an older checkout of kernelfleet used an earlier hash function, so its hash is translated first.
-    """
-    translated = base.former_hashes | head.former_hashes
-    return len({translated.get(str(r.definition_hash), r.definition_hash) for r in (base, head)}) == 1

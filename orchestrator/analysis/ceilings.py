@@ -7,6 +7,7 @@ the result's share is that minimum divided by its measured time.
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from kernelfleet.orchestrator.model.results import Share
 from kernelfleet.workers.model.records import Hardware, Result
 
 _PEAKS = ("peak_f32", "peak_bf16", "peak_int8", "peak_quantized")
@@ -34,14 +35,6 @@ class Ceilings:
     #: twice, once in and once out.
     bytes_per_ns: dict[tuple[str, str], float] = field(default_factory=dict)
     ghz: float = 0.0
-
-
-@dataclass(frozen=True)
-class Share:
-    """The name of the ceiling that limits a result, and the fraction of that ceiling that the result reaches."""
-
-    ceiling: str
-    share: float
 
 
 def ceilings_of(results: Iterable[Result]) -> dict[bool, Ceilings]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from kernelfleet.orchestrator.analysis.ceilings import Share
+from kernelfleet.orchestrator.model.results import Share
 from kernelfleet.workers.model.records import Result
 
 BENCHMARKS = ("gpu_bandwidth", *(f"gpu_peak_{kind}" for kind in ("f32", "tf32", "fp16", "bf16", "int8")))

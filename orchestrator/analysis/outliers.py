@@ -14,7 +14,7 @@ from typing import TypedDict
 import numpy as np
 
 from kernelfleet.orchestrator.analysis.series_changes import Differences, differences
-from kernelfleet.orchestrator.model.history import LatestRow, age_order
+from kernelfleet.orchestrator.model.results import Record
 from kernelfleet.workers.devices.registry import runs_on_the_cpu
 from kernelfleet.workers.model.records import Machine
 
@@ -86,7 +86,7 @@ def has_unknown_hardware(machine: Machine) -> bool:
     return not (machine.hardware.cpu or machine.hardware.cpu_signature)
 
 
-def check_twins(latest: Iterable[LatestRow], twins: Sequence[Machine], threshold: float = SLOWER_BY) -> TwinsReport:
+def check_twins(latest: Iterable[Record], twins: Sequence[Machine], threshold: float = SLOWER_BY) -> TwinsReport:
     """Compare the machines of one hardware class, each by its latest results."""
     kernels = _same_code(latest, twins[0].hardware.class_key)
     by_name = {machine.name: machine for machine in twins}
@@ -103,7 +103,7 @@ def check_twins(latest: Iterable[LatestRow], twins: Sequence[Machine], threshold
             if len(rows) >= FEWEST_TWINS:
                 bound_by = _bound_by(rows[0], twins[0])
                 for row in rows:
-                    counts[row["machine"]][bound_by] += 1
+                    counts[row.machine][bound_by] += 1
                 for name, found in _slow_among(rows, bound_by, threshold):
                     slow[name].append(found)
         judged |= counts.keys()
@@ -114,26 +114,26 @@ def check_twins(latest: Iterable[LatestRow], twins: Sequence[Machine], threshold
     return TwinsReport(sick, judged, groups)
 
 
-def _same_code(latest: Iterable[LatestRow], class_key: str) -> list[dict[str, LatestRow]]:
+def _same_code(latest: Iterable[Record], class_key: str) -> list[dict[str, Record]]:
     """Group results that ran the same code in the same way, keeping each machine's newest on any branch."""
-    groups: defaultdict[tuple[str | int | None, ...], dict[str, LatestRow]] = defaultdict(dict)
-    for row in sorted(latest, key=age_order):
-        if row["hardware_class"] == class_key:
-            code = (row["id"], row["device"], row["definition_hash"], row["code_hash"], row["threads"], row["clock"])
-            groups[code][row["machine"]] = row
+    groups: defaultdict[tuple[str | int | None, ...], dict[str, Record]] = defaultdict(dict)
+    for row in sorted(latest, key=lambda row: row.age):
+        if row.hardware_class == class_key:
+            code = (row.id, row.device, row.definition_hash, row.code_hash, row.threads, row.clock)
+            groups[code][row.machine] = row
     return [group for group in groups.values() if len(group) >= FEWEST_TWINS]
 
 
-def _grouped_by_speed(kernels: Sequence[Mapping[str, LatestRow]], threshold: float) -> list[list[str]]:
+def _grouped_by_speed(kernels: Sequence[Mapping[str, Record]], threshold: float) -> list[list[str]]:
     """Split hosts of unknown hardware into groups of similar speed, each with at least `FEWEST_TWINS` if possible.
 
     Several hosts that are equally slow are more likely another model than all sick in the same way.
     """
     slowness = defaultdict(list)
     for kernel in kernels:
-        typical = statistics.median_low(row["median_ns"] for row in kernel.values())
+        typical = statistics.median_low(row.time_ns for row in kernel.values())
         for name, row in kernel.items():
-            slowness[name].append(math.log(row["median_ns"] / typical))
+            slowness[name].append(math.log(row.time_ns / typical))
     ordered = sorted((statistics.fmean(logs), name) for name, logs in slowness.items())
     clusters = [[name] for _, name in ordered[:1]]
     for (previous, _), (level, name) in itertools.pairwise(ordered):
@@ -149,9 +149,9 @@ def _grouped_by_speed(kernels: Sequence[Mapping[str, LatestRow]], threshold: flo
     return [sorted(group) for group in groups]
 
 
-def _slow_among(rows: Sequence[LatestRow], bound_by: str, threshold: float) -> Iterator[tuple[str, SlowKernel]]:
+def _slow_among(rows: Sequence[Record], bound_by: str, threshold: float) -> Iterator[tuple[str, SlowKernel]]:
     """Yield the hosts on which a kernel is slow. A host is left out of the median and spread that it is judged by."""
-    logs = np.log([row["median_ns"] for row in rows])
+    logs = np.log([row.time_ns for row in rows])
     least = math.log1p(threshold)
     low_median = np.sort(logs)[(len(logs) - 2) // 2]
     for index in np.flatnonzero(logs - low_median > least).tolist():
@@ -163,31 +163,31 @@ def _slow_among(rows: Sequence[LatestRow], bound_by: str, threshold: float) -> I
         if excess <= max(least, _DEVIATIONS * deviation):
             continue
         # A busy host is as fast as its twins whenever it is left alone. A sick one never is.
-        bests = [other["best_ns"] for other in rows if other is not row and other["best_ns"]]
-        is_fast_at_best = row["best_ns"] and bests and math.log(row["best_ns"] / statistics.median(bests)) < excess / 3
+        bests = [other.best_ns for other in rows if other is not row and other.best_ns]
+        is_fast_at_best = row.best_ns and bests and math.log(row.best_ns / statistics.median(bests)) < excess / 3
         yield (
-            row["machine"],
+            row.machine,
             SlowKernel(
-                id=row["id"],
-                device=row["device"],
-                median_ns=row["median_ns"],
-                measured_at=row["measured_at"],
+                id=row.id,
+                device=row.device,
+                median_ns=row.time_ns,
+                measured_at=row.measured_at,
                 twins_ns=math.exp(centre),
                 ratio=math.exp(excess),
-                busy=bool(row["noise"] or is_fast_at_best),
+                busy=bool(row.noise or is_fast_at_best),
                 bound_by=bound_by,
             ),
         )
 
 
-def _bound_by(row: LatestRow, machine: Machine) -> str:
+def _bound_by(row: Record, machine: Machine) -> str:
     """Guess what limits a kernel: ``compute``, ``memory``, its GPU, or ``unknown``."""
-    if not runs_on_the_cpu(row["device"], machine):
-        return row["device"]
-    if (row["flops"] or 0) > _COMPUTE_FLOPS_PER_BYTE * (row["bytes"] or 0):
+    if not runs_on_the_cpu(row.device, machine):
+        return row.device
+    if (row.flops or 0) > _COMPUTE_FLOPS_PER_BYTE * (row.bytes or 0):
         return "compute"
-    size = row["footprint_bytes"] or row["bytes"] or 0
-    if row["cold"] or size >= _BEYOND_CACHE_BYTES:
+    size = row.footprint_bytes or row.bytes or 0
+    if row.cold or size >= _BEYOND_CACHE_BYTES:
         return "memory"
     return "compute" if 0 < size <= _IN_CACHE_BYTES else "unknown"
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kernelfleet.orchestrator.model.history import LatestRow, age_order
+from kernelfleet.orchestrator.model.results import Record
 from kernelfleet.workers.model.records import CPU
 from kernelfleet.workers.stats.medians import Estimate
 from kernelfleet.workers.stats.significance import THRESHOLD
@@ -18,10 +18,10 @@ _CLOCKS_AGREE_ABOVE_NS = 200_000
 _TRUNKS = ("main", "master")
 
 
-class Timing(NamedTuple):
+class ClockedTime(NamedTuple):
     """A result's time on one clock."""
 
-    row: LatestRow
+    row: Record
     clock: Clock
     time: Estimate
 
@@ -30,7 +30,7 @@ class Timing(NamedTuple):
 class Placing:
     """One machine's best variant on a case."""
 
-    timing: Timing
+    timing: ClockedTime
     #: Machines that tie share a rank.
     rank: int
     tied_machines: list[str]
@@ -40,29 +40,29 @@ class Placing:
     undecided_variants: list[str]
 
 
-def on_one_branch(rows: Sequence[LatestRow], branches_by_use: Sequence[str | None]) -> list[LatestRow]:
+def on_one_branch(rows: Sequence[Record], branches_by_use: Sequence[str | None]) -> list[Record]:
     """Keep one case's results from a single branch: ``main``, ``master``, or else the branch with the most runs.
 
     ``branches_by_use`` lists the branches, the one with the most runs first. If a machine has no result on the chosen
     branch, its results that have no branch at all are kept. Imported results often have none.
     """
-    present = {row["branch"] for row in rows}
+    present = {row.branch for row in rows}
     trunk = next(branch for branch in (*_TRUNKS, *branches_by_use, *present) if branch in present)
-    on_trunk = {row["machine"] for row in rows if row["branch"] == trunk}
-    return [row for row in rows if row["branch"] == trunk or not (row["branch"] or row["machine"] in on_trunk)]
+    on_trunk = {row.machine for row in rows if row.branch == trunk}
+    return [row for row in rows if row.branch == trunk or not (row.branch or row.machine in on_trunk)]
 
 
-def of_newest_definition(rows: Sequence[LatestRow]) -> list[LatestRow]:
+def of_newest_definition(rows: Sequence[Record]) -> list[Record]:
     """Drop the results of an older definition of the case.
 
     A variant may have a reference, and so a definition, of its own. So a definition is out of date only if some
     variant that was measured under it has since been measured under another.
     """
-    newest = {row["variant"]: row["definition_hash"] for row in sorted(rows, key=age_order)}
-    return [row for row in rows if row["definition_hash"] == newest[row["variant"]]]
+    newest = {row.variant: row.definition_hash for row in sorted(rows, key=lambda row: row.age)}
+    return [row for row in rows if row.definition_hash == newest[row.variant]]
 
 
-def rankings(rows: Sequence[LatestRow]) -> list[list[Placing]]:
+def rankings(rows: Sequence[Record]) -> list[list[Placing]]:
     """Rank the machines, each by its best variant, on the clock that most of the results share.
 
     If some results have no time on that clock, further rankings follow on others, until each has been in one.
@@ -77,22 +77,22 @@ def rankings(rows: Sequence[LatestRow]) -> list[list[Placing]]:
     return found
 
 
-def _timings(row: LatestRow) -> dict[Clock, Timing]:
+def _timings(row: Record) -> dict[Clock, ClockedTime]:
     """Return a result's time on each clock on which it can be compared."""
-    median, clock = row["median_ns"], row["clock"] if row["clock"] in (*_CPU_CLOCKS, "device") else None
-    low, high = row["low_ns"], row["high_ns"]
+    median, clock = row.time_ns, row.clock if row.clock in (*_CPU_CLOCKS, "device") else None
+    low, high = row.low_ns, row.high_ns
     if not (low and high and low <= median <= high):  # An imported result may have no usable interval.
         low = high = median
-    measured = Timing(row, clock, Estimate(median, low, high))
+    measured = ClockedTime(row, clock, Estimate(median, low, high))
     found = {clock: measured}
-    if row["device"] == CPU and median > _CLOCKS_AGREE_ABOVE_NS:
+    if row.device == CPU and median > _CLOCKS_AGREE_ABOVE_NS:
         found = dict.fromkeys(_CPU_CLOCKS, measured)
-    if row["python_ns"]:
-        found["python"] = Timing(row, "python", Estimate(*row["python_ns"]))
+    if from_python := row.from_python:
+        found["python"] = ClockedTime(row, "python", from_python)
     return found
 
 
-def _withdraw_stand_ins(timings: Sequence[dict[Clock, Timing]]) -> None:
+def _withdraw_stand_ins(timings: Sequence[dict[Clock, ClockedTime]]) -> None:
     """Remove the entries of ``timings`` that would rank a machine by a slow variant instead of its fastest.
 
     A long call counts on all the CPU's clocks, but a short one only on those that it was timed on. So on a clock that a
@@ -100,29 +100,29 @@ def _withdraw_stand_ins(timings: Sequence[dict[Clock, Timing]]) -> None:
     clock, unless it was really timed on it.
     """
     on_cpu = [(next(iter(times.values())).row, times) for times in timings]
-    on_cpu = [(row, times) for row, times in on_cpu if row["device"] == CPU]
+    on_cpu = [(row, times) for row, times in on_cpu if row.device == CPU]
     clocks_of_fastest: dict[str, set[Clock]] = {}
-    for row, times in sorted(on_cpu, key=lambda pair: pair[0]["median_ns"]):
-        allowed = clocks_of_fastest.setdefault(row["machine"], set(times))
+    for row, times in sorted(on_cpu, key=lambda pair: pair[0].time_ns):
+        allowed = clocks_of_fastest.setdefault(row.machine, set(times))
         for clock in [clock for clock, timing in times.items() if timing.clock != clock and clock not in allowed]:
             del times[clock]
 
 
-def _ties(faster: Timing, slower: Timing) -> bool:
+def _ties(faster: ClockedTime, slower: ClockedTime) -> bool:
     return slower.time.low <= faster.time.high or slower.time.median < (1 + THRESHOLD) * faster.time.median
 
 
-def _are_far_apart(one: Timing, other: Timing) -> bool:
+def _are_far_apart(one: ClockedTime, other: ClockedTime) -> bool:
     faster, slower = sorted((one.time.median, other.time.median))
     return slower > (1 + WIDEST_TIE) * faster
 
 
-def _ranked(timings: Sequence[Timing]) -> list[Placing]:
-    by_machine: dict[str, list[Timing]] = {}
-    for timing in sorted(timings, key=lambda timing: (timing.time.median, timing.row["machine"])):
-        by_machine.setdefault(timing.row["machine"], []).append(timing)
+def _ranked(timings: Sequence[ClockedTime]) -> list[Placing]:
+    by_machine: dict[str, list[ClockedTime]] = {}
+    for timing in sorted(timings, key=lambda timing: (timing.time.median, timing.row.machine)):
+        by_machine.setdefault(timing.row.machine, []).append(timing)
     # Each tier holds the machines that tie with its first.
-    tiers: list[list[Timing]] = []
+    tiers: list[list[ClockedTime]] = []
     for best, *_ in by_machine.values():
         if tiers and _ties(tiers[-1][0], best):
             tiers[-1].append(best)
@@ -132,16 +132,18 @@ def _ranked(timings: Sequence[Timing]) -> list[Placing]:
     for tier in tiers:
         rank = len(placings) + 1
         for best in tier:
-            placings.append(_placing(best, rank, tier, by_machine[best.row["machine"]][1:]))
+            placings.append(_placing(best, rank, tier, by_machine[best.row.machine][1:]))
     return placings
 
 
-def _placing(best: Timing, rank: int, tier: Sequence[Timing], other_variants: Sequence[Timing]) -> Placing:
-    machines = {other.row["machine"]: other for other in tier if other is not best}
-    variants: dict[str, Timing] = {}
+def _placing(
+    best: ClockedTime, rank: int, tier: Sequence[ClockedTime], other_variants: Sequence[ClockedTime]
+) -> Placing:
+    machines = {other.row.machine: other for other in tier if other is not best}
+    variants: dict[str, ClockedTime] = {}
     for other in other_variants:
-        if _ties(best, other) and (other.row["variant"] != best.row["variant"] or best.row["device"] != CPU):
-            variants.setdefault(other.row["variant"], other)
+        if _ties(best, other) and (other.row.variant != best.row.variant or best.row.device != CPU):
+            variants.setdefault(other.row.variant, other)
     return Placing(
         best,
         rank,

@@ -14,7 +14,7 @@ _NOTABLE_SPEED_UP = 1.25
 
 
 @dataclass(frozen=True)
-class Verdict:
+class CaseVerdict:
     winner: Result
     #: The winner's lead over the best peer, or else the baseline, or else the next fastest. If the winner is itself a
     #: peer, the lead is over the fastest variant that is not one.
@@ -45,7 +45,7 @@ class Verdict:
         return any(result.clock != self.path for result in compared)
 
 
-def verdict_on(case: Sequence[Result]) -> Verdict | None:
+def verdict_on(case: Sequence[Result]) -> CaseVerdict | None:
     """Judge the results of one case on one machine and device. Return None if none of them has a time."""
     timed = [result for result in case if result.median_ns]
     if not timed:
@@ -60,7 +60,7 @@ def verdict_on(case: Sequence[Result]) -> Verdict | None:
     tied = [result for result in unbeaten if result is not winner]
     undecided = [result for result in tied if standings.is_undecided(standings.speed_up(winner, result))]
     path = lead.path if lead else winner.clock
-    return Verdict(
+    return CaseVerdict(
         winner=winner,
         lead=lead,
         ties=[result for result in tied if result not in undecided],

@@ -32,10 +32,11 @@ from kernelfleet.orchestrator.cli import (
     report,
     results,
     runs,
+    series,
     submit,
     tune,
 )
-from kernelfleet.orchestrator.cli.output import DISK_ERRORS, discard, say
+from kernelfleet.orchestrator.cli.output import DISK_ERRORS, discard, let_readers_leave, say
 
 app = typer.Typer(
     help="Measure ML kernels on this host or on every machine of a Ray cluster, and keep the results in SQL.",
@@ -54,6 +55,7 @@ app.command("detect")(machines.detect)
 app.command("results")(results.results)
 app.add_typer(runs.app, name="runs")
 app.add_typer(machines.app, name="machines")
+app.add_typer(series.app, name="series")
 app.command("ceilings")(ceilings.ceilings)
 app.add_typer(dispatch.app, name="dispatch")
 app.command("fastest")(fastest.fastest)
@@ -118,6 +120,7 @@ def main() -> None:
     # Collecting garbage during imports, and again at exit, would be a quarter of a query's time.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    let_readers_leave()
     guarded(_parse_and_run)
 
 

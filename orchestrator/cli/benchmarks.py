@@ -4,7 +4,8 @@ import itertools
 
 from kernelfleet.kernels.api import case_id
 from kernelfleet.orchestrator.cli.options import Db, Filters, Format, Shown, Targets
-from kernelfleet.orchestrator.cli.output import show, table
+from kernelfleet.orchestrator.cli.output import show
+from kernelfleet.orchestrator.panels.blocks import table
 
 
 def list_benchmarks(

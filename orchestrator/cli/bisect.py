@@ -4,17 +4,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
-from rich.console import RenderableType
-from rich.text import Text
 from typer import Option
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.cli.gating import Strict, Threshold, finish, gate_options
 from kernelfleet.orchestrator.cli.measure import Address, Selection, with_selection
 from kernelfleet.orchestrator.cli.options import Db, Format, Shown
-from kernelfleet.orchestrator.cli.output import show, table
-from kernelfleet.orchestrator.formats.text import plain
+from kernelfleet.orchestrator.cli.output import show
 from kernelfleet.orchestrator.model.outcome import Outcome
+from kernelfleet.orchestrator.panels.blocks import Block, Line, table
 
 if TYPE_CHECKING:
     from kernelfleet.orchestrator.services.bisecting import BisectRow
@@ -54,16 +52,16 @@ def bisect(
     finish(outcome)
 
 
-def _draw(outcome: Outcome["BisectRow"]) -> Iterator[RenderableType]:
+def _draw(outcome: Outcome["BisectRow"]) -> Iterator[Block]:
     lines = (
         [
             row["commit"][:10],
             f"{row['ratio']:.3f}" if row["ratio"] else "",
-            Text("bad: the culprit", "bold red") if row["culprit"] else row["verdict"],
+            Line("bad: the culprit", "bad") if row["culprit"] else row["verdict"],
             row["subject"],
         ]
         for row in outcome.rows
     )
-    yield table(lines, "commit", "ratio", "verdict", "", right=["ratio"])
-    yield ""
-    yield plain(outcome.headline)
+    yield table(lines, "commit", "ratio", "verdict", "", numbers=["ratio"])
+    yield Line()
+    yield Line(outcome.headline)

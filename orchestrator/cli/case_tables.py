@@ -4,15 +4,12 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from rich.console import RenderableType
-from rich.text import Text
-
 from kernelfleet.kernels.api import case_id
 from kernelfleet.orchestrator.cli import ceilings, wording
-from kernelfleet.orchestrator.cli.output import table
 from kernelfleet.orchestrator.formats.text import duration, figure, is_rough, plain, rate, span
 from kernelfleet.orchestrator.formats.winners import devices_used
-from kernelfleet.orchestrator.model.results import ResultRow, has_a_telling_share, spread_ns
+from kernelfleet.orchestrator.model.results import Record
+from kernelfleet.orchestrator.panels.blocks import Block, Heading, Line, Notes, table
 from kernelfleet.orchestrator.services.ceilings import BENCHMARKS as CEILINGS
 from kernelfleet.orchestrator.services.results import Report
 from kernelfleet.orchestrator.services.winners import ComparedRow, compared_rows
@@ -20,29 +17,30 @@ from kernelfleet.orchestrator.services.winners import ComparedRow, compared_rows
 _NUMBERS = ("time", "from Python", "rate", "cycles/op", "vs baseline", "vs peer", "of ceiling")
 
 
-def draw(report: Report, rows: Sequence[ResultRow]) -> Iterator[RenderableType]:
+def draw(report: Report, rows: Sequence[Record]) -> Iterator[Block]:
     for machine in report.machines.values():
-        yield Text(plain(f"{machine.name}: {machine.hardware.summary}"))
+        yield Line(f"{machine.name}: {machine.hardware.summary}")
         if devices := devices_used((result for result in report.results if result.machine == machine.name), machine):
-            yield Text(plain(f"Other devices: {devices}"))
+            yield Line(f"Other devices: {devices}")
     # Beside other benchmarks, the dozens of tiny ceiling cases show as one table, and only their failures as cases.
-    has_ceilings = any(row["benchmark"] in CEILINGS and row["median_ns"] for row in rows)
-    others = [row for row in rows if row["benchmark"] not in CEILINGS or row["status"] not in ("ok", "skipped")]
+    has_ceilings = any(row.benchmark in CEILINGS and row.median_ns for row in rows)
+    others = [row for row in rows if row.benchmark not in CEILINGS or row.status not in ("ok", "skipped")]
     if has_ceilings and report.ceilings.cpus:
-        yield Text("\nceilings", "bold")
+        yield Heading("ceilings")
         yield ceilings.draw(report.ceilings.rows())
     shown = others if has_ceilings and others else rows
     lines = compared_rows(report, shown)
-    yield from _tables(lines, len({row["machine"] for row in rows}) > 1)
+    yield from _tables(lines, len({row.machine for row in rows}) > 1)
     for name, costs in report.block_costs.items():
         for sentence in costs.sentences():
-            yield Text("\n" + plain(f"{name}: {sentence}"))
-    if any(row["cpu_ghz"] and row["machine"] not in report.ceilings.cpus for row in rows):
-        yield Text("\n`kernelfleet run ceilings` adds each result's share of its machine's limit.", "dim")
+            yield from (Line(), Line(f"{name}: {sentence}"))
+    if any(row.cpu_ghz and row.machine not in report.ceilings.cpus for row in rows):
+        yield Notes(["", "`kernelfleet run ceilings` adds each result's share of its machine's limit."])
     for note in _footnotes(lines):
-        yield Text("\n" + "\n".join(wording.wrapped(note)), "dim")
-    counts = ", ".join(f"{count} {status}" for status, count in Counter(row["status"] for row in rows).items())
-    yield Text(f"\nrun {report.run.id}, {report.run.status}: {counts or 'no results'}")
+        yield Notes(["", *wording.wrapped(note)])
+    counts = ", ".join(f"{count} {status}" for status, count in Counter(row.status for row in rows).items())
+    yield Line()
+    yield Line(f"run {report.run.id}, {report.run.status}: {counts or 'no results'}")
 
 
 def _footnotes(lines: Sequence[ComparedRow]) -> Iterator[str]:
@@ -50,69 +48,66 @@ def _footnotes(lines: Sequence[ComparedRow]) -> Iterator[str]:
         yield "A ratio or a rank against a Python callable uses the times from Python, call overhead included."
     if any(lead and lead.uncertain_range for line in lines for lead in line.leads):
         yield wording.RANGE_NOTE
-    if any(is_rough(line.row["median_ns"] or 0, spread_ns(line.row)) for line in lines):
+    if any(is_rough(line.row.median_ns or 0, line.row.spread_ns) for line in lines):
         yield wording.ROUGH_NOTE
     if any(line.is_undecided for line in lines):
         yield "Undecided variants may differ by over 5%, but were too noisy to rank. A larger --budget can settle that."
-    if flags := [flag for line in lines for flag in line.row["noise"]]:
+    if flags := [flag for line in lines for flag in line.row.noise]:
         yield wording.noise_note(flags, "where a result is marked noisy")
 
 
-def _tables(lines: Sequence[ComparedRow], name_machines: bool) -> Iterator[RenderableType]:
-    for title, case in itertools.groupby(lines, lambda line: case_id(line.row["benchmark"], line.row["params"])):
-        yield Text("\n" + plain(title), "bold")
+def _tables(lines: Sequence[ComparedRow], name_machines: bool) -> Iterator[Block]:
+    for title, case in itertools.groupby(lines, lambda line: case_id(line.row.benchmark, line.row.params)):
+        yield Heading(title)
         cells = (
             [
-                line.row["machine"] if name_machines else "",
-                line.row["variant"],
+                line.row.machine if name_machines else "",
+                line.row.variant,
                 _device(line.row),
                 *_numbers(line),
                 _note(line),
             ]
             for line in case
         )
-        yield table(cells, "machine", "variant", "device", *_NUMBERS, "", right=_NUMBERS)
+        yield table(cells, "machine", "variant", "device", *_NUMBERS, "", numbers=_NUMBERS)
 
 
-def _device(row: ResultRow) -> str:
-    return "" if row["device"] == "cpu" or row["status"] == "skipped" else row["device"]
+def _device(row: Record) -> str:
+    return "" if row.device == "cpu" or row.status == "skipped" else row.device
 
 
 def _numbers(line: ComparedRow) -> list[str]:
     row = line.row
-    if not row["median_ns"]:
+    if not row.median_ns:
         return [""] * len(_NUMBERS)
-    share = row["ceiling_share"] or 0
     return [
-        duration(row["median_ns"], spread_ns(row)),
+        duration(row.median_ns, row.spread_ns),
         span(line.python_ns) if line.python_ns else "",
         _rates(row),
-        figure(row["cycles_per_op"]) if row["cycles_per_op"] else "",
+        figure(row.cycles_per_op) if row.cycles_per_op else "",
         *(wording.lead_text(lead) if lead else "" for lead in line.leads),
-        wording.share_text(share, row["ceiling"]) if row["ceiling"] and has_a_telling_share(row) else "",
+        wording.share_text(row.telling_share) if row.telling_share else "",
     ]
 
 
-def _rates(row: ResultRow) -> str:
-    if row["gflops"]:
-        return f"{figure(row['gflops'])} {'GOP/s' if row['arithmetic'] == 'int8' else 'GFLOP/s'}"
+def _rates(row: Record) -> str:
+    if row.gflops:
+        return f"{figure(row.gflops)} {'GOP/s' if row.arithmetic == 'int8' else 'GFLOP/s'}"
     rates = []
-    if row["gbytes_per_s"]:
-        rates.append(f"{figure(row['gbytes_per_s'])} GB/s")
-    if row["items_per_s"] and (row["item_unit"] or not rates):  # Without a unit, GB/s says enough.
-        rates.append(rate(row["items_per_s"], row["item_unit"] or "items"))
+    if row.gbytes_per_s:
+        rates.append(f"{figure(row.gbytes_per_s)} GB/s")
+    if row.items_per_s and (row.item_unit or not rates):  # Without a unit, GB/s says enough.
+        rates.append(rate(row.items_per_s, row.item_unit or "items"))
     return ", ".join(rates)
 
 
-def _note(line: ComparedRow) -> Text:
+def _note(line: ComparedRow) -> Line:
     row = line.row
-    if row["status"] != "ok":
-        return Text(plain(f"{row['status']}: {row['reason']}"), "dim" if row["status"] == "skipped" else "red")
-    if not row["median_ns"]:
-        return Text("no reference" if row["error"] is None else f"verified, error {row['error']:.1g}")
-    parts = [
-        Text("undecided", "yellow") if line.is_undecided else Text(row["rank"] or "", "bold green"),
-        Text(f"{row['threads']} threads" if (row["threads"] or 1) > 1 else ""),
-        Text("noisy" if row["noise"] else "", "yellow"),
-    ]
-    return Text(", ").join(part for part in parts if part.plain)
+    if row.status != "ok":
+        return Line(plain(f"{row.status}: {row.reason}"), "faint" if row.status == "skipped" else "bad")
+    if not row.median_ns:
+        return Line("no reference" if row.error is None else f"verified, error {row.error:.1g}")
+    rank = "undecided" if line.is_undecided else row.standing.rank
+    parts = [rank, f"{row.threads} threads" if (row.threads or 1) > 1 else "", "noisy" if row.noise else ""]
+    is_doubtful = line.is_undecided or row.noise
+    return Line(", ".join(filter(None, parts)), "warning" if is_doubtful else "good" if rank else "plain")

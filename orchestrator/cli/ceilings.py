@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from rich.table import Table
-
 from kernelfleet.orchestrator.cli.options import Db, Format, Shown
-from kernelfleet.orchestrator.cli.output import say, show, table
+from kernelfleet.orchestrator.cli.output import say, show
 from kernelfleet.orchestrator.formats.text import figure
+from kernelfleet.orchestrator.panels.blocks import Table, table
 
 if TYPE_CHECKING:
     from kernelfleet.orchestrator.services.ceilings import CeilingRow
@@ -35,4 +34,4 @@ def draw(rows: Sequence["CeilingRow"]) -> Table:
         cells.setdefault((row["machine"], row["ceiling"], row["unit"]), {})[column] = figure(row["value"])
     columns = ("one core", "all cores")
     lines = ([name, ceiling, *map(values.get, columns), unit] for (name, ceiling, unit), values in cells.items())
-    return table(lines, "machine", "ceiling", *columns, "", right=columns)
+    return table(lines, "machine", "ceiling", *columns, "", numbers=columns)

@@ -5,7 +5,8 @@ from typing import Annotated
 from typer import Argument
 
 from kernelfleet.orchestrator.cli.options import Db, Format, Shown
-from kernelfleet.orchestrator.cli.output import show, table
+from kernelfleet.orchestrator.cli.output import show
+from kernelfleet.orchestrator.panels.blocks import table
 
 
 def copy(

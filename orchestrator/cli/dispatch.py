@@ -1,28 +1,25 @@
 """``dispatch choose``, ``report``, ``compare`` and ``export``."""
 
 import enum
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from rich.console import RenderableType
-from rich.text import Text
 from typer import Argument, Exit, Option
 
 from kernelfleet.kernels.api.compiled_variant import HEADERS
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.orchestrator.cli.options import Db, Format, Output, Shown
-from kernelfleet.orchestrator.cli.output import say, show, table, write_out
-from kernelfleet.orchestrator.cli.wording import worst_pick
-from kernelfleet.orchestrator.formats.sizes import parse_shape, parse_size, size_text
-from kernelfleet.orchestrator.formats.text import change, percent, pick_with_regret, plain, span
+from kernelfleet.orchestrator.cli.output import say, show, write_out
+from kernelfleet.orchestrator.formats.sizes import parse_shape, parse_size
+from kernelfleet.orchestrator.formats.text import change, percent, span
 from kernelfleet.orchestrator.model.outcome import INCOMPLETE
+from kernelfleet.orchestrator.panels.blocks import Block, Line, table
 
 if TYPE_CHECKING:
     from kernelfleet.kernels.dispatch import Backend, FittedPolicy, Policy
-    from kernelfleet.orchestrator.services.policies import ChoiceRow, ScoreRow
+    from kernelfleet.orchestrator.services.policies import DispatchReport
     from kernelfleet.orchestrator.services.what_if import Explanation
 
 app = typer.Typer(help="Fit a table that picks the fastest variant by size.", no_args_is_help=True)
@@ -146,8 +143,8 @@ def _fitted(db: str | None, machine: str | None, device: str | None) -> "FittedP
         return study_of(database, machine, device).fitted
 
 
-def _draw_choice(explanation: "Explanation") -> Iterator[RenderableType]:
-    yield Text(plain(explanation.summary), "bold")
+def _draw_choice(explanation: "Explanation") -> Iterator[Block]:
+    yield Line(explanation.summary, "strong")
     is_measured = explanation.rows[0]["unit"] == "ns"
 
     def cell(cost: float | None) -> str:
@@ -158,14 +155,14 @@ def _draw_choice(explanation: "Explanation") -> Iterator[RenderableType]:
     lines = []
     for row in explanation.rows:
         costs = map(cell, (row["compute"], row["launch"], row["transfer"], row["promotion"], row["total"]))
-        note = Text("chosen", "bold green") if row["chosen"] else Text("" if row["allowed"] else "not allowed", "dim")
+        note = Line("chosen", "good") if row["chosen"] else Line("" if row["allowed"] else "not allowed", "faint")
         lines.append([row["backend"], row["variant"], *costs, note])
     numbers = ("compute", "launch", "transfer", "promotion", "total")
-    yield table(lines, "backend", "variant", *numbers, "", right=numbers)
+    yield table(lines, "backend", "variant", *numbers, "", numbers=numbers)
     if not is_measured:
-        yield Text(
+        yield Line(
             "These are the fixed rules' relative costs, where 1,024 means 1.0. Give --machine for measured times.",
-            "dim",
+            "faint",
         )
 
 
@@ -191,66 +188,32 @@ def report(
     Efficiency is the share of the best possible speed that the picks reach. Regret is how much longer one pick takes
     than the best variant.
     """
-    from kernelfleet.orchestrator.services import policies
+    from kernelfleet.orchestrator.panels import dispatch_scores
+    from kernelfleet.orchestrator.services import policies, variant_tables
     from kernelfleet.orchestrator.services.database import connect
 
     _refuse_all_classes_alone(all_classes, benchmark)
-    if benchmark:
-        from kernelfleet.orchestrator.cli import variant_tables
-
-        if independent:
-            raise InputError("--independent scores the built-in ops, so it does not go with --benchmark")
-        return variant_tables.report(db, benchmark, machines or [], all_classes, device, cases, shown)
-    if device:
+    if benchmark and independent:
+        raise InputError("--independent scores the built-in ops, so it does not go with --benchmark")
+    if device and not benchmark:
         say("warning: --device is used only with --benchmark; the built-in ops are scored with each GPU in turn")
+    found: DispatchReport[Any, Any]
     with connect(db) as database:
-        if cases:
-            choices = policies.measured_choices(database, machines or [], independent)
-            show(choices.rows, shown, lambda: _draw_cases(choices.rows))
+        if benchmark:
+            names = machines or (variant_tables.classes_with(database, benchmark) if all_classes else [])
+            found = variant_tables.report(database, benchmark, names, device)
         else:
-            scores = policies.score_policies(database, machines or [], independent)
-            show(scores.rows, shown, lambda: _draw_report(scores.rows))
-    for note in choices.notes if cases else scores.notes:
+            found = policies.report(database, machines or [], independent)
+    if cases:
+        compared = ("best_single" if benchmark else "static", "fitted")
+        show(found.cases, shown, lambda: [dispatch_scores.case_table(found.cases, compared, [dispatch_scores.MACHINE])])
+    elif found.scores:
+        draw: Any = dispatch_scores.of_a_benchmark if benchmark else dispatch_scores.of_built_in_ops
+        show(found.scores, shown, lambda: draw(found.scores))
+    else:
+        raise InputError(found.notes[0])
+    for note in found.notes:
         say(note)
-
-
-def _draw_cases(rows: Sequence["ChoiceRow"]) -> Iterator[RenderableType]:
-    lines = (
-        [
-            *(row["machine"], row["case"], row["best"], span(row["best_ns"])),
-            pick_with_regret(row["static"], row["static_regret"]),
-            pick_with_regret(row["fitted"], row["fitted_regret"]),
-        ]
-        for row in rows
-    )
-    yield table(lines, "machine", "case", "best", "time", "static", "fitted", right=["time"])
-
-
-def _draw_report(rows: Sequence["ScoreRow"]) -> Iterator[RenderableType]:
-    from kernelfleet.orchestrator.services.policies import headline_of
-
-    numbers = ("efficiency", "95% regret", "worst regret", "offloads from batch")
-    for (machine, device), group in itertools.groupby(rows, lambda row: (row["machine"], row["device"])):
-        scores = list(group)
-        yield Text(plain(f"{machine} ({device}): {scores[0]['cases']} cases that were not fitted"), "bold")
-        yield headline_of(scores)
-        lines = (
-            [
-                *(row["policy"], f"{row['efficiency']:.3f}", f"{row['p95_regret']:.0%}", f"{row['worst_regret']:.0%}"),
-                row["offload_batch"] or ("" if device == "cpu" else "never"),
-                worst_pick(row),
-            ]
-            for row in scores
-        )
-        yield table(lines, "policy", *numbers, "worst pick", right=numbers)
-        steps: dict[tuple[str, str], list[str | None]] = {}
-        for row in scores:
-            for step in row["crossovers"]:
-                picks = steps.setdefault((row["policy"], step["op"]), [step["from"]])
-                picks.append(f"{step['to']} from {size_text(step['bytes'])}")
-        yield "\nthe sizes at which the pick changes, for one row of inputs in main memory"
-        yield table(([*key, ", ".join(map(str, picks))] for key, picks in steps.items()), "policy", "op", "picks")
-        yield ""
 
 
 @app.command()
@@ -280,7 +243,7 @@ def compare(
         ]
         for row in found.transfers
     )
-    show(found.transfers, shown, lambda: [table(lines, "the table of", "used on", *numbers, right=numbers)])
+    show(found.transfers, shown, lambda: [table(lines, "the table of", "used on", *numbers, numbers=numbers)])
     say(found.headline)
 
 

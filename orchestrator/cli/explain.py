@@ -3,15 +3,14 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
-from rich.console import RenderableType
 from typer import Argument, Option
 
 from kernelfleet.orchestrator.cli.options import Db, Format, Shown
-from kernelfleet.orchestrator.cli.output import show, table
-from kernelfleet.orchestrator.formats.text import plain
+from kernelfleet.orchestrator.cli.output import show
+from kernelfleet.orchestrator.panels.blocks import Block, Line, table
 
 if TYPE_CHECKING:
-    from kernelfleet.orchestrator.services.explain import ExplainRow, Explanation
+    from kernelfleet.orchestrator.services.explain import CodeExplanation, ExplainRow
 
 
 def explain(
@@ -35,7 +34,7 @@ def explain(
     show(found.rows, shown, lambda: _draw(found, everything))
 
 
-def _draw(found: "Explanation", everything: bool) -> Iterator[RenderableType]:
+def _draw(found: "CodeExplanation", everything: bool) -> Iterator[Block]:
     current = found.rows[-1]
     if len(found.rows) > 1:
         lines = found.code_diff if everything else found.hot_loop_diff or found.code_diff
@@ -45,11 +44,11 @@ def _draw(found: "Explanation", everything: bool) -> Iterator[RenderableType]:
         lines = current["code"]
     else:
         lines = [f"the hot loop of {current['function']}:", *current["hot_loop"]]
-    yield "\n".join(map(plain, lines or ["The machine code is the same."]))
-    yield ""
-    yield plain(current["id"])
+    yield from map(Line, lines or ["The machine code is the same."])
+    yield Line()
+    yield Line(current["id"])
     numbers = ("instructions", "in the hot loop", "stack spills")
-    yield table(map(_cells, found.rows), "code of", *numbers, "widest vector register", right=numbers)
+    yield table(map(_cells, found.rows), "code of", *numbers, "widest vector register", numbers=numbers)
 
 
 def _cells(row: "ExplainRow") -> list[str]:

@@ -6,8 +6,9 @@ from typer import Exit, Option
 
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.orchestrator.cli.options import Db, Format, Output
-from kernelfleet.orchestrator.cli.output import as_text, say, show, table, write_out
+from kernelfleet.orchestrator.cli.output import as_text, say, show, write_out
 from kernelfleet.orchestrator.formats.writers.layouts import LAYOUTS
+from kernelfleet.orchestrator.panels.blocks import table
 
 _OWN = "kernelfleet"
 _FORMATS = (_OWN, *Format, "google-benchmark", *LAYOUTS)

@@ -4,17 +4,17 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated
 
-from rich.console import RenderableType
 from typer import Exit, Option
 
 from kernelfleet.orchestrator.cli.options import Db, Format, Shown
-from kernelfleet.orchestrator.cli.output import say, show, table
+from kernelfleet.orchestrator.cli.output import say, show
 from kernelfleet.orchestrator.cli.scoping import Narrowing, with_narrowing
 from kernelfleet.orchestrator.formats.text import amount, percent, rate, span, times, with_device
 from kernelfleet.orchestrator.model.outcome import INCOMPLETE
+from kernelfleet.orchestrator.panels.blocks import Block, table
 
 if TYPE_CHECKING:
-    from kernelfleet.orchestrator.services.fastest import FastestRow
+    from kernelfleet.orchestrator.services.fastest import Ranked
 
 
 @with_narrowing
@@ -35,34 +35,34 @@ def fastest(
 
     with connect(db) as database:
         answer = service.fastest(database, narrowing.checked_scope(database), baseline)
-    show(answer.rows, shown, lambda: _draw(answer.rows))
+    show(answer.rows, shown, lambda: _draw(answer.ranked))
     for note in answer.notes:
         say(note)
-    if not answer.rows:
+    if not answer.ranked:
         say("no timed result matches; `kernelfleet run` measures some, and `kernelfleet history` lists them")
         raise Exit(INCOMPLETE)
     if answer.contests:
         say(answer.headline)
 
 
-def _draw(rows: Sequence["FastestRow"]) -> Iterator[RenderableType]:
+def _draw(rows: Sequence["Ranked"]) -> Iterator[Block]:
     from kernelfleet.orchestrator.services.fastest import remarks_on, unit_bought
 
     lines = [
         [
             "" if place else case,
-            row["machine"],
-            with_device(row["variant"], row["device"]),
-            span(row["median_ns"]),
-            rate(row["items_per_s"], row["item_unit"]) if row["items_per_s"] and row["item_unit"] else "",
-            times(row["speed"]) if row["speed"] else "",
-            f"{percent(row['ceiling_share'])} {row['ceiling']}" if row["ceiling_share"] else "",
-            amount(row["per_price"], unit_bought(row)) if row["per_price"] else "",
-            row["clock"],
-            row["branch"],
+            row.machine,
+            with_device(row.variant, row.device),
+            span(row.compared_ns),
+            rate(row.items_per_s, row.item_unit) if row.items_per_s and row.item_unit else "",
+            times(row.speed) if row.speed else "",
+            f"{percent(row.ceiling_share)} {row.ceiling}" if row.ceiling_share else "",
+            amount(row.per_price, unit_bought(row)) if row.per_price else "",
+            row.placing.timing.clock,
+            row.branch,
             remarks_on(row),
         ]
-        for (case, _), ranking in itertools.groupby(rows, lambda row: (row["case"], row["ranking"]))
+        for (case, _), ranking in itertools.groupby(rows, lambda row: (row.case, row.ranking))
         for place, row in enumerate(ranking)
     ]
     headers = (
@@ -78,4 +78,4 @@ def _draw(rows: Sequence["FastestRow"]) -> Iterator[RenderableType]:
         "branch",
         "",
     )
-    yield table(lines, *headers, right=["time", "rate", "speed", "for a price of 1"])
+    yield table(lines, *headers, numbers=["time", "rate", "speed", "for a price of 1"])

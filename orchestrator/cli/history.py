@@ -5,14 +5,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Annotated
 
-from rich.console import RenderableType
 from typer import Argument, Option
 
 from kernelfleet.orchestrator.cli.options import Db, Format, Shown
-from kernelfleet.orchestrator.cli.output import say, show, table
+from kernelfleet.orchestrator.cli.output import say, show
 from kernelfleet.orchestrator.cli.scoping import ByClass, Narrowing, with_narrowing
 from kernelfleet.orchestrator.formats.text import span, to_the_second, with_device
-from kernelfleet.orchestrator.model.history import LatestRow, Series, timed, trailing_failures
+from kernelfleet.orchestrator.model.history import Series, timed, trailing_failures
+from kernelfleet.orchestrator.model.results import HISTORY_VIEW, LATEST_VIEW, Record
+from kernelfleet.orchestrator.panels.blocks import Block, table
 
 _BARS = "▁▂▃▄▅▆▇█"
 _WIDTH = 30
@@ -41,21 +42,18 @@ def history(
         scope = replace(narrowing, filters=[*(narrowing.filters or []), *(words or [])]).checked_scope(database)
         if latest:
             rows = service.latest(database, scope)
-            show(rows, shown, lambda: _draw_latest(rows))
+            show(map(LATEST_VIEW, rows), shown, lambda: _draw_latest(rows))
         else:
             every = service.read_series(database, scope, by_class)
-            show((row for series in every for row in series.rows()), shown, lambda: _draw(every))
+            show((HISTORY_VIEW(one) for series in every for one in series.records()), shown, lambda: _draw(every))
 
 
-def _draw_latest(rows: Iterable[LatestRow]) -> Iterator[RenderableType]:
-    lines = (
-        [row["machine"], row["id"], row["branch"], span(row["median_ns"]), to_the_second(row["measured_at"])]
-        for row in rows
-    )
-    yield table(lines, "machine", "id", "branch", "time", "at", right=["time"])
+def _draw_latest(rows: Iterable[Record]) -> Iterator[Block]:
+    lines = ([row.machine, row.id, row.branch, span(row.time_ns), to_the_second(row.measured_at)] for row in rows)
+    yield table(lines, "machine", "id", "branch", "time", "at", numbers=["time"])
 
 
-def _draw(every: Iterable[Series]) -> Iterator[RenderableType]:
+def _draw(every: Iterable[Series]) -> Iterator[Block]:
     lines = []
     for series in every:
         points, failures = timed(series.points), trailing_failures(series.points)
@@ -70,7 +68,7 @@ def _draw(every: Iterable[Series]) -> Iterator[RenderableType]:
         say("no timed result matches; `kernelfleet run` measures some, and `kernelfleet runs` lists the runs")
         return
     numbers = ("results", "least", "most", "latest")
-    yield table(lines, "machine", "series", "branch", "", *numbers, "on", "now", right=numbers)
+    yield table(lines, "machine", "series", "branch", "", *numbers, "on", "now", numbers=numbers)
 
 
 def sparkline(times: Sequence[float]) -> str:

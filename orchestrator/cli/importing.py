@@ -6,12 +6,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from rich.table import Table
 from typer import Argument, Exit, Option
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.cli.options import Db, Format, Shown
-from kernelfleet.orchestrator.cli.output import say, show, table
+from kernelfleet.orchestrator.cli.output import say, show
+from kernelfleet.orchestrator.panels.blocks import Table, table
 
 if TYPE_CHECKING:
     from kernelfleet.orchestrator.services.importing import ImportedFile

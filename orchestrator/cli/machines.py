@@ -6,8 +6,9 @@ from typing import Annotated
 from typer import Argument, Context, Typer
 
 from kernelfleet.orchestrator.cli.options import Db, Format, Isa, Shown, inherited_db
-from kernelfleet.orchestrator.cli.output import say, show, table
-from kernelfleet.orchestrator.formats.text import plain, to_the_second
+from kernelfleet.orchestrator.cli.output import say, show
+from kernelfleet.orchestrator.formats.text import to_the_second
+from kernelfleet.orchestrator.panels.blocks import Line, table
 from kernelfleet.workers.model.records import Machine
 
 app = Typer()
@@ -81,7 +82,7 @@ def rename(
 
     with connect(inherited_db(context, db)) as database:
         rows = service.rename(database, old, new)
-    show(rows, shown, lambda: [plain(f"{row['was']} is now {row['machine']}") for row in rows])
+    show(rows, shown, lambda: [Line(f"{row['was']} is now {row['machine']}") for row in rows])
 
 
 @app.command()
@@ -101,4 +102,4 @@ def price(
 
     with connect(inherited_db(context, db)) as database:
         row = service.set_price(database, name, per_hour)
-    show([row], shown, lambda: [plain(f"{name} costs {per_hour:g} an hour" if per_hour else f"{name} has no price")])
+    show([row], shown, lambda: [Line(f"{name} costs {per_hour:g} an hour" if per_hour else f"{name} has no price")])

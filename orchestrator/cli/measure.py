@@ -14,7 +14,7 @@ from kernelfleet.orchestrator.cli.output import say, show
 from kernelfleet.workers.model.plan import Settings
 
 if TYPE_CHECKING:
-    from kernelfleet.orchestrator.services.measuring import Order, Request
+    from kernelfleet.orchestrator.services.measuring import Order, RunRequest
     from kernelfleet.orchestrator.services.results import Report
 
 Address = Annotated[
@@ -83,9 +83,9 @@ class Selection:
         str | None, Option(metavar="RUN", help="Finish the run with this number, measuring only what it lacks.")
     ] = None
 
-    def request(self) -> "Request":
+    def request(self) -> "RunRequest":
         """Read the chosen benchmarks and plan a run, or else name the run that is to be resumed."""
-        from kernelfleet.orchestrator.services.measuring import Request, plan_run
+        from kernelfleet.orchestrator.services.measuring import RunRequest, plan_run
 
         if self.resume is None:
             return plan_run(self.order(), say)
@@ -95,7 +95,7 @@ class Selection:
             option_names = {"targets": "a suite or file", "filters": "-k"}
             option = option_names.get(offending[0], f"--{offending[0].replace('_', '-')}")
             raise InputError(f"--resume follows the run's own plan, so it does not go with {option}")
-        return Request(resume=self.resume, join_timeout=self.join_timeout)
+        return RunRequest(resume=self.resume, join_timeout=self.join_timeout)
 
     def refuse(self, command: str, *names: str) -> None:
         """Raise an error if any of the named options was given, because ``command`` has no use for it."""
@@ -150,13 +150,13 @@ def run(
     report = carry_out(selection.request(), address, db)
     rows = report.rows()
     if details:
-        show(rows, shown, lambda: case_tables.draw(report, rows))
+        show(rows, shown, lambda: case_tables.draw(report, report.records()))
     else:
         show(rows, shown, lambda: run_summary.draw(report, name_to_show(db)))
     finish(report)
 
 
-def carry_out(request: "Request", address: str | None, db: str | None) -> "Report":
+def carry_out(request: "RunRequest", address: str | None, db: str | None) -> "Report":
     """Measure a request while showing its progress."""
     from kernelfleet.orchestrator.cli.progress import LiveProgress
     from kernelfleet.orchestrator.services import measuring
@@ -177,7 +177,7 @@ def finish(report: "Report") -> NoReturn:
     for warning in report.overhead_warnings:
         say(f"warning: {warning}")
     for row in report.impossible_shares:
-        reading = f"{row['machine']}: {row['id']} reads {row['ceiling_share']:.0%} of {row['ceiling']}"
+        reading = f"{row.machine}: {row.id} reads {row.ceiling_share:.0%} of {row.ceiling}"
         say(f"warning: {reading}; check the case's flops and bytes, and `run ceilings` again on a quiet host")
     if all(result.status == "skipped" for result in report.results):
         say("nothing was measured: every variant was skipped; `kernelfleet results` says why")

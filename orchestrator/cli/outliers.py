@@ -3,15 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated
 
-from rich.console import RenderableType
-from rich.text import Text
 from typer import Option
 
 from kernelfleet.orchestrator.cli.gating import Strict, finish, gate_options
 from kernelfleet.orchestrator.cli.options import Db, Format, Shown
-from kernelfleet.orchestrator.cli.output import MOST_LINES, say, show, table, the_rest
+from kernelfleet.orchestrator.cli.output import MOST_LINES, say, show, the_rest
 from kernelfleet.orchestrator.cli.scoping import Narrowing, with_narrowing
-from kernelfleet.orchestrator.formats.text import count, plain, span, with_device
+from kernelfleet.orchestrator.formats.text import count, span, with_device
+from kernelfleet.orchestrator.panels.blocks import Block, Line, table
 
 if TYPE_CHECKING:
     from kernelfleet.orchestrator.analysis.outliers import SickHost
@@ -43,12 +42,12 @@ def outliers(
     finish(outcome)
 
 
-def _draw(rows: Sequence["SickHost"]) -> Iterator[RenderableType]:
+def _draw(rows: Sequence["SickHost"]) -> Iterator[Block]:
     for row in rows:
         if row["ratio"]:
             yield from _draw_slow(row)
         if failing := row["failing"]:
-            yield Text(plain(f"{row['machine']}: {count(len(failing), 'variant')} failing"), "bold")
+            yield Line(f"{row['machine']}: {count(len(failing), 'variant')} failing", "strong")
             lines = (
                 [
                     with_device(variant["id"], variant["device"]),
@@ -59,14 +58,14 @@ def _draw(rows: Sequence["SickHost"]) -> Iterator[RenderableType]:
                 for variant in failing[:MOST_LINES]
             )
             yield table(lines, "series", "branch", "since", "newest result")
-            yield the_rest(len(failing))
+            yield from the_rest(len(failing))
 
 
-def _draw_slow(row: "SickHost") -> Iterator[RenderableType]:
+def _draw_slow(row: "SickHost") -> Iterator[Block]:
     title = f"{row['machine']}: {row['ratio']:.2f}× slower than its {row['twins']} twins"
-    yield Text(plain(f"{title}, on {row['slow']} of {row['judged']} kernels; likely trouble: {row['trouble']}"), "bold")
+    yield Line(f"{title}, on {row['slow']} of {row['judged']} kernels; likely trouble: {row['trouble']}", "strong")
     for name, (on_twins, on_host) in row["environment"].items():
-        yield plain(f"its {name} is {on_host or 'none'}, and theirs {on_twins or 'none'}")
+        yield Line(f"its {name} is {on_host or 'none'}, and theirs {on_twins or 'none'}")
     lines = (
         [
             kernel["id"],
@@ -78,5 +77,5 @@ def _draw_slow(row: "SickHost") -> Iterator[RenderableType]:
         for kernel in row["kernels"][:MOST_LINES]
     )
     numbers = ("here", "twins", "ratio")
-    yield table(lines, "kernel", *numbers, "bound by", right=numbers)
-    yield the_rest(len(row["kernels"]))
+    yield table(lines, "kernel", *numbers, "bound by", numbers=numbers)
+    yield from the_rest(len(row["kernels"]))

@@ -1,22 +1,21 @@
 """Print results. Rows go to standard output and everything else to standard error; users' text is never markup."""
 
 import errno
+import io
+import itertools
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
-
-from rich import box
-from rich.console import Console, RenderableType
-from rich.table import Table
-from rich.text import Text
+from typing import Any, TextIO
 
 from kernelfleet.kernels.errors import InfrastructureError, InputError
 from kernelfleet.orchestrator.cli.options import Format
 from kernelfleet.orchestrator.formats.text import as_text, plain
+from kernelfleet.orchestrator.panels import terminal
+from kernelfleet.orchestrator.panels.blocks import Block, Line
 
 #: A table of details shows this many lines, and counts the rest.
 MOST_LINES = 10
@@ -24,17 +23,37 @@ MOST_LINES = 10
 DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 
 
-@contextmanager
-def reader_may_leave(stream: TextIO) -> Iterator[None]:
-    """Ignore a closed pipe, so that a command that is piped to ``head`` still does its work and exits with its code.
+class _Stream(io.FileIO):
+    """A standard stream that drops what is written once its reader has left."""
 
-    A full disk is a failure on standard output, where it loses results, but not on standard error.
+    reader_has_left = False
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            self.reader_has_left = True
+            return len(data)
+
+
+def let_readers_leave() -> None:
+    """Ignore closed pipes, so that a command that is piped to ``head`` still does its work and exits with its code.
+
+    This is done below Python's streams, because rich and click would each catch the error and exit with 1.
     """
+    for name in ("stdout", "stderr"):
+        if old := getattr(sys, name):
+            raw = io.BufferedWriter(_Stream(old.fileno(), "w", closefd=False))
+            by_line = old.line_buffering or old.write_through
+            setattr(sys, name, io.TextIOWrapper(raw, old.encoding, old.errors, line_buffering=by_line))
+
+
+@contextmanager
+def _writing_to(stream: TextIO) -> Iterator[None]:
+    """A full disk is a failure on standard output, where it loses results, but not on standard error."""
     try:
         yield
         stream.flush()
-    except BrokenPipeError:
-        discard(stream)
     except OSError as error:
         if error.errno not in DISK_ERRORS:
             raise
@@ -43,54 +62,39 @@ def reader_may_leave(stream: TextIO) -> Iterator[None]:
             raise InfrastructureError(f"cannot write to standard output: {error.strerror}") from None
 
 
+def _print(pieces: Iterable[str]) -> None:
+    """Write to standard output, for as long as it has a reader."""
+    raw = getattr(sys.stdout.buffer, "raw", None)
+    with _writing_to(sys.stdout):
+        sys.stdout.writelines(itertools.takewhile(lambda _: not getattr(raw, "reader_has_left", False), pieces))
+
+
 def discard(stream: TextIO) -> None:
     """Redirect a broken stream to /dev/null. Otherwise Python would fail again when it flushes the stream at exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def say(message: str) -> None:
-    with reader_may_leave(sys.stderr):
+    with _writing_to(sys.stderr):
         print(plain(message), file=sys.stderr)
 
 
-def table(rows: Iterable[Sequence[object]], *headers: str, right: Sequence[str] = ()) -> Table:
-    """Make a table. ``right`` lists the headers of right-aligned columns. Columns empty in every row are left out."""
-    cells = [[cell if isinstance(cell, Text) else Text(plain(cell)) for cell in row] for row in rows]
-    used = [index for index in range(len(headers)) if any(row[index].plain for row in cells)]
-    made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, padding=(0, 1, 0, 0))
-    for header in (headers[index] for index in used):
-        made.add_column(
-            header, justify="right" if header in right else "left", no_wrap=header in right, overflow="fold"
-        )
-    for row in cells:
-        made.add_row(*(row[index] for index in used))
-    return made
+def the_rest(total: int) -> list[Line]:
+    """Return the lines that follow a table that was cut to `MOST_LINES`. The last is blank."""
+    return (
+        [Line(f"and {total - MOST_LINES} more, which --format json lists"), Line()] if total > MOST_LINES else [Line()]
+    )
 
 
-def the_rest(total: int) -> str:
-    """Return the line that follows a table that was cut to `MOST_LINES`, which is blank if nothing was cut."""
-    return f"and {total - MOST_LINES} more, which --format json lists\n" if total > MOST_LINES else ""
-
-
-def show(rows: Iterable[Mapping[str, object]], shown: Format, draw: Callable[[], Iterable[RenderableType]]) -> None:
-    """Print rows as JSON or CSV, or else print the lines and tables that ``draw`` yields."""
-    with reader_may_leave(sys.stdout):
-        if shown is not Format.table:
-            sys.stdout.writelines(as_text(rows, shown))
-        else:
-            console = Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else 240)
-            for item in draw():
-                with console.capture() as captured:
-                    console.print(item, soft_wrap=isinstance(item, str))
-                print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+def show(rows: Iterable[Mapping[str, object]], shown: Format, draw: Callable[[], Iterable[Block]]) -> None:
+    """Print rows as JSON or CSV, or else print the blocks that ``draw`` yields."""
+    _print((f"{line}\n" for line in terminal.lines(draw())) if shown is Format.table else as_text(rows, shown))
 
 
 def write_out(path: Path | None, pieces: Iterable[str]) -> None:
     """Write to standard output, or to a file that is replaced only once all of it is written."""
     if path is None:
-        with reader_may_leave(sys.stdout):
-            sys.stdout.writelines(pieces)
-        return
+        return _print(pieces)
     try:
         if path.is_file():
             with path.open("rb") as old:

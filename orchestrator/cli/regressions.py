@@ -3,16 +3,15 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated
 
-from rich.console import RenderableType
-from rich.text import Text
 from typer import Option
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.cli.gating import Strict, Threshold, finish, gate_options
 from kernelfleet.orchestrator.cli.options import Db, Format, GateFormat, ShownByGate
-from kernelfleet.orchestrator.cli.output import MOST_LINES, say, show, table, the_rest, write_out
+from kernelfleet.orchestrator.cli.output import MOST_LINES, say, show, the_rest, write_out
 from kernelfleet.orchestrator.cli.scoping import ByClass, Narrowing, with_narrowing
-from kernelfleet.orchestrator.formats.text import count, plain
+from kernelfleet.orchestrator.formats.text import count
+from kernelfleet.orchestrator.panels.blocks import Block, Line, table
 
 if TYPE_CHECKING:
     from kernelfleet.orchestrator.analysis.findings import RegressionRow
@@ -75,7 +74,7 @@ def regressions(
 
 
 def _print(rows: Sequence["RegressionRow"], shown: GateFormat, summary: Sequence[str] = ()) -> None:
-    from kernelfleet.orchestrator.formats.findings import as_markdown
+    from kernelfleet.orchestrator.formats.finding_text import as_markdown
 
     if shown is GateFormat.markdown:
         write_out(None, [as_markdown(rows, summary)])
@@ -83,12 +82,14 @@ def _print(rows: Sequence["RegressionRow"], shown: GateFormat, summary: Sequence
         show(rows, Format(shown.value), lambda: _draw(rows))
 
 
-def _draw(rows: Sequence["RegressionRow"]) -> Iterator[RenderableType]:
+def _draw(rows: Sequence["RegressionRow"]) -> Iterator[Block]:
     from kernelfleet.orchestrator.analysis.findings import by_finding
-    from kernelfleet.orchestrator.formats import findings
+    from kernelfleet.orchestrator.formats import finding_text
 
     for finding_rows in by_finding(rows):
-        yield Text(plain(findings.title_of(finding_rows)), "bold")
-        yield from map(plain, findings.remarks_on(finding_rows))
-        yield table(map(findings.cells_of, finding_rows[:MOST_LINES]), *findings.HEADERS, right=findings.NUMBERS)
-        yield the_rest(len(finding_rows))
+        yield Line(finding_text.title_of(finding_rows), "strong")
+        yield from map(Line, finding_text.remarks_on(finding_rows))
+        yield table(
+            map(finding_text.cells_of, finding_rows[:MOST_LINES]), *finding_text.HEADERS, numbers=finding_text.NUMBERS
+        )
+        yield from the_rest(len(finding_rows))

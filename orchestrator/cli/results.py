@@ -33,4 +33,4 @@ def results(
     if summary:
         show(rows, shown, lambda: run_summary.draw(report, name_to_show(db)))
     else:
-        show(rows, shown, lambda: case_tables.draw(report, rows))
+        show(rows, shown, lambda: case_tables.draw(report, report.records(filters or [])))

@@ -4,18 +4,16 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from rich.console import RenderableType
-from rich.text import Text
-
 from kernelfleet.kernels.api import case_id
 from kernelfleet.orchestrator.analysis.leads import time_on
 from kernelfleet.orchestrator.analysis.skips import Skips
-from kernelfleet.orchestrator.analysis.winners import Verdict
+from kernelfleet.orchestrator.analysis.winners import CaseVerdict
 from kernelfleet.orchestrator.cli import ceilings, wording
 from kernelfleet.orchestrator.cli.wording import WIDTH, shortened, wrapped
 from kernelfleet.orchestrator.formats.text import count, figure, plain, span, with_device
 from kernelfleet.orchestrator.formats.winners import caveats_of
 from kernelfleet.orchestrator.model.results import result_id
+from kernelfleet.orchestrator.panels.blocks import Block, Line, Notes
 from kernelfleet.orchestrator.services.ceilings import CeilingRow
 from kernelfleet.orchestrator.services.results import Report
 from kernelfleet.orchestrator.services.summary import MachineSummary, RunSummary, summarise
@@ -29,7 +27,7 @@ _FEW_CASES = 8
 _MOST_FAILURES = 8
 
 
-def draw(report: Report, db: str | None = None) -> Iterator[RenderableType]:
+def draw(report: Report, db: str | None = None) -> Iterator[Block]:
     """Yield the summary of a run. ``db`` is the ``--db`` option, with no password, that later commands will need."""
     summary = summarise(report)
     if summary.run.kind == "check":
@@ -37,21 +35,21 @@ def draw(report: Report, db: str | None = None) -> Iterator[RenderableType]:
         return
     for machine in summary.machines:
         description = machine.machine.hardware.summary if machine.machine else "never joined"
-        yield Text(shortened(f"{machine.name}: {description}"), "bold")
+        yield Line(shortened(f"{machine.name}: {description}"), "strong")
         if machine.devices:
-            yield from wrapped(f"Other devices: {machine.devices}", "  ")
+            yield from map(Line, wrapped(f"Other devices: {machine.devices}", "  "))
         if machine.cases:
-            yield from _limits(machine.limits)
-            yield ""
+            yield from map(Line, _limits(machine.limits))
+            yield Line()
             yield from _cases(machine, every_variant=len(summary.cases) <= _FEW_CASES)
-        yield ""
+        yield Line()
     if not summary.cases and report.ceilings.cpus:
         yield ceilings.draw(report.ceilings.rows())
-        yield ""
+        yield Line()
     for note in _notes(summary):
-        yield from (Text(line, "dim") for line in wrapped(note))
+        yield Notes(wrapped(note))
     yield from _ending(summary)
-    yield from _next_steps(summary, db)
+    yield from map(Line, _next_steps(summary, db))
 
 
 def _limits(rows: Sequence[CeilingRow]) -> Iterator[str]:
@@ -61,7 +59,7 @@ def _limits(rows: Sequence[CeilingRow]) -> Iterator[str]:
         yield from wrapped(f"Limits of {owner}: {', '.join(limits)}", "  ")
 
 
-def _cases(machine: MachineSummary, every_variant: bool) -> Iterator[RenderableType]:
+def _cases(machine: MachineSummary, every_variant: bool) -> Iterator[Block]:
     rows = [_cells(case) for case in machine.cases]
     widths = [max(len(row[column]) for row in rows) for column in range(len(_HEADERS))]
     # A column that is empty in every row keeps a width of zero, and is left out.
@@ -77,19 +75,19 @@ def _cases(machine: MachineSummary, every_variant: bool) -> Iterator[RenderableT
         )
         return shortened("  ".join(padded).rstrip())
 
-    yield Text(line(_HEADERS), "bold")
+    yield Line(line(_HEADERS), "strong")
     for case, (name, *figures) in zip(machine.cases, rows, strict=True):
         if len(name) > widths[0]:  # Cutting a name could make two cases look the same.
-            yield from wrapped(name)
+            yield from map(Line, wrapped(name))
             name = ""
-        yield line([name, *figures])
+        yield Line(line([name, *figures]))
         if caveats := caveats_of(case.verdict):
-            yield Text(shortened(f"  {caveats}"), "yellow")
+            yield Line(shortened(f"  {caveats}"), "warning")
         already_shown = 1 if case.verdict.lead else 0  # The rival is in the case's own line.
         if every_variant and len(case.verdict.others) > already_shown:
-            yield from (Text(f"  {text}", "dim") for text in _other_times(case.verdict))
+            yield from (Line(f"  {text}", "faint") for text in _other_times(case.verdict))
     for remark in machine.remarks:
-        yield from wrapped(remark)
+        yield from map(Line, wrapped(remark))
 
 
 def _cells(case: CaseSummary) -> list[str]:
@@ -101,7 +99,7 @@ def _cells(case: CaseSummary) -> list[str]:
         _time(verdict.time_ns) + ("*" if verdict.is_retimed_from_python else " "),
         wording.lead_text(lead) if lead else "",
         f"{lead.rival.variant} {_time(lead.rival_ns)}" if lead else "",
-        wording.share_text(case.share.share, case.share.ceiling) if case.share else "",
+        wording.share_text(case.share) if case.share else "",
     ]
     return [plain(cell) for cell in cells]
 
@@ -110,7 +108,7 @@ def _time(ns: float) -> str:
     return span(ns).rstrip()
 
 
-def _other_times(verdict: Verdict) -> list[str]:
+def _other_times(verdict: CaseVerdict) -> list[str]:
     shown = verdict.lead.rival if verdict.lead else None
     times = (
         f"{result.variant} {_time(time_on(result, verdict.path))}" for result in verdict.others if result is not shown
@@ -129,13 +127,13 @@ def _notes(summary: RunSummary) -> Iterator[str]:
         yield wording.noise_note(flags, f"in {len(disturbed)} of {count(len(verdicts), 'case')}")
 
 
-def _ending(summary: RunSummary) -> Iterator[RenderableType]:
+def _ending(summary: RunSummary) -> Iterator[Block]:
     """Yield the failures, the skips, and how the run ended."""
-    yield from (Text(line, "red") for line in _failures(summary))
+    yield from (Line(line, "bad") for line in _failures(summary))
     if summary.skips.total:
-        yield from wrapped(_skips(summary.skips), "  ")
+        yield from map(Line, wrapped(_skips(summary.skips), "  "))
     counts = ", ".join(f"{number} {status}" for status, number in summary.statuses.items())
-    yield f"run {summary.run.id}, {summary.run.status}: {counts or 'no results'}"
+    yield Line(f"run {summary.run.id}, {summary.run.status}: {counts or 'no results'}")
 
 
 def _failures(summary: RunSummary) -> Iterator[str]:
@@ -192,18 +190,20 @@ def _next_steps(summary: RunSummary, db: str | None) -> Iterator[str]:
         yield f"  kernelfleet {command:{width}}  # {purpose}"
 
 
-def _bug_report(summary: RunSummary) -> Iterator[RenderableType]:
+def _bug_report(summary: RunSummary) -> Iterator[Block]:
     """Yield what a maintainer needs to know of a ``--check``: the code, each kind of machine, and what failed."""
-    yield f"kernelfleet {summary.version or 'from source'} (code {summary.run.code_hash}), run --check"
+    yield Line(f"kernelfleet {summary.version or 'from source'} (code {summary.run.code_hash}), run --check")
     described = (host.machine for host in summary.machines if host.machine)
     for machine in {machine.hardware.class_key: machine for machine in described}.values():
         for line in _machine_facts(machine):
-            yield from wrapped(line, "  ")
+            yield from map(Line, wrapped(line, "  "))
     unverified = summary.statuses["ok"] - summary.verified
-    yield f"Verified: {summary.verified}" + (f"; {unverified} more ran, but have no reference" if unverified else "")
+    yield Line(
+        f"Verified: {summary.verified}" + (f"; {unverified} more ran, but have no reference" if unverified else "")
+    )
     yield from _ending(summary)
     if summary.failures:
-        yield "To report a failure, paste these lines. `kernelfleet results` gives each reason in full."
+        yield Line("To report a failure, paste these lines. `kernelfleet results` gives each reason in full.")
 
 
 def _machine_facts(machine: Machine) -> Iterator[str]:

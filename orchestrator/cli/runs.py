@@ -5,9 +5,10 @@ from typing import Annotated
 from typer import Argument, Context, Option, Typer
 
 from kernelfleet.orchestrator.cli.options import Db, Format, Shown, inherited_db
-from kernelfleet.orchestrator.cli.output import show, table
+from kernelfleet.orchestrator.cli.output import show
 from kernelfleet.orchestrator.formats.text import to_the_second
 from kernelfleet.orchestrator.model.runs import RunRow
+from kernelfleet.orchestrator.panels.blocks import Line, table
 from kernelfleet.workers.model.records import STATUSES
 
 app = Typer()
@@ -71,4 +72,4 @@ def _mark(db: str | None, names: list[str], reason: str | None, shown: Format) -
 
     with connect(db) as database:
         rows = service.exclude(database, names, reason)
-    show(rows, shown, lambda: [f"run {row['run']} {'is excluded' if reason else 'counts again'}" for row in rows])
+    show(rows, shown, lambda: [Line(f"run {row['run']} {'is excluded' if reason else 'counts again'}") for row in rows])

@@ -8,7 +8,8 @@ from typer import Argument, Option
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.cli.measure import Details, Selection, with_selection
 from kernelfleet.orchestrator.cli.options import Db, Format, Shown
-from kernelfleet.orchestrator.cli.output import say, show, table
+from kernelfleet.orchestrator.cli.output import say, show
+from kernelfleet.orchestrator.panels.blocks import Line, table
 
 Address = Annotated[
     str, Option("--address", metavar="URL", envvar="RAY_API_SERVER_ADDRESS", help="Ray's dashboard: http://HEAD:8265.")
@@ -43,7 +44,7 @@ def submit(
     say(f"submitted {name}")
     if not detach:
         _follow(address, name, details, shown)
-    show([{"job": name}], shown, lambda: [name])
+    show([{"job": name}], shown, lambda: [Line(name)])
 
 
 def jobs(
@@ -68,7 +69,7 @@ def jobs(
     else:
         stopped = service.stop(address, name)
         outcome = "is stopping; its run can be resumed" if stopped else "had ended already"
-        show([{"job": name, "stopped": stopped}], shown, lambda: [f"{name} {outcome}"])
+        show([{"job": name, "stopped": stopped}], shown, lambda: [Line(f"{name} {outcome}")])
 
 
 def _follow(address: str, name: str, details: bool, shown: Format) -> None:
@@ -79,7 +80,6 @@ def _follow(address: str, name: str, details: bool, shown: Format) -> None:
     except KeyboardInterrupt:
         say(f"{name} goes on; `kernelfleet jobs stop {name}` ends it")
         raise
-    table_text = output.get("table", "")
-    text = table_text if details else output.get("summary", table_text)  # An earlier release's job has no summary.
-    show(output.get("rows", []), shown, text.splitlines)
+    text = output.get("table", "") if details else output.get("summary", "")
+    show(output.get("rows", []), shown, lambda: map(Line, text.splitlines()))
     raise typer.Exit(output["code"])

@@ -1,16 +1,15 @@
 """``tune``: each variant's fastest configuration on each case and machine."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
-from rich.console import RenderableType
 from typer import Exit, Option
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.cli.measure import Address, Selection, with_selection
 from kernelfleet.orchestrator.cli.options import Db, Format, Shown
-from kernelfleet.orchestrator.cli.output import say, show, table
-from kernelfleet.orchestrator.formats.text import count, plain, span, with_device
+from kernelfleet.orchestrator.cli.output import say, show
+from kernelfleet.orchestrator.formats.text import count, plain
 
 if TYPE_CHECKING:
     from kernelfleet.orchestrator.services.tuning_results import TuningRow
@@ -36,6 +35,7 @@ def tune(
     A variant is tunable if it is declared with tune=. Each case is searched on each machine.
     """
     from kernelfleet.orchestrator.cli.progress import LiveProgress
+    from kernelfleet.orchestrator.panels.tuning import search_table
     from kernelfleet.orchestrator.services import tuning
     from kernelfleet.orchestrator.services.database import connect
 
@@ -47,28 +47,9 @@ def tune(
     request = tuning.plan_tuning(selection.order(), seconds) if selection.resume is None else selection.request()
     with connect(db, write=True) as database, LiveProgress() as progress:
         outcome = tuning.tune(database, request, progress, address)
-    show(outcome.rows, shown, lambda: _draw(outcome.rows))
+    show(outcome.rows, shown, lambda: [search_table(outcome.rows)])
     _say_what_was_dropped(outcome.rows)
     raise Exit(outcome.exit_code)
-
-
-def _draw(rows: Sequence["TuningRow"]) -> Iterator[RenderableType]:
-    from kernelfleet.orchestrator.services.tuning_results import remark_on
-
-    lines = (
-        [
-            row["machine"],
-            with_device(row["id"], row["device"]),
-            row["config"],
-            span(row["median_ns"]) if row["median_ns"] else "",
-            f"{row['speedup']:.2f}×" if row["speedup"] else "",
-            f"{row['tried']:,} of {row['space']:,}" if row["config"] else "",
-            remark_on(row),
-        ]
-        for row in rows
-    )
-    numbers = ("time", "speed-up", "tried")
-    yield table(lines, "machine", "case", "configuration", *numbers, "", right=numbers)
 
 
 def _say_what_was_dropped(rows: Sequence["TuningRow"]) -> None:

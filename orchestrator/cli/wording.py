@@ -1,13 +1,14 @@
 """Phrases that several commands' tables share."""
 
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from kernelfleet.orchestrator.formats.text import disturbances, figure, plain
 
 if TYPE_CHECKING:
     from kernelfleet.orchestrator.analysis.leads import Lead
+    from kernelfleet.orchestrator.model.results import Share
 
 WIDTH = 120
 RANGE_NOTE = "A speed-up is shown as a range where the host's speed varied too much to give one figure."
@@ -27,15 +28,8 @@ def lead_text(lead: "Lead") -> str:
     return "–".join(map(figure, lead.uncertain_range or [lead.ratio])) + "×"
 
 
-def worst_pick(score: Mapping[str, object]) -> str:
-    """Describe a dispatch policy's most costly pick, or return nothing if it always picked the best variant."""
-    if not score["worst_regret"]:
-        return ""
-    return f"{score['worst_pick']} instead of {score['worst_best']}, at {score['worst_case']}"
-
-
-def share_text(share: float, ceiling: str) -> str:
-    return f"{share:.0%} {ceiling.removesuffix(', all cores')}"
+def share_text(share: "Share") -> str:
+    return f"{share.share:.0%} {share.ceiling.removesuffix(', all cores')}"
 
 
 def wrapped(text: str, indent: str = "", width: int = WIDTH) -> list[str]:

@@ -13,7 +13,6 @@ from kernelfleet.orchestrator.fleet import connection
 from kernelfleet.orchestrator.fleet.hosts import Hosts
 from kernelfleet.orchestrator.fleet.local import ThisHost
 from kernelfleet.workers.model.plan import Plan
-from kernelfleet.workers.programs.session import ReadOutput
 
 PRIVATE_RAY = "local"
 _FORMS = "--address takes the head's HOST:PORT, auto or local"
@@ -40,15 +39,12 @@ def check_address(address: str | None) -> None:
 
 
 @contextmanager
-def open_hosts(address: str | None, plan: Plan, read_output: ReadOutput | None = None) -> Iterator[Hosts]:
-    """Connect to the hosts for the length of a ``with`` block.
-
-    ``read_output`` is the function with which workers parse a program's output. It is None if the plan has no programs.
-    """
+def open_hosts(address: str | None, plan: Plan) -> Iterator[Hosts]:
+    """Connect to the hosts for the length of a ``with`` block."""
     if not address:
-        yield ThisHost(plan, read_output)
+        yield ThisHost(plan)
         return
     with connection.existing_ray(address) if is_cluster(address) else connection.private_ray() as variables:
         from kernelfleet.orchestrator.fleet.cluster import Cluster  # Ray reads its settings when it is imported.
 
-        yield Cluster(plan, variables, read_output)
+        yield Cluster(plan, variables)

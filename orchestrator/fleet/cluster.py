@@ -1,7 +1,6 @@
 """A Ray cluster as the hosts of a run: start a worker actor on each node, send it files, and stop it."""
 
 import itertools
-import pickle
 import time
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
@@ -16,7 +15,6 @@ from kernelfleet.workers.host.actor import NodeWorker
 from kernelfleet.workers.model.events import Ended
 from kernelfleet.workers.model.plan import Plan
 from kernelfleet.workers.model.records import Key
-from kernelfleet.workers.programs.session import ReadOutput
 from kernelfleet.workers.system.trees import archive_path
 
 _START_SECONDS = 90.0
@@ -75,10 +73,9 @@ class _ActorLink:
 
 
 class Cluster:
-    def __init__(self, plan: Plan, variables: dict[str, str], read_output: ReadOutput | None) -> None:
-        # The arguments of each actor's `join`. ``read_output`` is pickled here and unpickled by the worker, not by Ray,
-        # so that a node that lacks a module which it needs can say which.
-        self._greeting = (plan.to_json(), code_hash(), variables, pickle.dumps(read_output) if read_output else None)
+    def __init__(self, plan: Plan, variables: dict[str, str]) -> None:
+        #: The arguments of each actor's `join`.
+        self._greeting = (plan.to_json(), code_hash(), variables)
         self._trees = {project["tree"] for project in plan.projects.values()}
         self._links: dict[str, _ActorLink] = {}
         self.nodes: list[Node] = []

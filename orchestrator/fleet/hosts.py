@@ -14,13 +14,13 @@ from kernelfleet.workers.detection.identity import machine_name
 from kernelfleet.workers.model.events import Event
 from kernelfleet.workers.model.records import NATIVE, Key, Machine
 
-#: The callback through which a `Link` passes on a worker's reply.
+#: The callback through which a `WorkerLink` passes on a worker's reply.
 Deliver = Callable[[list[Event]], None]
 #: A worker answers a request for events within this time, even if it has nothing to say.
 POLL_SECONDS = 3.0
 
 
-class Link(Protocol):
+class WorkerLink(Protocol):
     """The connection to one node's worker. Each request is answered by one call of ``deliver``, from any thread.
 
     ``start`` makes the worker measure the machines in ``names``, leaving out the results in ``done``. ``machine_count``
@@ -35,7 +35,7 @@ class Link(Protocol):
 @dataclass(eq=False)
 class Node:
     host: str
-    link: Link
+    link: WorkerLink
     machines: list[Machine] = field(default_factory=list)
     labels: dict[str, str] = field(default_factory=dict)
     boot_id: str = ""
@@ -106,7 +106,7 @@ class Wanted:
 
 
 @dataclass
-class Assignment:
+class Allocation:
     #: The machines that each node is to measure.
     work: dict[Node, list[Machine]] = field(default_factory=dict)
     #: Machines that belong to the run and cannot be measured, each with the reason.
@@ -128,13 +128,13 @@ NEVER_JOINED = "it is not in the cluster; a node needs the head's Ray version, a
 
 def assign(
     nodes: Sequence[Node], wanted: Wanted, isas: Sequence[str], enrolled: Sequence[str] = (), seen: Collection[str] = ()
-) -> Assignment:
+) -> Allocation:
     """Choose the machines of a run, and the node that measures each.
 
     For a run that is being resumed, ``enrolled`` names the machines that were chosen when it started, and ``seen``
     those of them that have joined it. The name of one that never joined was only guessed from ``--expect``.
     """
-    assignment = Assignment()
+    assignment = Allocation()
     owners = _owners(nodes, assignment)
     machines = {machine.name: machine for node in nodes for machine in node.machines if owners[machine.name] is node}
     missing = wanted.missing(nodes)
@@ -166,7 +166,7 @@ def assign(
     return assignment
 
 
-def _owners(nodes: Sequence[Node], assignment: Assignment) -> dict[str, Node]:
+def _owners(nodes: Sequence[Node], assignment: Allocation) -> dict[str, Node]:
     """Choose one node for each machine name, a working one if there is one."""
     owners: dict[str, Node] = {}
     for node in sorted(nodes, key=lambda node: (bool(node.problem), node.host, node.boot_id)):

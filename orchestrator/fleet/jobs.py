@@ -20,7 +20,7 @@ from kernelfleet.kernels.errors import InfrastructureError, InputError, one_line
 from kernelfleet.kernels.host.versions import require_supported
 from kernelfleet.orchestrator.fleet.connection import NO_REPORTS, TOKEN_ADVICE, reach
 from kernelfleet.orchestrator.fleet.staging import stage
-from kernelfleet.orchestrator.model.results import ResultRow
+from kernelfleet.orchestrator.model.results import Row
 
 PREFIX = "kernelfleet-"
 _POLL_SECONDS = 1.0
@@ -44,7 +44,7 @@ class JobOutput(TypedDict):
     """A run's exit code and, if it got so far, its results as rows, as printed tables and as a summary."""
 
     code: int
-    rows: NotRequired[list[ResultRow]]
+    rows: NotRequired[list[Row]]
     table: NotRequired[str]
     summary: NotRequired[str]
 

@@ -10,14 +10,13 @@ from kernelfleet.workers.host.background import BackgroundWorker
 from kernelfleet.workers.host.worker import Worker
 from kernelfleet.workers.model.plan import Plan
 from kernelfleet.workers.model.records import Key
-from kernelfleet.workers.programs.session import ReadOutput
 
 
 class ThisHost:
     """Implements both `Hosts` and the `Link` to its only node."""
 
-    def __init__(self, plan: Plan, read_output: ReadOutput | None) -> None:
-        self._worker = Worker(plan, read_output)
+    def __init__(self, plan: Plan) -> None:
+        self._worker = Worker(plan)
         self._background: BackgroundWorker | None = None
         isas = [machine.hardware.isa for machine in self._worker.machines]
         self.nodes = [

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterable
 
 from kernelfleet.kernels.errors import InputError
-from kernelfleet.orchestrator.formats.source import Ambiguous
 from kernelfleet.orchestrator.formats.timestamps import order_shown
+from kernelfleet.workers.programs.reading.problems import Ambiguous
 
 _SPACING = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))")
 #: The decimal mark and the thousands separator of each convention.

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from kernelfleet.orchestrator.model.transfer import Notice
+from kernelfleet.workers.programs.reading.problems import Notice
 
 
 @dataclass
-class Table:
+class CsvTable:
     """What one invocation of a tool wrote."""
 
     #: The lines between the previous table's last row and this one's header.
@@ -20,20 +20,20 @@ class Table:
     notices: list[Notice] = field(default_factory=list)
 
 
-def tables(text: str, header: re.Pattern[str], row_start: str, last_needed: str | None = None) -> Iterator[Table]:
+def tables(text: str, header: re.Pattern[str], row_start: str, last_needed: str | None = None) -> Iterator[CsvTable]:
     """Yield a table for each line that matches ``header``.
 
     A line with as many cells as the header is a row. A row may lack the columns that come after ``last_needed``. Any
     other line is a log line, unless it matches the pattern ``row_start``: then it is a damaged row, and gets a warning.
     """
-    table: Table | None = None
+    table: CsvTable | None = None
     other_lines: list[str] = []
     for number, line in enumerate(text.split("\n"), start=1):
         cells = _cells(line)
         if header.match(line):
             if table:
                 yield table
-            table, other_lines = Table(other_lines, cells), []
+            table, other_lines = CsvTable(other_lines, cells), []
         elif table and _fewest_cells(table.columns, last_needed) <= len(cells) <= len(table.columns):
             table.rows.append((number, dict(zip(table.columns, cells, strict=False))))
             other_lines = []

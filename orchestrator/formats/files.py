@@ -7,8 +7,9 @@ from pathlib import Path
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.formats import own, recognition
 from kernelfleet.orchestrator.formats.options import ImportOptions
-from kernelfleet.orchestrator.formats.source import Source, at
+from kernelfleet.orchestrator.formats.source import Source
 from kernelfleet.orchestrator.model.transfer import Item
+from kernelfleet.workers.programs.reading.problems import at
 
 MAX_BYTES = 64 << 20
 MAX_OWN_BYTES = 16 << 30
@@ -29,7 +30,7 @@ def read(path: Path, options: ImportOptions) -> tuple[str, Iterator[Item]]:
     if status.st_size > limit:
         raise InputError(f"it is larger than the limit of {limit >> 20:,} MiB; split it")
     if is_own:
-        return own.NAME, own.read(_numbered_lines(path), options)
+        return own.NAME, own.read(lambda: _numbered_lines(path), options)
     # A log line may hold any bytes, so those that are not UTF-8 are left for the reader to judge.
     text = path.read_text("utf-8-sig", "surrogateescape")
     return recognition.read(Source(text, options, datetime.fromtimestamp(status.st_mtime, UTC).isoformat()))

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from kernelfleet.kernels.api import case_id
-from kernelfleet.orchestrator.formats.names import short_name
 from kernelfleet.orchestrator.formats.source import Source
-from kernelfleet.orchestrator.formats.timing import is_unusable
-from kernelfleet.orchestrator.model.transfer import Incoming, Item, Lineage, Notice, RunRecord
+from kernelfleet.orchestrator.model.transfer import Incoming, Item, RunRecord
+from kernelfleet.workers.model.many_results import case_keys
 from kernelfleet.workers.model.records import Hardware, Machine, Result, digest
+from kernelfleet.workers.programs.reading.names import DEFAULT_VARIANT, Params, short_name, single_spaced
+from kernelfleet.workers.programs.reading.problems import Notice
 
 _RESULTS_PER_ITEM = 2_000
 
@@ -64,7 +65,7 @@ def run_of(
     """Return a run with the user's options applied.
 
     ``uid`` identifies the run when it is imported again, so it must come from the file's content and never from
-    options.
+    options. Databases hold uids, so a reader must never change how it makes one.
     """
     run = RunRecord(
         uid=uid,
@@ -84,19 +85,26 @@ def uid_from_times(tool: str, started_at: str | None, results: Iterable[Result])
     return digest([tool, started_at, sorted((*result.key, result.median_ns or 0) for result in results)])
 
 
-def items_of(
-    run: RunRecord, machine: Machine, results: Iterable[Result], lineage: Lineage | None = None
-) -> Iterator[Item]:
+def items_of(run: RunRecord, machine: Machine, results: Iterable[Result]) -> Iterator[Item]:
     """Yield a run on one machine in parts of a bounded size, with a warning for each unusable time.
 
-    ``lineage`` says how to find the series that kernelfleet 0.1 stored for these results under other names.
+    Its uid must come from all of its times.
     """
     remaining = iter(results)
     while part := list(itertools.islice(remaining, _RESULTS_PER_ITEM)):
         yield from unusable_times(part)
-        yield Incoming(run, {machine.name: machine}, part, lineage=lineage)
+        yield Incoming(run, {machine.name: machine}, part, is_known_by_times=True)
 
 
 def unusable_times(results: Sequence[Result]) -> Iterator[Notice]:
-    for result in filter(is_unusable, results):
+    for result in (one for one in results if one.skip_kind == "unusable_time"):
         yield Notice(f"{case_id(result.benchmark, result.params)[:200]} was skipped, because {result.reason}")
+
+
+def uid_from_named_times(tool: str, started_at: str | None, machine: str, times: Iterable[tuple[str, float]]) -> str:
+    """Return a run's uid, from each benchmark's name as the tool wrote it, and its time."""
+    no_params: Params = {}
+    named = list(times)
+    keys = case_keys((single_spaced(name), no_params) for name, _ in named)
+    rows = [(machine, key, DEFAULT_VARIANT, time) for key, (_, time) in zip(keys, named, strict=True)]
+    return digest([tool, started_at, sorted(rows)])

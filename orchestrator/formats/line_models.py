@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import field
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 from pydantic.dataclasses import dataclass
@@ -167,11 +167,12 @@ class FormerNameLine(_Line):
     machine: str
 
 
-class FormerHashLine(_Line):
+class SeriesAliasLine(_Line):
+    name: str
+    machine: str
+    until: Literal[""] | Timestamp
     case_key: str
     variant: str
-    former: str
-    current: str
 
 
 class PriceLine(_Line):
@@ -202,7 +203,7 @@ class NoticeLine(_Line):
 STANDALONE_LINES: dict[StandaloneKind, type[BaseModel]] = {
     "acknowledgement": AcknowledgementLine,
     "former_name": FormerNameLine,
-    "former_hash": FormerHashLine,
+    "series_alias": SeriesAliasLine,
     "price": PriceLine,
     "culprit": CulpritLine,
     "notice": NoticeLine,

@@ -1,11 +1,14 @@
 """Our own JSON Lines, as ``kernelfleet export`` and ``python -m kernelfleet.workers`` write them."""
 
+import functools
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, cast
+
+from pydantic import ValidationError
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.formats.line_models import (
@@ -16,12 +19,12 @@ from kernelfleet.orchestrator.formats.line_models import (
     SeenLine,
     WorkerRunLine,
 )
-from kernelfleet.orchestrator.formats.names import short_name
+from kernelfleet.orchestrator.formats.old_lines import OldFile
 from kernelfleet.orchestrator.formats.options import ImportOptions
-from kernelfleet.orchestrator.formats.source import at
-from kernelfleet.orchestrator.formats.writers.lossless import VERSION
-from kernelfleet.orchestrator.model.transfer import Incoming, Item, LastSeen, Notice, RunRecord, Standalone
-from kernelfleet.workers.model.records import FILE_FORMAT, PLANNED_DEVICES, digest
+from kernelfleet.orchestrator.model.transfer import Incoming, Item, LastSeen, RunRecord, Standalone
+from kernelfleet.workers.model.records import FILE_FORMAT, FILE_VERSION, PLANNED_DEVICES, digest
+from kernelfleet.workers.programs.reading.names import short_name
+from kernelfleet.workers.programs.reading.problems import Notice, at
 
 NAME = "kernelfleet's own"
 _RESULTS_PER_ITEM = 2_000
@@ -31,12 +34,16 @@ def recognises(head: str) -> bool:
     return bool(re.match(rf'\s*\{{[^\n]*"format"\s*:\s*"{FILE_FORMAT}"', head))
 
 
-def read(lines: Iterable[tuple[int, str]], options: ImportOptions) -> Iterator[Item]:
-    """Yield the items of numbered lines. Files of any version may follow one another, as after ``cat``."""
+def read(lines: Callable[[], Iterable[tuple[int, str]]], options: ImportOptions) -> Iterator[Item]:
+    """Yield the items of a file, whose numbered lines each call of ``lines`` yields.
+
+    Files of any version may follow one another, as after ``cat``.
+    """
+    old_file = functools.cache(lambda: OldFile(text for _, text in lines()))
     reader = _Reader(options)
     # A line that is not JSON is an error, unless it is the partly written last line of a worker's file.
     unreadable: InputError | None = None
-    for number, text in lines:
+    for number, text in lines():
         if unreadable:
             raise unreadable
         try:
@@ -45,13 +52,25 @@ def read(lines: Iterable[tuple[int, str]], options: ImportOptions) -> Iterator[I
             unreadable = error
             continue
         with at(f"line {number}"):
-            items = reader.take(dict(line))
+            is_old = "format" not in line and reader.version < FILE_VERSION
+            try:
+                items = [
+                    item for one in (old_file().upgraded(line) if is_old else [line]) for item in reader.take(dict(one))
+                ]
+            except ValidationError as error:
+                raise _first_fault(error) from None
         yield from items
     if unreadable and not reader.worker_run:
         raise unreadable
     if reader.in_export:
         raise InputError("it has been cut short: its last line is missing; export it again")
     yield from reader.end_run(torn=unreadable is not None)
+
+
+def _first_fault(error: ValidationError) -> InputError:
+    first = error.errors()[0]
+    message = first["msg"].removeprefix("Value error, ")
+    return InputError(f"{'.'.join(map(str, first['loc']))}: {message}" if first["loc"] else message)
 
 
 def _decoded(text: str, number: int) -> Any:
@@ -71,7 +90,7 @@ class _Reader:
         #: The first line of the worker's file that is being read.
         self.worker_run: WorkerRunLine | None = None
         self._options = options
-        self._version = VERSION
+        self.version = FILE_VERSION
         self._incoming: Incoming | None = None
         self._renamed_host: str | None = None
 
@@ -104,14 +123,13 @@ class _Reader:
 
     def _start_file(self, kind: str, line: dict[str, Any]) -> list[Item]:
         version = line.pop("format_version", None)
-        if version not in range(1, VERSION + 1):
-            raise InputError(
-                f"it is of format version {version!r}, and this kernelfleet reads 1 to {VERSION}; upgrade kernelfleet"
-            )
+        if version not in range(1, FILE_VERSION + 1):
+            readable = f"this kernelfleet reads 1 to {FILE_VERSION}"
+            raise InputError(f"it is of format version {version!r}, and {readable}; upgrade kernelfleet")
         if self.in_export:
             raise InputError("the export before this line has been cut short")
         items = self.end_run()
-        self._version = version
+        self.version = version
         if kind == "export":
             self.in_export = True
         else:
@@ -154,7 +172,7 @@ class _Reader:
         causes = _missing_results(incoming, worker_run.planned)
         if torn:
             causes.insert(0, "its last line was cut short")
-        elif self._version > 1 and not has_end_line:  # Version 1 has no end line.
+        elif self.version > 1 and not has_end_line:  # Version 1 has no end line.
             causes.insert(0, "it has no end line, so it was cut short")
         if not causes:
             return [incoming]

@@ -13,8 +13,8 @@ from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.formats import readers
 from kernelfleet.orchestrator.formats.readers import spreadsheet
 from kernelfleet.orchestrator.formats.source import Source
-from kernelfleet.orchestrator.formats.timing import is_unusable
-from kernelfleet.orchestrator.model.transfer import Incoming, Item, Notice
+from kernelfleet.orchestrator.model.transfer import Incoming, Item
+from kernelfleet.workers.programs.reading.problems import Notice
 
 #: Output that cannot be imported. Each entry has a pattern that recognises it, its description, and the option that
 #: makes the tool write a format that can be.
@@ -71,7 +71,7 @@ def _refusing_no_results(items: Iterator[Item], may_be_empty: bool) -> Iterator[
     held = []
     for item in items:
         held.append(item)
-        if isinstance(item, Incoming) and not all(map(is_unusable, item.results)):
+        if isinstance(item, Incoming) and any(result.skip_kind != "unusable_time" for result in item.results):
             break
     else:
         if not (may_be_empty and all(isinstance(item, Notice) for item in held)):

@@ -12,7 +12,7 @@ from kernelfleet.workers.model.records import FAILED
 HEADERS = ("machine", "case", "base", "head", "ratio", "95% interval", "verdict", "note")
 
 
-class Cells(NamedTuple):
+class VerdictCells(NamedTuple):
     machine: str
     case: str
     base: str
@@ -23,8 +23,8 @@ class Cells(NamedTuple):
     note: str
 
 
-def cells_of(row: VerdictRow) -> Cells:
-    return Cells(
+def cells_of(row: VerdictRow) -> VerdictCells:
+    return VerdictCells(
         machine=row["machine"],
         case=with_device(row["id"], row["device"]),
         base=span(row["base_ns"]) if row["base_ns"] else "",

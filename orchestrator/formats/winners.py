@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 
-from kernelfleet.orchestrator.analysis.winners import Verdict, native_path_name
+from kernelfleet.orchestrator.analysis.winners import CaseVerdict, native_path_name
 from kernelfleet.orchestrator.formats.text import span
 from kernelfleet.workers.devices.registry import describe_device
 from kernelfleet.workers.model.records import CPU, Machine, Result
 
 
-def caveats_of(verdict: Verdict) -> str:
+def caveats_of(verdict: CaseVerdict) -> str:
     """Say what a winner ties with, and whether some variant is much faster when it is not called from Python."""
     parts = []
     if native := verdict.faster_natively:

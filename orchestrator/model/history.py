@@ -1,4 +1,4 @@
-"""A series, its points, and the rows in which they are shown."""
+"""A series, its points, and the names by which it is known."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from typing import NamedTuple, TypedDict
 
 from kernelfleet.kernels.api import Params, case_id
-from kernelfleet.workers.model.project import NOT_CHOSEN
-from kernelfleet.workers.model.records import FAILED
+from kernelfleet.orchestrator.model.results import Record, record_of
+from kernelfleet.workers.model.records import FAILED, SkipKind
 
 
 class Point(NamedTuple):
@@ -37,6 +37,7 @@ class Point(NamedTuple):
     code_hash: str | None
     hardware_class_id: int
     environment_id: int
+    skip_kind: SkipKind | None = None
 
     @property
     def is_bookkeeping(self) -> bool:
@@ -44,7 +45,7 @@ class Point(NamedTuple):
 
         A success of this kind ends a streak of failures.
         """
-        return (self.status == "ok" and not self.median_ns) or self.reason == NOT_CHOSEN
+        return (self.status == "ok" and not self.median_ns) or self.skip_kind == "not_chosen"
 
     @property
     def measured(self) -> datetime:
@@ -76,57 +77,8 @@ class SeriesName(VariantOnMachine):
     branch: str | None
 
 
-class _ResultInSeries(SeriesName):
-    run: int
-    measured_at: str
-    commit: str | None
-    status: str
-    reason: str | None
-    low_ns: float | None
-    high_ns: float | None
-    best_ns: float | None
-    noise: list[str]
-    threads: int | None
-    definition_hash: str | None
-    code_hash: str | None
-    hardware_class: str | None
-
-
-class HistoryRow(_ResultInSeries):
-    """One result of a series. Only an ``ok`` one has a time."""
-
-    median_ns: float | None
-
-
-class LatestRow(_ResultInSeries):
-    """The newest timed result of a series."""
-
-    #: Its place in the history: the time of its commit, or else of its measurement.
-    history_time: str
-    median_ns: float
-    environment_id: int
-    flops: float | None
-    bytes: float | None
-    items: float | None
-    footprint_bytes: int | None
-    written_bytes: int | None
-    cold: bool | None
-    arithmetic: str | None
-    cpu_ghz: float | None
-    role: str | None
-    backend: str | None
-    clock: str | None
-    item_unit: str | None
-    #: ``[median, low, high]`` when called from Python, for a result whose main time is on another clock.
-    python_ns: list[float] | None
-
-
-def age_order(row: LatestRow) -> tuple[str, str, int]:
-    """Return the key that sorts results from the oldest to the newest, as the store does."""
-    return row["history_time"], row["measured_at"], row["run"]
-
-
 def series_key(row: SeriesName) -> tuple[str, str, str, str | None]:
+    """Return what `Record.series` is for the series' results."""
     return row["machine"], row["id"], row["device"], row["branch"]
 
 
@@ -202,27 +154,21 @@ class Series:
     def name(self) -> SeriesName:
         return {**self.variant_on_machine, "branch": self.branch or None}
 
-    def rows(self) -> list[HistoryRow]:
-        name = self.name
+    def records(self) -> list[Record]:
         return [
-            {
-                "run": point.run,
-                **name,
-                "machine": self.machine_names[point.machine_id],
-                "measured_at": point.measured_at,
-                "commit": point.commit,
-                "status": point.status,
-                "reason": point.reason,
-                "median_ns": point.median_ns or None,
-                "low_ns": point.low_ns,
-                "high_ns": point.high_ns,
-                "best_ns": point.best_ns,
-                "noise": point.noise.split(",") if point.noise else [],
-                "threads": point.threads,
-                "definition_hash": point.definition_hash,
-                "code_hash": point.code_hash,
-                "hardware_class": self.class_keys.get(point.hardware_class_id),
-            }
+            record_of(
+                {
+                    **point._asdict(),
+                    "machine": self.machine_names[point.machine_id],
+                    "benchmark": self.benchmark,
+                    "params": self.params,
+                    "branch": self.branch or None,
+                    "measured_at": point.measured_at,
+                    "median_ns": point.median_ns or None,
+                    "noise": point.noise.split(",") if point.noise else [],
+                    "hardware_class": self.class_keys.get(point.hardware_class_id),
+                }
+            )
             for point in self.points
             if not point.is_bookkeeping
         ]
@@ -240,7 +186,7 @@ def trailing_failures(points: Sequence[Point]) -> list[Point]:
     """
     failures = []
     for _, run in itertools.groupby(reversed(points), lambda point: point.run):
-        reported = [point for point in run if point.status != "lost" and point.reason != NOT_CHOSEN]
+        reported = [point for point in run if point.status != "lost" and point.skip_kind != "not_chosen"]
         failed = [point for point in reported if point.status in FAILED]
         if reported and not failed:
             break

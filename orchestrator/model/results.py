@@ -1,75 +1,141 @@
-"""A result as it is shown: what was stored, with the rates and comparisons that follow from it."""
+"""The one record of a stored result, and the views that say which of its fields each command gives as JSON."""
 
-from typing import NotRequired, TypedDict
+import operator
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
-from kernelfleet.kernels.api import Params, case_id
+from kernelfleet.kernels.api import case_id
 from kernelfleet.workers.model.records import Result
+from kernelfleet.workers.stats.medians import Estimate, estimate
+from kernelfleet.workers.stats.standings import Standing
+
+#: What JSON, CSV and pandas get of a record.
+Row = dict[str, Any]
 
 
-class ResultRow(TypedDict):
-    """A result's stored fields, which `Result` describes, and from ``samples`` on the values derived from them."""
+@dataclass(frozen=True)
+class Share:
+    """The name of the ceiling that limits a result, and the fraction of that ceiling that the result reaches."""
 
-    run: int
-    id: str
-    machine: str
-    benchmark: str
-    params: Params
-    variant: str
-    status: str
-    reason: str | None
-    device: str
-    measured_at: str
-    role: str | None
-    backend: str | None
-    clock: str | None
-    floor_ns: float | None
-    samples_ns: NotRequired[list[float]]
-    python_samples_ns: NotRequired[list[float]]
-    calls_per_sample: int | None
-    median_ns: float | None
-    low_ns: float | None
-    high_ns: float | None
-    best_ns: float | None
-    flops: float | None
-    bytes: float | None
-    items: float | None
-    item_unit: str | None
-    written_bytes: int | None
-    footprint_bytes: int | None
-    arithmetic: str | None
-    cold: bool | None
-    error: float | None
-    cpu_ghz: float | None
-    noise: list[str]
-    threads: int | None
-    core_class: str | None
-    definition_hash: str | None
-    code_hash: str | None
-    compiler: str | None
-    needs: str | None
-    config: Params | None
-    program: str | None
-    #: Whether its answer was checked: against a reference, or by its program's ``check``.
-    verified: bool
-    measuring_s: float | None
-    #: How many samples there are.
-    samples: int
-    hardware_class: str | None
-    gflops: float | None
-    gbytes_per_s: float | None
-    items_per_s: float | None
-    cycles: float | None
-    best_cycles: float | None
-    cycles_per_multiply_add: float | None
-    ceiling: str | None
-    ceiling_share: float | None
-    cycles_per_op: float | None
-    over_baseline: float | None
-    over_peer: float | None
-    #: ``winner``, ``tie``, or None for the case's other variants.
-    rank: str | None
+    ceiling: str
+    share: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record(Result):
+    """A result, with its place in the history and the figures that follow from it.
+
+    A query fills in what its view shows. The other fields keep their defaults.
+    """
+
+    run: int = 0
+    branch: str | None = None
+    commit: str | None = None
+    hardware_class: str | None = None
+    environment_id: int | None = None
+    #: Its place in the history: the time of its commit, or else of its measurement.
+    history_time: str = ""
+    share: Share | None = None
+    standing: Standing = field(default_factory=Standing)
     #: Only for ``q4k_whole``: how many values an iterator reads in the time that this takes to decode a whole block.
-    break_even_k: float | None
+    break_even_k: float | None = None
+
+    @property
+    def id(self) -> str:
+        return result_id(self)
+
+    @property
+    def age(self) -> tuple[str, str, int]:
+        """The key that sorts records from the oldest to the newest, as the store does."""
+        return self.history_time, self.measured_at, self.run
+
+    @property
+    def series(self) -> tuple[str, str, str, str | None]:
+        return self.machine, self.id, self.device, self.branch
+
+    @property
+    def time_ns(self) -> float:
+        """The median, or 0 if there is none."""
+        return self.median_ns or 0.0
+
+    @property
+    def spread_ns(self) -> float:
+        """The longer half of the median's interval."""
+        return max((self.high_ns or self.time_ns) - self.time_ns, self.time_ns - (self.low_ns or self.time_ns))
+
+    @property
+    def from_python(self) -> Estimate | None:
+        """The time of a call from Python, for a result whose main time is on another clock."""
+        return estimate(self.python_samples_ns) if self.python_samples_ns else None
+
+    @property
+    def python_ns(self) -> list[float] | None:
+        return list(self.from_python) if self.from_python else None
+
+    @property
+    def sample_count(self) -> int:
+        return len(self.samples_ns)
+
+    @property
+    def was_verified(self) -> bool:
+        """Whether its answer was checked: against a reference, or by its program's ``check``."""
+        return self.error is not None if self.verified is None else self.verified
+
+    @property
+    def gflops(self) -> float | None:
+        return _quotient(self.flops, self.median_ns)
+
+    @property
+    def gbytes_per_s(self) -> float | None:
+        return _quotient(self.bytes, self.median_ns)
+
+    @property
+    def items_per_s(self) -> float | None:
+        return _product(_quotient(self.items, self.median_ns), 1e9)
+
+    @property
+    def flops_per_byte(self) -> float | None:
+        return _quotient(self.flops, self.bytes)
+
+    @property
+    def cycles(self) -> float | None:
+        return _product(self.median_ns, self.cpu_ghz)
+
+    @property
+    def best_cycles(self) -> float | None:
+        return _product(self.best_ns, self.cpu_ghz)
+
+    @property
+    def cycles_per_multiply_add(self) -> float | None:
+        return _quotient(_product(2, self.cycles), self.flops)
+
+    @property
+    def cycles_per_op(self) -> float | None:
+        return _quotient(self.cycles, self.flops or self.items)
+
+    @property
+    def ceiling(self) -> str | None:
+        return self.share.ceiling if self.share else None
+
+    @property
+    def ceiling_share(self) -> float | None:
+        return self.share.share if self.share else None
+
+    @property
+    def telling_share(self) -> Share | None:
+        """Its share, if that is worth showing. Under 1%, that ceiling is not what holds the variant back."""
+        return self.share if self.share and self.share.share >= 0.01 else None
+
+
+_DEFAULTS = vars(Record("", "", {}, "", "ok"))
+
+
+def record_of(values: Mapping[str, Any]) -> Record:
+    """Return ``Record(**values)`` in a tenth of the time, since a history may hold millions."""
+    record = object.__new__(Record)
+    object.__setattr__(record, "__dict__", {**_DEFAULTS, **values})
+    return record
 
 
 def result_id(result: Result) -> str:
@@ -77,12 +143,41 @@ def result_id(result: Result) -> str:
     return f"{case_id(result.benchmark, result.params)}/{result.variant}"
 
 
-def spread_ns(row: ResultRow) -> float:
-    """Return the longer half of a timed result's interval."""
-    median = row["median_ns"] or 0
-    return max((row["high_ns"] or median) - median, median - (row["low_ns"] or median))
+def _product(first: float | None, second: float | None) -> float | None:
+    return first * second if first and second else None
 
 
-def has_a_telling_share(row: ResultRow) -> bool:
-    """Say whether a result's share is worth showing. Under 1%, that ceiling is not what holds the variant back."""
-    return (row["ceiling_share"] or 0) >= 0.01
+def _quotient(top: float | None, bottom: float | None) -> float | None:
+    return top / bottom if top and bottom else None
+
+
+class JsonView:
+    """Turns a record into a `Row`. Each word of ``columns`` is an attribute's name, or ``COLUMN=ATTRIBUTE``."""
+
+    def __init__(self, columns: str) -> None:
+        self._names = [word.partition("=")[0] for word in columns.split()]
+        self._values = operator.attrgetter(*(word.rpartition("=")[2] for word in columns.split()))
+
+    def __call__(self, record: Record) -> Row:
+        return dict(zip(self._names, self._values(record), strict=True))
+
+
+_OF_A_RUN = """
+    run id machine benchmark params variant status reason device measured_at role backend clock floor_ns {samples}
+    calls_per_sample median_ns low_ns high_ns best_ns flops bytes items item_unit written_bytes footprint_bytes
+    arithmetic cold error cpu_ghz noise threads core_class definition_hash code_hash needs compiler config program
+    verified=was_verified measuring_s samples=sample_count hardware_class gflops gbytes_per_s items_per_s cycles
+    best_cycles cycles_per_multiply_add ceiling ceiling_share cycles_per_op over_baseline=standing.over_baseline
+    over_peer=standing.over_peer rank=standing.rank break_even_k
+"""
+RESULTS_VIEW = JsonView(_OF_A_RUN.format(samples=""))
+SAMPLES_VIEW = JsonView(_OF_A_RUN.format(samples="samples_ns python_samples_ns"))
+HISTORY_VIEW = JsonView("""
+    run machine device id benchmark params variant branch measured_at commit status reason median_ns low_ns high_ns
+    best_ns noise threads definition_hash code_hash hardware_class
+""")
+LATEST_VIEW = JsonView("""
+    variant device branch run commit status reason median_ns low_ns high_ns best_ns noise threads definition_hash
+    code_hash environment_id flops bytes items footprint_bytes written_bytes cold arithmetic cpu_ghz role backend clock
+    item_unit benchmark params id machine hardware_class measured_at history_time python_ns
+""")

@@ -1,10 +1,10 @@
 """The items that travel between a database and a file, or between two databases."""
 
-from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Required, TypedDict
 
-from kernelfleet.workers.model.records import Hardware, Machine, Result
+from kernelfleet.workers.model.records import Machine, Result, digest
+from kernelfleet.workers.programs.reading.problems import Notice
 
 
 class RunRecord(TypedDict, total=False):
@@ -36,28 +36,6 @@ class Setting(NamedTuple):
     environment: dict[str, str] | None
 
 
-class StoredSeries(NamedTuple):
-    """The name of a series that is in the database, and the environment of one of its results."""
-
-    benchmark: str
-    params: dict[str, Any]
-    variant: str
-    device: str
-    environment: dict[str, str]
-
-
-class Lineage(NamedTuple):
-    """How to find the series that a result continues, if kernelfleet 0.1 stored it under another name.
-
-    That release left facts such as the executable out of a name. A result may continue a stored series if
-    ``of_result`` and ``of_stored`` give the same key for the two. ``of_stored`` gives None for a series whose name is
-    in the current form.
-    """
-
-    of_stored: Callable[[StoredSeries], Hashable | None]
-    of_result: Callable[[Result, Machine], Iterable[Hashable]]
-
-
 @dataclass
 class Incoming:
     """A run with its machines and results. A large run comes as several of these, which share ``run``."""
@@ -71,9 +49,13 @@ class Incoming:
     settings: dict[int, Setting] = field(default_factory=dict)
     #: Whether its results may already be stored under other runs, as when a CSV that kernelfleet exported is imported.
     may_be_stored: bool = False
-    lineage: Lineage | None = None
-    #: The hardware that kernelfleet 0.1 read from the same text, for each machine where that differs.
-    former_hardware: dict[str, Hardware] = field(default_factory=dict)
+    #: Whether the run's uid comes from all of its times, so that a stored run with that uid has them all.
+    is_known_by_times: bool = False
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether it is from another tool's file. Such a run has no kind until it is stored."""
+        return "kind" not in self.run
 
 
 @dataclass(frozen=True)
@@ -84,7 +66,24 @@ class LastSeen:
     at: str
 
 
-StandaloneKind = Literal["acknowledgement", "former_name", "former_hash", "price", "culprit", "notice"]
+class SeriesAlias(NamedTuple):
+    """Says that imported results of one name belong to the series of another, such as one that has been renamed."""
+
+    #: The `alias_key` of the name that results arrive with.
+    name: str
+    #: The machine that it holds for, or "" for all.
+    machine: str
+    #: It holds for results that were measured up to this time. "" stands for any result in another tool's file.
+    until: str
+    case_key: str
+    variant: str
+
+
+def alias_key(case_key: str, variant: str) -> str:
+    return digest([case_key, variant])
+
+
+StandaloneKind = Literal["acknowledgement", "former_name", "series_alias", "price", "culprit", "notice"]
 
 
 @dataclass(frozen=True)
@@ -93,13 +92,6 @@ class Standalone:
 
     kind: StandaloneKind
     fields: dict[str, str]
-
-
-@dataclass(frozen=True)
-class Notice:
-    """A warning for the person who imports a file, such as what was left out of it and why."""
-
-    text: str
 
 
 Item = Incoming | LastSeen | Standalone | Notice

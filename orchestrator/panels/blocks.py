@@ -1,8 +1,12 @@
-"""The blocks that a page is made of. Their text may come from a user, so whatever draws them must escape it."""
+"""The blocks that every answer is shown in. `terminal`, `html` and the dashboard's ``drawing`` each draw them.
 
-from collections.abc import Callable, Mapping, Sequence
+Their text may come from a user, so whatever draws them must escape it.
+"""
+
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from kernelfleet.orchestrator.model.outcome import Outcome
 
@@ -10,6 +14,21 @@ from kernelfleet.orchestrator.model.outcome import Outcome
 Spec = dict[str, Any]
 #: One mark of a chart. Its fields are whatever the specification names.
 Mark = dict[str, Any]
+
+
+#: How text stands out.
+Tone = Literal["plain", "strong", "faint", "good", "warning", "bad"]
+
+
+@dataclass(frozen=True)
+class Line:
+    """A line of text, or a table's cell, that is shown as it is."""
+
+    text: str = ""
+    tone: Tone = "plain"
+
+    def __str__(self) -> str:
+        return self.text
 
 
 @dataclass(frozen=True)
@@ -94,13 +113,15 @@ class SideBySide:
 @dataclass(frozen=True)
 class Column:
     title: str
-    #: The name of a row's field, or a function of the row.
+    #: A key of a row that is a mapping, an attribute such as ``standing.rank`` of any other, or a function of the row.
     value: str | Callable[[Any], object]
     #: How to write a number. A column that has this is sorted by its numbers, and not by their text.
     form: Callable[[Any], str] | None = None
 
     def of(self, row: Any) -> Any:
-        return row[self.value] if isinstance(self.value, str) else self.value(row)
+        if not isinstance(self.value, str):
+            return self.value(row)
+        return row[self.value] if isinstance(row, Mapping) else operator.attrgetter(self.value)(row)
 
 
 @dataclass(frozen=True)
@@ -114,10 +135,20 @@ class Table:
     #: Given a row, returns the dashboard page that the row links to.
     view_of: Callable[[Any], View] | None = None
 
-    def cells(self, most: int) -> list[tuple[Column, list[Any]]]:
+    def cells(self, most: int | None = None) -> list[tuple[Column, list[Any]]]:
         """Return the first rows' values, column by column. Columns that are empty in all of them are left out."""
         every = [(column, [column.of(row) for row in self.rows[:most]]) for column in self.columns]
-        return [(column, values) for column, values in every if any(v not in (None, "", [], {}) for v in values)]
+        return [
+            (column, values) for column, values in every if any(v not in (None, "", [], {}, Line()) for v in values)
+        ]
+
+
+def table(rows: Iterable[Sequence[object]], *titles: str, numbers: Sequence[str] = ()) -> Table:
+    """Make a table of cells that are already written out. ``numbers`` are the titles of columns of figures."""
+    columns = [
+        Column(title, operator.itemgetter(at), str if title in numbers else None) for at, title in enumerate(titles)
+    ]
+    return Table("table", list(rows), columns)
 
 
 def what_was_judged(subject: str, outcome: Outcome[Any]) -> "Block":
@@ -127,4 +158,4 @@ def what_was_judged(subject: str, outcome: Outcome[Any]) -> "Block":
     return Folded(summary, details) if details else Notes([summary])
 
 
-Block = Heading | Answer | Notes | Folded | Hint | Command | Links | Chart | SideBySide | Table
+Block = Line | Heading | Answer | Notes | Folded | Hint | Command | Links | Chart | SideBySide | Table

@@ -1,4 +1,4 @@
-"""The panel that shows the outcome of ``compare``: a headline, and a table of verdicts."""
+"""The outcome of ``compare`` or ``ab``: a headline, and a table of verdicts."""
 
 from collections.abc import Iterator
 
@@ -6,20 +6,34 @@ from kernelfleet.orchestrator.formats.text import span
 from kernelfleet.orchestrator.formats.verdicts import cells_of
 from kernelfleet.orchestrator.model.outcome import Outcome
 from kernelfleet.orchestrator.model.verdicts import VerdictRow
-from kernelfleet.orchestrator.panels.blocks import Answer, Block, Column, Table, what_was_judged
+from kernelfleet.orchestrator.panels.blocks import Answer, Block, Column, Line, Table, Tone, what_was_judged
+from kernelfleet.workers.system.process import without_log
+
+_TONES: dict[str, Tone] = {"slower": "bad", "faster": "good", "inconclusive": "warning", "same": "faint"}
+_MOST_LOGS = 3
 
 
 def verdicts(outcome: Outcome[VerdictRow]) -> Iterator[Block]:
+    yield Answer(f"{outcome.headline}.")
+    yield from verdict_table(outcome)
+    yield what_was_judged("Comparison", outcome)
+
+
+def verdict_table(outcome: Outcome[VerdictRow]) -> Iterator[Block]:
+    """Yield the rows, the most urgent first, and then the logs of the first few failures."""
     columns = [
         Column("machine", "machine"),
         Column("case", lambda row: cells_of(row).case),
-        Column("verdict", "verdict"),
         Column("base", "base_ns", span),
         Column("head", "head_ns", span),
         Column("ratio", "ratio", "{:.3f}".format),
-        Column("95% interval", lambda row: cells_of(row).interval),
-        Column("note", "reason"),
+        Column("95% interval", lambda row: cells_of(row).interval, str),
+        Column("verdict", lambda row: Line(row["verdict"], _TONES[row["verdict"]])),
+        Column("note", lambda row: without_log(row["reason"] or "")),
     ]
-    yield Answer(f"{outcome.headline}.")
-    yield Table("comparison", sorted(outcome.rows, key=lambda row: row["verdict"] != "slower"), columns)
-    yield what_was_judged("Comparison", outcome)
+    yield Table("comparison", outcome.rows, columns)
+    yield Line()
+    # A log is unreadable in a cell, and a failed build gives every row the same one.
+    reasons = dict.fromkeys(row["reason"] or "" for row in outcome.rows)
+    for reason in [reason for reason in reasons if reason != without_log(reason)][:_MOST_LOGS]:
+        yield from map(Line, [*reason.splitlines(), ""])

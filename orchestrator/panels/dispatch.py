@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from kernelfleet.kernels.dispatch import Op
 from kernelfleet.kernels.dispatch.request import AXES
-from kernelfleet.orchestrator.analysis.dispatch.scoring import Choice
+from kernelfleet.orchestrator.analysis.dispatch.scoring import OpPicks
 from kernelfleet.orchestrator.formats.sizes import size_text
-from kernelfleet.orchestrator.formats.text import change, percent, span, with_device
+from kernelfleet.orchestrator.formats.text import change, span, with_device
 from kernelfleet.orchestrator.panels import encodings
 from kernelfleet.orchestrator.panels.blocks import (
     Answer,
@@ -20,6 +20,13 @@ from kernelfleet.orchestrator.panels.blocks import (
     SideBySide,
     Table,
 )
+from kernelfleet.orchestrator.panels.dispatch_scores import (
+    ABOUT_SCORES,
+    OFFLOADS,
+    REGRET_COLUMNS,
+    case_table,
+    score_table,
+)
 from kernelfleet.orchestrator.services.policies import headline_of
 from kernelfleet.orchestrator.services.policy_comparison import MachinePolicy, PolicyComparison, TransferRow
 from kernelfleet.orchestrator.services.what_if import MachinePick
@@ -27,24 +34,6 @@ from kernelfleet.orchestrator.services.what_if import MachinePick
 #: A cell of the charts that `_maps` draws gets a label only if the best single variant has at least this regret.
 _NOTABLE = 0.05
 _SIZE_AXIS = "bytes of input (weights for matmul, keys and values for attention)"
-#: The columns that describe any policy's score.
-SCORE_COLUMNS = (
-    Column("policy", lambda row: row["policy"].replace("_", " ")),
-    Column("efficiency", "efficiency", "{:.3f}".format),
-    Column("95% regret", "p95_regret", percent),
-    Column("worst regret", "worst_regret", percent),
-    Column("worst case", lambda row: row["worst_case"] if row["worst_regret"] else None),
-)
-ABOUT_SCORES = (
-    "Efficiency is the best measured time over the time of the policy's pick, on cases that it was not fitted to. "
-    "Regret is how much longer a pick takes than the best."
-)
-
-
-def pick_columns(policy: str) -> list[Column]:
-    """Return the columns for what a policy picks on a case, and what that costs."""
-    name = policy.replace("_", " ")
-    return [Column(f"{name} pick", policy), Column(f"{name} regret", f"{policy}_regret", percent)]
 
 
 def across_machines(comparison: PolicyComparison, inputs: str = "cpu") -> Iterator[Block]:
@@ -68,7 +57,7 @@ def across_machines(comparison: PolicyComparison, inputs: str = "cpu") -> Iterat
         yield from _crossovers(machines)
 
 
-def _line_of(row: Choice) -> str:
+def _line_of(row: OpPicks) -> str:
     return f"{row['op']}, batch {row['batch']}" if Op.parse(row["op"]) in AXES else row["op"]
 
 
@@ -104,9 +93,9 @@ def _maps(machines: Sequence[MachinePolicy], inputs: str) -> SideBySide:
     return SideBySide(charts, caption)
 
 
-def _cells(rows: Sequence[Choice]) -> list[Mark]:
+def _cells(rows: Sequence[OpPicks]) -> list[Mark]:
     """Lay out the cells of one machine's chart. Each reaches halfway to its neighbours, on the log scale."""
-    lines: dict[str, list[Choice]] = {}
+    lines: dict[str, list[OpPicks]] = {}
     for row in sorted(rows, key=lambda row: row["bytes"]):
         lines.setdefault(_line_of(row), []).append(row)
     cells = []
@@ -148,7 +137,11 @@ def _transfers(rows: Sequence[TransferRow]) -> Iterator[Block]:
     caption = "How much longer the picks take than those of the machine's own table, on shapes that neither has seen."
     yield Chart(cells, spec, 32 * len(names), caption=caption)
     columns = [Column("the table of", "table_of"), Column("used on", "used_on")]
-    columns += [Column("over its own table", "cost", _as_change), *SCORE_COLUMNS[1:]]
+    columns += [
+        Column("over its own table", "cost", _as_change),
+        *REGRET_COLUMNS,
+        Column("worst case", lambda row: row["worst_case"] if row["worst_regret"] else None),
+    ]
     yield Table("tables on other machines", [row for row in rows if row["table_of"] != row["used_on"]], columns)
 
 
@@ -182,16 +175,12 @@ def one_machine(machine: MachinePolicy, inputs: str = "cpu") -> Iterator[Block]:
     """Score each policy of one machine, and list what each picks on every measured case."""
     if machine.scores:
         yield Answer(headline_of(machine.scores))
-        offloads = Column("offloads from batch", "offload_batch", str)
-        yield Table("policies", machine.scores, [*SCORE_COLUMNS, offloads])
+        yield score_table(machine.scores, more=[OFFLOADS] if machine.has_gpu else [])
         yield Notes([f"{ABOUT_SCORES} The static policy follows fixed rules, and needs no measurement."])
     else:
         yield Hint("No test shape has been measured, so no policy can be scored.", "run dispatch")
     rows = [row for row in machine.choices if row["inputs"] == (inputs if machine.has_gpu else "cpu")]
-    columns = [Column("case", "case"), Column("best variant", "best"), Column("time", "best_ns", span)]
-    for policy in ("fitted", "best_single", "static"):
-        columns += pick_columns(policy)
-    yield Table("choices", sorted(rows, key=lambda row: -row["best_single_regret"]), columns)
+    yield case_table(sorted(rows, key=lambda row: -row["best_single_regret"]), ("fitted", "best_single", "static"))
 
 
 def picks(found: Sequence[MachinePick]) -> Table:

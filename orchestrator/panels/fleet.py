@@ -8,7 +8,7 @@ from kernelfleet.orchestrator.analysis.findings import RegressionRow, what_chang
 from kernelfleet.orchestrator.analysis.outliers import SickHost
 from kernelfleet.orchestrator.formats.text import change, count, in_a_sentence, with_device
 from kernelfleet.orchestrator.model.outcome import Outcome
-from kernelfleet.orchestrator.panels import encodings, findings
+from kernelfleet.orchestrator.panels import encodings, finding_tables
 from kernelfleet.orchestrator.panels.blocks import (
     Answer,
     Block,
@@ -55,7 +55,7 @@ class Fleet:
         return [row for row in self.outliers.rows if row["ratio"]] if self.outliers else []
 
     def open_findings(self, kind: str) -> list[list[RegressionRow]]:
-        every = findings.open_findings(self.regressions) if self.regressions else []
+        every = finding_tables.open_findings(self.regressions) if self.regressions else []
         return [rows for rows in every if rows[0]["kind"] == kind]
 
 
@@ -86,11 +86,11 @@ def _to_finding(rows: Sequence[RegressionRow]) -> Link:
     first, since = rows[0], min(row["at"] for row in rows)[:10]
     text = f"{change(first['ratio'] or 1)} on {first['machine']}"
     if len(rows) > 1:
-        text += f", the largest of {len(rows):,} series on {findings.machines_of(rows)}"
+        text += f", the largest of {len(rows):,} series on {finding_tables.machines_of(rows)}"
     text += f", since {since}. What changed: {what_changed(rows)}."
     if first["culprit"]:
         text += f" Bisected to commit {first['culprit'][:10]}."
-    return Link(with_device(first["id"], first["device"]), text, findings.view_of(first))
+    return Link(with_device(first["id"], first["device"]), text, finding_tables.view_of(first))
 
 
 def _to_failures(failing: Sequence[RegressionRow]) -> list[Link]:
@@ -99,9 +99,9 @@ def _to_failures(failing: Sequence[RegressionRow]) -> list[Link]:
         by_variant.setdefault(f"{row['benchmark']}/{row['variant']}", []).append(row)
     links = []
     for name, rows in by_variant.items():
-        where = f"{count(len({row['id'] for row in rows}), 'case')} on {findings.machines_of(rows)}"
+        where = f"{count(len({row['id'] for row in rows}), 'case')} on {finding_tables.machines_of(rows)}"
         since, reason = min(row["at"] for row in rows)[:10], str(rows[0]["reason"]).partition("\n")[0]
-        links.append(Link(name, f"{where}, since {since}: {reason}", findings.view_of(rows[0])))
+        links.append(Link(name, f"{where}, since {since}: {reason}", finding_tables.view_of(rows[0])))
     return links
 
 

@@ -14,6 +14,7 @@ from kernelfleet.orchestrator.panels.blocks import (
     Folded,
     Heading,
     Hint,
+    Line,
     Links,
     Notes,
     SideBySide,
@@ -76,6 +77,8 @@ def _element(tag: str, text: object, style: str = "") -> str:
 
 def _block(block: Block) -> str:
     match block:
+        case Line(text, tone):
+            return _element("p", text, "note" if tone == "faint" else "") if text else ""
         case Heading(text):
             return _element("h3", text)
         case Answer(text):

@@ -1,12 +1,13 @@
 """Panels for one benchmark on one machine: its variants and peers across sizes, and what failed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from kernelfleet.kernels.api import Params
 from kernelfleet.orchestrator.analysis.break_even import BlockCosts
 from kernelfleet.orchestrator.formats.text import duration, figure, percent, plain, span, times, with_device
 from kernelfleet.orchestrator.formats.winners import caveats_of
-from kernelfleet.orchestrator.model.results import ResultRow, has_a_telling_share, spread_ns
+from kernelfleet.orchestrator.model.results import SAMPLES_VIEW, Record
 from kernelfleet.orchestrator.panels import encodings
 from kernelfleet.orchestrator.panels.blocks import Answer, Block, Chart, Column, Heading, Hint, Mark, Notes, Table
 from kernelfleet.orchestrator.services import winners
@@ -21,41 +22,41 @@ _MOST_SAMPLES = 2_000
 _CALL_PATHS = {"python": "Python", "native": "compiled code", "device": "the device's clock"}
 
 
-def case_of(row: ResultRow) -> str:
-    return plain(row["params"]) or row["benchmark"]
+def case_of(row: Record) -> str:
+    return plain(row.params) or row.benchmark
 
 
 def _by_size(params: Params) -> list[tuple[str, float]]:
     return [(value, 0) if isinstance(value, str) else ("", value) for value in params.values()]
 
 
-def _variant_of(row: ResultRow) -> str:
-    return with_device(row["variant"], row["device"])
+def _variant_of(row: Record) -> str:
+    return with_device(row.variant, row.device)
 
 
-def _mark(row: ResultRow) -> Mark:
-    time = duration(row["median_ns"] or 0, spread_ns(row))
-    share = row["ceiling_share"] and f"{percent(row['ceiling_share'])} of {row['ceiling']}"
+def _mark(row: Record) -> Mark:
+    time = duration(row.time_ns, row.spread_ns)
+    share = row.ceiling_share and f"{percent(row.ceiling_share)} of {row.ceiling}"
     return {"case": case_of(row), "variant": _variant_of(row), "time": time, "share": share}
 
 
-def variants(report: Report, rows: Sequence[ResultRow]) -> Iterator[Block]:
+def variants(report: Report, rows: Sequence[Record]) -> Iterator[Block]:
     """Name the winner on each device, say what failed and why, and show every result. The rows are one machine's."""
-    rows = sorted(rows, key=lambda row: _by_size(row["params"]))
-    timed = [row for row in rows if row["median_ns"]]
-    failed = [row for row in rows if row["status"] in FAILED]
+    rows = sorted(rows, key=lambda row: _by_size(row.params))
+    timed = [row for row in rows if row.median_ns]
+    failed = [row for row in rows if row.status in FAILED]
     cases = winners.winners_of(report, winners.results_behind(report, rows))
     cases.sort(key=lambda case: _by_size(case.verdict.winner.params))
-    yield Answer(winners.winners_in_words(cases, rows, report.machines.get(rows[0]["machine"])))
+    yield Answer(winners.winners_in_words(cases, rows, report.machines.get(rows[0].machine)))
     to_explain = failed or ([] if timed else rows)
-    reasons = [f"{row['id']} is {row['status']}: {row['reason']}" for row in to_explain[:_MOST_REASONS]]
+    reasons = [f"{row.id} is {row.status}: {row.reason}" for row in to_explain[:_MOST_REASONS]]
     yield Notes([*reasons, "The table has the rest."] if len(to_explain) > _MOST_REASONS else reasons)
     if any(case.verdict.lead for case in cases):
         yield from _winners(cases)
         yield Heading("Every variant")
     if timed:
         yield from _across_sizes(timed)
-    yield _results(winners.compared_rows(report, [*failed, *(row for row in rows if row["status"] not in FAILED)]))
+    yield _results(winners.compared_rows(report, [*failed, *(row for row in rows if row.status not in FAILED)]))
 
 
 def _winners(cases: Sequence[CaseSummary]) -> Iterator[Block]:
@@ -100,54 +101,53 @@ def _winner(case: CaseSummary) -> Mark:
 
 
 def _results(compared: Sequence[ComparedRow]) -> Table:
-    rows = [
-        {**entry.row, "python_ns": entry.python_ns, "rank": "undecided" if entry.is_undecided else entry.row["rank"]}
-        for entry in compared
-    ]
+    def of_row(title: str, value: Callable[[Record], object], form: Callable[[Any], str] | None = None) -> Column:
+        return Column(title, lambda entry: value(entry.row), form)
+
     columns = [
-        Column("case", case_of),
-        Column("variant", _variant_of),
-        Column("time", "median_ns", span),
+        of_row("case", case_of),
+        of_row("variant", _variant_of),
+        Column("time", "row.median_ns", span),
         Column("from Python", "python_ns", span),
-        Column("rank", "rank"),
-        Column("over baseline", "over_baseline", times),
-        Column("over best peer", "over_peer", times),
-        Column("share", lambda row: row["ceiling_share"] if has_a_telling_share(row) else None, percent),
-        Column("of the ceiling", lambda row: row["ceiling"] if has_a_telling_share(row) else None),
-        Column("per second", lambda row: row["items_per_s"] if row["item_unit"] else None, figure),
-        Column("counting", "item_unit"),
-        Column("program", "program"),
-        Column("answer", lambda row: "not checked" if row["median_ns"] and not row["verified"] else None),
-        Column("why there is no time", lambda row: row["reason"] and f"{row['status']}: {row['reason']}"),
+        Column("rank", lambda entry: "undecided" if entry.is_undecided else entry.row.standing.rank),
+        Column("over baseline", "row.standing.over_baseline", times),
+        Column("over best peer", "row.standing.over_peer", times),
+        of_row("share", lambda row: row.telling_share and row.ceiling_share, percent),
+        of_row("of the ceiling", lambda row: row.telling_share and row.ceiling),
+        of_row("per second", lambda row: row.items_per_s if row.item_unit else None, figure),
+        Column("counting", "row.item_unit"),
+        Column("program", "row.program"),
+        of_row("answer", lambda row: "not checked" if row.median_ns and not row.was_verified else None),
+        of_row("why there is no time", lambda row: row.reason and f"{row.status}: {row.reason}"),
     ]
-    return Table("results", rows, columns, download=[entry.row for entry in compared])
+    return Table("results", compared, columns, download=[SAMPLES_VIEW(entry.row) for entry in compared])
 
 
-def _work_of(rows: Sequence[ResultRow]) -> tuple[list[float], str] | None:
+def _work_of(rows: Sequence[Record]) -> tuple[list[float], str] | None:
     """Return each result's amount of work, and a unit such as GB/s in which work divided by nanoseconds is a rate.
 
     Return None unless all the results count the same kind of work.
     """
-    if all(row["flops"] for row in rows):
-        return [row["flops"] or 0 for row in rows], "GOP/s" if rows[0]["arithmetic"] == "int8" else "GFLOP/s"
-    if all(row["items"] and row["item_unit"] for row in rows):
-        return [1e9 * (row["items"] or 0) for row in rows], f"{rows[0]['item_unit']}/s"
-    if all(row["bytes"] for row in rows):
-        return [row["bytes"] or 0 for row in rows], "GB/s"
+    if all(row.flops for row in rows):
+        return [row.flops or 0 for row in rows], "GOP/s" if rows[0].arithmetic == "int8" else "GFLOP/s"
+    if all(row.items and row.item_unit for row in rows):
+        return [1e9 * (row.items or 0) for row in rows], f"{rows[0].item_unit}/s"
+    if all(row.bytes for row in rows):
+        return [row.bytes or 0 for row in rows], "GB/s"
     return None
 
 
-def _across_sizes(timed: Sequence[ResultRow]) -> Iterator[Block]:
+def _across_sizes(timed: Sequence[Record]) -> Iterator[Block]:
     every_case = list(dict.fromkeys(map(case_of, timed)))
     cases = every_case[:_MOST_CASES]
     rows = [row for row in timed if case_of(row) in cases]
     work = _work_of(rows)
     marks = []
     for place, row in enumerate(rows):
-        median = row["median_ns"] or 0
-        ends = {"median": median, "low": row["low_ns"] or median, "high": row["high_ns"] or median}
+        median = row.median_ns or 0
+        ends = {"median": median, "low": row.low_ns or median, "high": row.high_ns or median}
         values = {name: work[0][place] / ns if work else ns for name, ns in ends.items()}
-        marks.append(_mark(row) | values | {"of_ceiling": row["ceiling_share"]})
+        marks.append(_mark(row) | values | {"of_ceiling": row.ceiling_share})
     colours = encodings.colours_of(map(_variant_of, rows))
     dots = {"type": "point", "filled": True, "size": 90, "opacity": 0.9}
     looks = encodings.coloured("variant", colours, shaped=True) | encodings.tips("case", "variant", "time", "share")
@@ -169,7 +169,7 @@ def _across_sizes(timed: Sequence[ResultRow]) -> Iterator[Block]:
     if shares := [mark for mark in marks if mark["of_ceiling"]]:
         share = encodings.amount("of_ceiling", "share of the machine's ceiling", zero=True, format="%")
         yield Chart(shares, {"mark": dots, "encoding": {"x": share, "y": down} | looks}, 24 * len(cases) + 20)
-    elif any(row["cpu_ghz"] and (row["flops"] or row["bytes"]) for row in rows):
+    elif any(row.cpu_ghz and (row.flops or row.bytes) for row in rows):
         yield Hint("These results have no share of a ceiling.", "run ceilings")
 
 
@@ -190,10 +190,10 @@ def break_even(costs: BlockCosts) -> Iterator[Block]:
     yield Chart(points, {"mark": {"type": "line", "point": True}, "encoding": encoding}, 240)
 
 
-def tile_sweep(rows: Sequence[ResultRow]) -> Iterator[Block]:
+def tile_sweep(rows: Sequence[Record]) -> Iterator[Block]:
     """Chart the cycles per multiply-add of each variant against the size of a square matrix product."""
-    cubes = [row for row in rows if row["cycles_per_multiply_add"] and len(set(row["params"].values())) == 1]
-    marks = [_mark(row) | {"size": row["params"].get("m"), "cycles": row["cycles_per_multiply_add"]} for row in cubes]
+    cubes = [row for row in rows if row.cycles_per_multiply_add and len(set(row.params.values())) == 1]
+    marks = [_mark(row) | {"size": row.params.get("m"), "cycles": row.cycles_per_multiply_add} for row in cubes]
     if len(sizes := sorted({mark["size"] for mark in marks if mark["size"]})) > 1:
         encoding = {
             "x": encodings.amount("size", "m = n = k", log=True, values=sizes),
@@ -205,11 +205,11 @@ def tile_sweep(rows: Sequence[ResultRow]) -> Iterator[Block]:
         yield Chart(marks, {"mark": {"type": "line", "point": True}, "encoding": encoding}, 280)
 
 
-def packing_by_model(rows: Sequence[ResultRow]) -> Iterator[Block]:
+def packing_by_model(rows: Sequence[Record]) -> Iterator[Block]:
     bars = [
-        {"model": str(row["params"]["model"]), "variant": row["variant"], "rate": row["gbytes_per_s"]}
+        {"model": str(row.params["model"]), "variant": row.variant, "rate": row.gbytes_per_s}
         for row in rows
-        if "model" in row["params"] and row["gbytes_per_s"]
+        if "model" in row.params and row.gbytes_per_s
     ]
     if bars:
         colours = encodings.colours_of(str(bar["variant"]) for bar in bars)
@@ -222,17 +222,17 @@ def packing_by_model(rows: Sequence[ResultRow]) -> Iterator[Block]:
         yield Chart(bars, {"mark": "bar", "encoding": encoding | encodings.coloured("variant", colours)}, 260)
 
 
-def samples(rows: Sequence[ResultRow]) -> Block:
+def samples(rows: Sequence[Record]) -> Block:
     """Show every sample of one case's variants, round by round."""
     points = [
         {"variant": _variant_of(row), "round": index, "ns": ns}
         for row in rows
-        for index, ns in enumerate(row["samples_ns"][:_MOST_SAMPLES], start=1)
+        for index, ns in enumerate(row.samples_ns[:_MOST_SAMPLES], start=1)
     ]
     if not points:
         return Notes(["The file that this came from had no samples."])
     encoding = {"x": encodings.amount("round", "round", format="d", tickMinStep=1), "y": encodings.time("ns", log=True)}
     encoding["y"]["axis"]["grid"] = False
-    colours = encodings.colours_of(_variant_of(row) for row in rows if row["samples_ns"])
+    colours = encodings.colours_of(_variant_of(row) for row in rows if row.samples_ns)
     encoding |= encodings.coloured("variant", colours, shaped=True)
     return Chart(points, {"mark": {"type": "point", "filled": True, "size": 35}, "encoding": encoding}, 260)

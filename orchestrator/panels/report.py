@@ -7,7 +7,7 @@ from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.analysis.findings import RegressionRow
 from kernelfleet.orchestrator.formats.text import count, plain, with_device
 from kernelfleet.orchestrator.model.scope import Scope
-from kernelfleet.orchestrator.panels import dispatch, findings, fleet, machines, roofline, series, variant_tables
+from kernelfleet.orchestrator.panels import dispatch, finding_tables, fleet, machines, roofline, series, variant_tables
 from kernelfleet.orchestrator.panels.blocks import Answer, Block, Heading, Notes, SideBySide
 from kernelfleet.orchestrator.services import fastest, history, outliers, policies, regressions
 from kernelfleet.orchestrator.services import variant_tables as own_tables
@@ -26,18 +26,18 @@ Chapter = tuple[str, list[Block]]
 
 def chapters(database: Database, scope: Scope, baseline: str | None = None) -> list[Chapter]:
     every = machines_in(database, scope)
-    ranked = fastest.fastest(database, scope, baseline)
+    answer = fastest.fastest(database, scope, baseline)
     outcome = regressions.regressions(database, scope)
-    if not ranked.rows and not outcome.rows:
+    if not answer.ranked and not outcome.rows:
         raise InputError("there is nothing to report: no kernel has a time in that part of the history")
     names = {machine.name for machine in every}
     seen = [entry for entry in list_machines(database) if entry.machine.name in names]
     missing = [row for row in missing_hosts(database) if row["machine"] in names]
     state = fleet.Fleet(seen, missing, outcome, outliers.outliers(database, scope))
-    open_findings = findings.open_findings(outcome)
+    open_findings = finding_tables.open_findings(outcome)
     return [
-        ("Summary", [Answer(ranked.headline), *fleet.attention(state), Notes(_filters_in_words(scope))]),
-        ("Machines compared", list(_machines(database, ranked, every, baseline))),
+        ("Summary", [Answer(answer.headline), *fleet.attention(state), Notes(_filters_in_words(scope))]),
+        ("Machines compared", list(_machines(database, answer, every, baseline))),
         ("Dispatch choices", list(_dispatch(database, scope, every))),
         ("Open findings", [Answer(f"{outcome.headline}."), *_findings(database, scope, open_findings)]),
     ]
@@ -50,19 +50,19 @@ def _filters_in_words(scope: Scope) -> list[str]:
 
 
 def _machines(
-    database: Database, ranked: fastest.Fastest, every: Sequence[Machine], baseline: str | None
+    database: Database, answer: fastest.Fastest, every: Sequence[Machine], baseline: str | None
 ) -> Iterator[Block]:
-    if baseline is None and (baseline := ranked.default_baseline):
-        ranked = ranked.relative_to(baseline)
+    if baseline is None and (baseline := answer.default_baseline):
+        answer = answer.relative_to(baseline)
     names = sorted({*a_few_of(every, _MOST_MACHINES - 1), *filter(None, [baseline])})
-    yield from machines.rankings(ranked, names, baseline)
+    yield from machines.rankings(answer, names, baseline)
     if len(every) > len(names):
         yield Notes([f"The charts show {len(names)} of {count(len(every), 'machine')}; the table has the others too."])
     shown = [machine for machine in every if machine.name in names]
     by_class: dict[str, list[Roofline]] = {}
     for machine in shown:
         if not by_class.get(machine.hardware.class_key):
-            by_class[machine.hardware.class_key] = rooflines(database, machine.name, ranked.rows)
+            by_class[machine.hardware.class_key] = rooflines(database, machine.name, answer.ranked)
     if charts := [roofline.chart(entry) for class_rooflines in by_class.values() for entry in class_rooflines]:
         yield Heading("How near each kind of machine is to its limits")
         yield SideBySide(charts, roofline.CAPTION)
@@ -81,17 +81,16 @@ def _dispatch(database: Database, scope: Scope, every: Sequence[Machine]) -> Ite
         yield from dispatch.across_machines(comparison)
     else:
         yield Notes(["None of these machines has measured enough of the built-in ops to fit a dispatch table."])
-    in_scope = {row["benchmark"] for row in history.latest(database, scope)}
+    in_scope = {row.benchmark for row in history.latest(database, scope)}
     for benchmark in own_tables.dispatchable(database):
         names = among(own_tables.machines_with(database, benchmark))
         if names and benchmark in in_scope:
             try:
-                scores = own_tables.score_tables(database, benchmark, names)
-                cases = own_tables.cross_validate(database, benchmark, names)
+                report = own_tables.report(database, benchmark, names)
             except InputError as error:
                 yield Notes([f"{benchmark} has no table: {error}"])
             else:
-                yield from _own_table(benchmark, scores.rows, cases.rows)
+                yield from _own_table(benchmark, report.scores, report.cases)
     if scope.labels or scope.branch or scope.since or scope.until or scope.variants or scope.filters:
         yield Notes(["A table is fitted to a machine's newest runs, so only the choice of machines narrows it."])
 
@@ -108,8 +107,8 @@ def _own_table(benchmark: str, scores: Sequence[VariantScore], cases: Sequence[V
 def _findings(database: Database, scope: Scope, every: Sequence[Sequence[RegressionRow]]) -> Iterator[Block]:
     for place, rows in enumerate(every):
         first = rows[0]
-        yield Heading(f"{with_device(first['id'], first['device'])} on {findings.machines_of(rows)}")
-        yield from findings.in_full(rows)
+        yield Heading(f"{with_device(first['id'], first['device'])} on {finding_tables.machines_of(rows)}")
+        yield from finding_tables.in_full(rows)
         if place < _MOST_FINDINGS:
             points = history.one_variant(database, replace(scope, machines=[first["machine"]]), first)
             yield series.chart(points, [first], first)

@@ -3,7 +3,7 @@
 from kernelfleet.orchestrator.formats.text import figure, percent
 from kernelfleet.orchestrator.panels import encodings
 from kernelfleet.orchestrator.panels.blocks import Chart, Mark
-from kernelfleet.orchestrator.services.fastest import FastestRow
+from kernelfleet.orchestrator.services.fastest import Ranked
 from kernelfleet.orchestrator.services.roofline import Roofline
 
 #: With more points than this, their names would cover each other.
@@ -57,14 +57,14 @@ def chart(roofline: Roofline) -> Chart:
     return Chart(marks, spec, 300, title=f"{roofline.machine}, {'all cores' if roofline.is_threaded else 'one core'}")
 
 
-def _point(row: FastestRow) -> Mark:
-    gflops, share = row["gflops"] or 0, row["ceiling_share"]
+def _point(row: Ranked) -> Mark:
+    gflops, share = row.gflops or 0, row.ceiling_share
     return {
-        "x": row["flops_per_byte"],
+        "x": row.flops_per_byte,
         "y": gflops,
         "limit": gflops / share if share else None,
-        "case": row["case"],
-        "variant": row["variant"],
+        "case": row.case,
+        "variant": row.variant,
         "GFLOP/s": figure(gflops),
-        "share": f"{percent(share)} of {row['ceiling']}" if share else "its ceiling has not been measured",
+        "share": f"{percent(share)} of {row.ceiling}" if share else "its ceiling has not been measured",
     }

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from kernelfleet.orchestrator.analysis.findings import RegressionRow, what_changed
 from kernelfleet.orchestrator.formats.text import change, count, span, with_device
-from kernelfleet.orchestrator.model.history import HistoryRow, SeriesName
+from kernelfleet.orchestrator.model.results import Record
 from kernelfleet.orchestrator.panels import encodings
 from kernelfleet.orchestrator.panels.blocks import Answer, Chart, Column, Mark, Table
 from kernelfleet.workers.model.records import FAILED
@@ -13,46 +13,50 @@ from kernelfleet.workers.model.records import FAILED
 _MOST_POINTS = 3_000
 
 
-def line_of(row: SeriesName) -> str:
-    """Name the line of the chart that a row belongs to. There is a line for each branch and device."""
-    return with_device(row["branch"] or "no branch", row["device"])
+def line_name(branch: str | None, device: str) -> str:
+    """Name a line of the chart. There is one for each branch and device."""
+    return with_device(branch or "no branch", device)
+
+
+def line_of(row: Record) -> str:
+    return line_name(row.branch, row.device)
 
 
 def size_of(row: RegressionRow) -> str:
     return change(row["ratio"]) if row["ratio"] else "failing"
 
 
-def breaks_in(rows: Sequence[HistoryRow]) -> list[tuple[HistoryRow, str]]:
+def breaks_in(rows: Sequence[Record]) -> list[tuple[Record, str]]:
     """Return the first result of each segment after the first, with what changed: the hardware or the definition.
 
     Times cannot be compared across such a break.
     """
     found = []
-    for _, line in itertools.groupby([row for row in rows if row["median_ns"]], line_of):
+    for _, line in itertools.groupby([row for row in rows if row.median_ns], line_of):
         for before, after in itertools.pairwise(line):
-            if before["hardware_class"] != after["hardware_class"]:
+            if before.hardware_class != after.hardware_class:
                 found.append((after, "new hardware"))
-            elif before["definition_hash"] != after["definition_hash"]:
+            elif before.definition_hash != after.definition_hash:
                 found.append((after, "new definition"))
     return found
 
 
-def answer(rows: Sequence[HistoryRow], chosen: RegressionRow | None, is_analysed: bool) -> Answer:
+def answer(rows: Sequence[Record], chosen: RegressionRow | None, is_analysed: bool) -> Answer:
     """Describe the chosen change, or else the series' results, and then mention any failures and the last break.
 
     ``is_analysed`` is False while the search for changes has not finished.
     """
-    timed, sentences = [row for row in rows if row["median_ns"]], []
+    timed, sentences = [row for row in rows if row.median_ns], []
     if chosen:
         sentences.append(f"{_what_happened(chosen)} What changed then: {what_changed([chosen])}.")
     elif timed:
         found = "No change was found in" if is_analysed else "There are"
-        latest = max(timed, key=lambda row: row["measured_at"])["median_ns"] or 0
+        latest = max(timed, key=lambda row: row.measured_at).time_ns
         sentences.append(f"{found} {count(len(timed), 'result')}. The latest time is {span(latest).strip()}.")
-    if failures := [row for row in rows if row["status"] in FAILED]:
-        sentences.append(f"{count(len(failures), 'result')} failed, the last on {failures[-1]['measured_at'][:10]}.")
+    if failures := [row for row in rows if row.status in FAILED]:
+        sentences.append(f"{count(len(failures), 'result')} failed, the last on {failures[-1].measured_at[:10]}.")
     for row, news in breaks_in(rows)[-1:]:
-        sentences.append(f"Times before {row['measured_at'][:10]} do not compare with later ones ({news}).")
+        sentences.append(f"Times before {row.measured_at[:10]} do not compare with later ones ({news}).")
     return Answer(" ".join(sentences) or "It has only ever been skipped here.")
 
 
@@ -66,21 +70,21 @@ def _what_happened(row: RegressionRow) -> str:
     return f"It has taken {amount} since {day}."
 
 
-def chart(rows: Sequence[HistoryRow], changes: Sequence[RegressionRow], chosen: RegressionRow | None) -> Chart:
+def chart(rows: Sequence[Record], changes: Sequence[RegressionRow], chosen: RegressionRow | None) -> Chart:
     rows = rows[-_MOST_POINTS:]
     breaks = breaks_in(rows)
     marks = list[Mark]()
     segment = 0
     for row in rows:
         segment += any(row is first for first, _ in breaks)
-        mark: Mark = {"at": row["measured_at"], "run": row["run"], "commit": row["commit"], "line": line_of(row)}
-        if row["median_ns"]:
-            time = {"ns": row["median_ns"], "time": span(row["median_ns"]), "faint": bool(row["noise"])}
+        mark: Mark = {"at": row.measured_at, "run": row.run, "commit": row.commit, "line": line_of(row)}
+        if row.median_ns:
+            time = {"ns": row.median_ns, "time": span(row.median_ns), "faint": bool(row.noise)}
             marks.append(mark | time | {"segment": segment})
-        elif row["status"] in FAILED:
-            marks.append(mark | {"failure": f"{row['status']}: {row['reason']}"[:200]})
+        elif row.status in FAILED:
+            marks.append(mark | {"failure": f"{row.status}: {row.reason}"[:200]})
     marks += [{"at": row["at"], "change": size_of(row), "chosen": row is chosen} for row in changes]
-    marks += [{"at": row["measured_at"], "news": news} for row, news in breaks]
+    marks += [{"at": row.measured_at, "news": news} for row, news in breaks]
     colour = encodings.coloured("line", encodings.colours_of(map(line_of, rows)))
     height = 260
     down = encodings.time("ns")
@@ -107,7 +111,7 @@ def chart(rows: Sequence[HistoryRow], changes: Sequence[RegressionRow], chosen: 
         for field, mark, encoding in layers
         if any(field in one for one in marks)
     ]
-    days = {row["measured_at"][:10] for row in rows}
+    days = {row.measured_at[:10] for row in rows}
     across = {"field": "at", "type": "temporal", "title": "measured (UTC)", "scale": {"type": "utc", "padding": 12}}
     across["axis"] = {"tickCount": 6, "format": "%Y-%m-%d" if len(days) > 7 else "%m-%d %H:%M"}
     key = {"change": "A red line is a change.", "failure": "A purple cross is a failed result."}
@@ -116,14 +120,14 @@ def chart(rows: Sequence[HistoryRow], changes: Sequence[RegressionRow], chosen: 
     return Chart(marks, {"encoding": {"x": across}, "layer": used}, height, caption=caption)
 
 
-def results_table(rows: Sequence[HistoryRow]) -> Table:
+def results_table(rows: Sequence[Record]) -> Table:
     columns = [
-        Column("measured (UTC)", lambda row: row["measured_at"][:19].replace("T", " ")),
+        Column("measured (UTC)", lambda row: row.measured_at[:19].replace("T", " ")),
         Column("run", "run", str),
         Column("time", "median_ns", span),
-        Column("commit", lambda row: (row["commit"] or "")[:10]),
+        Column("commit", lambda row: (row.commit or "")[:10]),
         Column("branch", line_of),
         Column("disturbed by", "noise"),
-        Column("why there is no time", lambda row: row["reason"] and f"{row['status']}: {row['reason']}"),
+        Column("why there is no time", lambda row: row.reason and f"{row.status}: {row.reason}"),
     ]
     return Table("history", rows[::-1], columns)

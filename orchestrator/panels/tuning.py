@@ -21,18 +21,21 @@ def searches(rows: Sequence[TuningRow]) -> Iterator[Block]:
     if gains:
         best = max(gains, key=lambda row: row["speedup"] or 0)
         sentence += f" The largest gain is {best['speedup']:.2f}×, for {name_of(best)}, with {plain(best['config'])}."
+    yield Answer(sentence)
+    yield search_table(rows)
+
+
+def search_table(rows: Sequence[TuningRow]) -> Table:
     columns = [
         Column("machine", "machine"),
         Column("case", lambda row: with_device(row["id"], row["device"])),
         Column("configuration", "config"),
         Column("time", "median_ns", span),
         Column("speed-up", "speedup", "{:.2f}×".format),
-        Column("tried", "tried", str),
-        Column("of", "space", str),
+        Column("tried", lambda row: f"{row['tried']:,} of {row['space']:,}" if row["config"] else "", str),
         Column("note", remark_on),
     ]
-    yield Answer(sentence)
-    yield Table("tuning", rows, columns)
+    return Table("tuning", rows, columns)
 
 
 def configurations(row: TuningRow) -> Iterator[Block]:

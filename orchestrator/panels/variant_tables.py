@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from kernelfleet.orchestrator.formats.text import span
 from kernelfleet.orchestrator.panels import encodings
-from kernelfleet.orchestrator.panels.blocks import Answer, Block, Chart, Column, Command, Notes, Table
-from kernelfleet.orchestrator.panels.dispatch import ABOUT_SCORES, SCORE_COLUMNS, pick_columns
+from kernelfleet.orchestrator.panels.blocks import Answer, Block, Chart, Command, Notes
+from kernelfleet.orchestrator.panels.dispatch_scores import ABOUT_SCORES, MACHINE, case_table, score_table
 from kernelfleet.orchestrator.services.variant_tables import VariantCase, VariantScore
 
 _MOST_CASES = 40
@@ -23,14 +23,11 @@ def tables(scores: Sequence[VariantScore], cases: Sequence[VariantCase]) -> Iter
         f"choice {single['efficiency']:.1%}."
     )
     yield _best_choices(cases, names)
-    yield Table("table scores", scores, [Column("machine", "machine"), *SCORE_COLUMNS])
+    yield score_table(scores, [MACHINE])
     yield Notes([ABOUT_SCORES])
     rules = [[f"{name}:", *(f"  {rule}" for rule in by_policy[name, "fitted"]["rules"])] for name in names]
     yield Command("\n".join(line for machine_rules in rules for line in machine_rules))
-    columns = [Column(name, name) for name in ("machine", "case", "best")] + [Column("time", "best_ns", span)]
-    for policy in ("fitted", "best_single"):
-        columns += pick_columns(policy)
-    yield Table("table cases", cases, columns)
+    yield case_table(cases, ("best_single", "fitted"), [MACHINE])
 
 
 def _best_choices(rows: Sequence[VariantCase], names: Sequence[str]) -> Chart:

@@ -14,9 +14,9 @@ from kernelfleet.orchestrator.model.outcome import GateOptions, Outcome
 from kernelfleet.orchestrator.model.runs import COMPLETE, UnfinishedRun
 from kernelfleet.orchestrator.model.verdicts import VerdictRow
 from kernelfleet.orchestrator.services.database import connect
-from kernelfleet.orchestrator.services.measuring import Order, Request, carry_out
+from kernelfleet.orchestrator.services.measuring import Order, RunRequest, carry_out
 from kernelfleet.orchestrator.services.results import run_report
-from kernelfleet.orchestrator.store import Database, machines, results
+from kernelfleet.orchestrator.store import Database, machines
 from kernelfleet.workers.model.project import PROJECT_FILE
 from kernelfleet.workers.planning.ab_plan import ab_plan, is_kernelfleet
 from kernelfleet.workers.planning.ab_sides import sides_of
@@ -52,7 +52,7 @@ def ab_outcome(
     """Judge a stored ``ab`` run."""
     report = run_report(database, run_id)
     test = PairedTest(options.threshold, len(machines.names_in_runs(database, [run_id])) * report.run.plan.families)
-    rows = verdicts(results.with_former_hashes(database, report.results), test)
+    rows = verdicts(report.results, test)
     for row in rows:
         row["run"] = run_id
     gaps = [] if report.run.status == COMPLETE else [str(UnfinishedRun(run_id, report.run.status))]
@@ -62,7 +62,7 @@ def ab_outcome(
 @contextmanager
 def _request_for(
     base: str, head: str, order: Order, observer: Observer, address: str | None, options: GateOptions
-) -> Iterator[Request]:
+) -> Iterator[RunRequest]:
     """Check out and read both sides. Their folders last as long as this block."""
     with tempfile.TemporaryDirectory() as scratch:
         sides = sides_of([base, head], Path(scratch).resolve())

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import TypedDict
 
 from kernelfleet.orchestrator.analysis import ceilings, gpu_ceilings
-from kernelfleet.orchestrator.analysis.ceilings import Ceilings, Share
+from kernelfleet.orchestrator.analysis.ceilings import Ceilings
 from kernelfleet.orchestrator.analysis.gpu_ceilings import GpuCeilings
+from kernelfleet.orchestrator.model.results import Share
 from kernelfleet.orchestrator.store import Database
 from kernelfleet.orchestrator.store.results import recent_results
 from kernelfleet.workers.devices.registry import runs_on_the_cpu

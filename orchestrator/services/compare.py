@@ -12,7 +12,7 @@ from kernelfleet.orchestrator.model.history import Point, Series, timed
 from kernelfleet.orchestrator.model.outcome import GateOptions, Outcome
 from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.model.verdicts import VerdictRow
-from kernelfleet.orchestrator.services.sides import Side, side_of
+from kernelfleet.orchestrator.services.sides import StoredSide, side_of
 from kernelfleet.orchestrator.store import Database, history, machines, run_lists
 from kernelfleet.workers.model.records import FAILED
 
@@ -56,7 +56,7 @@ def compare(
     )
 
 
-def _across_runs(every: Iterable[Series], base: Side, head: Side) -> Iterator[tuple[Comparison, bool]]:
+def _across_runs(every: Iterable[Series], base: StoredSide, head: StoredSide) -> Iterator[tuple[Comparison, bool]]:
     """Yield each comparison, and whether the series is retired: absent even from base's newest runs."""
     base_ids, head_ids, newest_of_base = base.run_ids, head.run_ids, base.newest_run_ids
     for _, group in itertools.groupby(
@@ -90,7 +90,7 @@ def _independent(points: Sequence[Point]) -> Sequence[Point]:
 
 
 def _compare_machines(
-    database: Database, base: Side, head: Side, scope: Scope, options: GateOptions
+    database: Database, base: StoredSide, head: StoredSide, scope: Scope, options: GateOptions
 ) -> Outcome[VerdictRow]:
     """Compare two machines. A slower machine does not fail the gate, and nor does a case that only one of them has."""
     both = history.read_series(database, replace(scope, machines=[base.value, head.value]))

@@ -35,7 +35,7 @@ class ExplainRow(Summary):
 
 
 @dataclass(frozen=True)
-class Explanation:
+class CodeExplanation:
     #: The other commit's row, if there is one, and then the work tree's.
     rows: list[ExplainRow]
     #: Unified diffs from the other commit to the work tree.
@@ -43,7 +43,7 @@ class Explanation:
     code_diff: list[str]
 
 
-def explain(where: str | None, wanted: str, files: Sequence[str], against: str | None) -> Explanation:
+def explain(where: str | None, wanted: str, files: Sequence[str], against: str | None) -> CodeExplanation:
     """Compile the variant whose id matches ``wanted``, in the work tree and in the git ref or folder ``against``.
 
     With no ``files``, `_likely_targets` chooses where to look for the variant, with the help of the database at
@@ -58,7 +58,7 @@ def explain(where: str | None, wanted: str, files: Sequence[str], against: str |
         return list(difflib.unified_diff(old, new, str(against), "the work tree", lineterm=""))
 
     old, new = rows[0], rows[-1]
-    return Explanation(rows, diff(old["hot_loop"], new["hot_loop"]), diff(old["code"], new["code"]))
+    return CodeExplanation(rows, diff(old["hot_loop"], new["hot_loop"]), diff(old["code"], new["code"]))
 
 
 def _compile_on(side: Side, targets: Sequence[str], wanted: str) -> ExplainRow:

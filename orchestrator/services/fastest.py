@@ -4,22 +4,21 @@ import functools
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Any, TypedDict
+from dataclasses import dataclass, replace
+from typing import Any
 
 from kernelfleet.kernels.api import Params, case_id
 from kernelfleet.kernels.errors import unknown
 from kernelfleet.orchestrator.analysis import ranking
 from kernelfleet.orchestrator.analysis.ranking import Placing
 from kernelfleet.orchestrator.formats.text import count, disturbances, in_a_sentence
-from kernelfleet.orchestrator.model.history import LatestRow, series_key, trailing_failures
+from kernelfleet.orchestrator.model.history import series_key, trailing_failures
+from kernelfleet.orchestrator.model.results import JsonView, Record, Row
 from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.services import ceilings
 from kernelfleet.orchestrator.services.machines import prices_by_machine
 from kernelfleet.orchestrator.store import Database, history, machines, run_lists
-from kernelfleet.workers.model.records import Result
 
-_RESULT_FIELDS = {field.name for field in fields(Result)}
 _MOST_FAILURES_LISTED = 10
 _NS_PER_HOUR = 3.6e12
 #: llama-bench's results that differ only in this parameter count as one case, so that each machine is ranked with its
@@ -27,64 +26,61 @@ _NS_PER_HOUR = 3.6e12
 _THREADS = "n_threads"
 
 
-class FastestRow(TypedDict):
-    """One machine's best variant on one case."""
+@dataclass(frozen=True, kw_only=True)
+class Ranked(Record):
+    """One machine's best variant on one case, with its place among the machines."""
 
     case: str
-    #: Machines that tie share a rank.
-    rank: int
+    #: Which of the case's rankings it is in, from 1. Times from different clocks are ranked separately.
+    ranking: int
+    placing: Placing
     #: The baseline machine's time divided by this one's, so above 1 is faster. With no baseline, the fastest machine
     #: is used. None if the baseline is not in this ranking.
     speed: float | None
-    machine: str
-    benchmark: str
-    params: Params
-    variant: str
-    device: str
-    threads: int | None
-    #: The time that was compared, measured in the way that ``clock`` names.
-    median_ns: float
-    low_ns: float
-    high_ns: float
-    run: int
-    measured_at: str
-    ceiling: str | None
-    ceiling_share: float | None
-    branch: str | None
-    clock: str | None
-    #: Which of the case's rankings this row is in, from 1. Times from different clocks are ranked separately.
-    ranking: int
-    tied_machines: list[str]
-    tied_variants: list[str]
-    noise: list[str]
-    #: For a case that counts items, such as tokens.
-    items_per_s: float | None
-    item_unit: str | None
     price_per_hour: float | None
-    #: The items, or else the calls, that one unit of money buys.
-    per_price: float | None
-    #: This and ``ceiling_share`` use the result's stored time, which may be from another clock than ``median_ns``.
-    gflops: float | None
-    flops_per_byte: float | None
-    #: The number type, such as ``f32`` or ``int8``.
-    arithmetic: str | None
-    #: The tied machines and variants whose medians differ from this one's by over 5%, but whose intervals overlap.
-    undecided_machines: list[str]
-    undecided_variants: list[str]
+
+    @property
+    def compared_ns(self) -> float:
+        """The time that was ranked. It may be from another clock than ``median_ns``, which ``gflops`` rests on."""
+        return self.placing.timing.time.median
+
+    @property
+    def items_per_s(self) -> float | None:
+        return self.items / self.compared_ns * 1e9 if self.items else None
+
+    @property
+    def per_price(self) -> float | None:
+        """The items, or else the calls, that one unit of money buys."""
+        return (
+            (self.items or 1) / self.compared_ns * _NS_PER_HOUR / self.price_per_hour if self.price_per_hour else None
+        )
+
+
+FASTEST_VIEW = JsonView("""
+    case rank=placing.rank speed machine benchmark params variant device threads median_ns=compared_ns
+    low_ns=placing.timing.time.low high_ns=placing.timing.time.high run measured_at ceiling ceiling_share branch
+    clock=placing.timing.clock ranking tied_machines=placing.tied_machines tied_variants=placing.tied_variants noise
+    items_per_s item_unit price_per_hour per_price gflops flops_per_byte arithmetic
+    undecided_machines=placing.undecided_machines undecided_variants=placing.undecided_variants
+""")
 
 
 @dataclass(frozen=True)
 class Fastest:
-    rows: list[FastestRow]
+    ranked: list[Ranked]
     #: What was left out, and why.
     notes: list[str]
 
+    @property
+    def rows(self) -> list[Row]:
+        return list(map(FASTEST_VIEW, self.ranked))
+
     @functools.cached_property
-    def contests(self) -> list[list[FastestRow]]:
+    def contests(self) -> list[list[Ranked]]:
         """Return a ranking for each case that several machines have timed: its ranking with the most machines."""
-        by_case: defaultdict[str, list[list[FastestRow]]] = defaultdict(list)
-        for ranked in _by_ranking(self.rows):
-            by_case[ranked[0]["case"]].append(ranked)
+        by_case: defaultdict[str, list[list[Ranked]]] = defaultdict(list)
+        for ranked in _by_ranking(self.ranked):
+            by_case[ranked[0].case].append(ranked)
         largest = [max(rankings, key=len) for rankings in by_case.values()]
         return [ranked for ranked in largest if len(ranked) > 1]
 
@@ -92,9 +88,9 @@ class Fastest:
     def headline(self) -> str:
         """Name the machines that win the most cases, and those that they tie with."""
         if not self.contests:
-            cases = count(len({row["case"] for row in self.rows}), "case")
+            cases = count(len({row.case for row in self.ranked}), "case")
             return f"Of {cases}, none has comparable times from two machines."
-        decided = [ranked for ranked in self.contests if not ranked[0]["undecided_machines"]]
+        decided = [ranked for ranked in self.contests if not ranked[0].placing.undecided_machines]
         sentences = [_most_wins(decided)] if decided else []
         if undecided := len(self.contests) - len(decided):
             cases = count(undecided, "further case" if decided else "case")
@@ -104,38 +100,38 @@ class Fastest:
     @property
     def default_baseline(self) -> str | None:
         """Return the machine that shares the most cases with the others."""
-        shared = Counter(row["machine"] for ranked in self.contests for row in ranked)
+        shared = Counter(row.machine for ranked in self.contests for row in ranked)
         return min(shared, key=lambda name: (-shared[name], name), default=None)
 
     def relative_to(self, baseline: str) -> "Fastest":
         """Return the same rankings with each speed relative to one machine's, and a note on the cases that it lacks."""
-        rows: list[FastestRow] = []
-        for ranked in _by_ranking(self.rows):
-            base_ns = next((row["median_ns"] for row in ranked if row["machine"] == baseline), None)
-            rows += [{**row, "speed": base_ns / row["median_ns"] if base_ns else None} for row in ranked]
-        lacking = {row["case"] for row in rows} - {row["case"] for row in rows if row["speed"]}
+        rows: list[Ranked] = []
+        for ranked in _by_ranking(self.ranked):
+            base_ns = next((row.compared_ns for row in ranked if row.machine == baseline), None)
+            rows += [replace(row, speed=base_ns / row.compared_ns if base_ns else None) for row in ranked]
+        lacking = {row.case for row in rows} - {row.case for row in rows if row.speed}
         note = (
             f"the baseline, {baseline}, has no time for {count(len(lacking), 'case')}, so there is no speed for those"
         )
         return Fastest(rows, [*self.notes, note] if lacking else self.notes)
 
 
-def _most_wins(contests: Sequence[Sequence[FastestRow]]) -> str:
-    firsts = [row for ranked in contests for row in ranked if row["rank"] == 1]
-    wins = Counter(row["machine"] for row in firsts)
+def _most_wins(contests: Sequence[Sequence[Ranked]]) -> str:
+    firsts = [row for ranked in contests for row in ranked if row.placing.rank == 1]
+    wins = Counter(row.machine for row in firsts)
     leaders = sorted(name for name, won in wins.items() if won == max(wins.values()))
     score = f"the fastest on {wins[leaders[0]]:,} of {count(len(contests), 'case')}"
     if len(leaders) > 1:
         return f"{in_a_sentence(leaders)} tie: each is {score}."
-    ties = [row["tied_machines"] for row in firsts if row["machine"] == leaders[0] and row["tied_machines"]]
+    ties = [row.placing.tied_machines for row in firsts if row.machine == leaders[0] and row.placing.tied_machines]
     if not ties:
         return f"{leaders[0]} is {score}."
     rivals = in_a_sentence(sorted({name for names in ties for name in names}))
     return f"{leaders[0]} is {score}. On {len(ties):,} of those it ties with {rivals}."
 
 
-def _by_ranking(rows: Sequence[FastestRow]) -> list[list[FastestRow]]:
-    return [list(ranked) for _, ranked in itertools.groupby(rows, lambda row: (row["case"], row["ranking"]))]
+def _by_ranking(rows: Sequence[Ranked]) -> list[list[Ranked]]:
+    return [list(ranked) for _, ranked in itertools.groupby(rows, lambda row: (row.case, row.ranking))]
 
 
 def fastest(database: Database, scope: Scope, baseline: str | None = None) -> Fastest:
@@ -146,53 +142,26 @@ def fastest(database: Database, scope: Scope, baseline: str | None = None) -> Fa
     if baseline and scope.machines:
         scope = replace(scope, machines=[*scope.machines, baseline])
     cases, notes = _candidates(database, scope)
-    names = sorted({row["machine"] for rows in cases.values() for row in rows})
+    names = sorted({row.machine for rows in cases.values() for row in rows})
     limits, prices = ceilings.load_ceilings(database, machines=names), prices_by_machine(database)
 
-    def row_of(case: str, number: int, placing: Placing, best: Placing) -> FastestRow:
-        row, clock, time = placing.timing
-        stored: dict[str, Any] = {name: value for name, value in row.items() if name in _RESULT_FIELDS}
-        share = limits.share_of(Result(**stored), by_name.get(row["machine"]))
-        price = prices.get(row["machine"])
-        return FastestRow(
+    def row_of(case: str, number: int, placing: Placing, best: Placing) -> Ranked:
+        row = placing.timing.row
+        stored: dict[str, Any] = vars(row) | {"share": limits.share_of(row, by_name.get(row.machine))}
+        return Ranked(
+            **stored,
             case=case,
-            rank=placing.rank,
-            speed=best.timing.time.median / time.median,
-            machine=row["machine"],
-            benchmark=row["benchmark"],
-            params=row["params"],
-            variant=row["variant"],
-            device=row["device"],
-            threads=row["threads"],
-            median_ns=time.median,
-            low_ns=time.low,
-            high_ns=time.high,
-            run=row["run"],
-            measured_at=row["measured_at"],
-            ceiling=share.ceiling if share else None,
-            ceiling_share=share.share if share else None,
-            branch=row["branch"],
-            clock=clock,
             ranking=number,
-            tied_machines=placing.tied_machines,
-            tied_variants=placing.tied_variants,
-            noise=row["noise"],
-            items_per_s=row["items"] / time.median * 1e9 if row["items"] else None,
-            item_unit=row["item_unit"],
-            price_per_hour=price,
-            per_price=(row["items"] or 1) / time.median * _NS_PER_HOUR / price if price else None,
-            gflops=row["flops"] / row["median_ns"] if row["flops"] else None,
-            flops_per_byte=row["flops"] / row["bytes"] if row["flops"] and row["bytes"] else None,
-            arithmetic=row["arithmetic"],
-            undecided_machines=placing.undecided_machines,
-            undecided_variants=placing.undecided_variants,
+            placing=placing,
+            speed=best.timing.time.median / placing.timing.time.median,
+            price_per_hour=prices.get(row.machine),
         )
 
     rows = []
     for case, candidates in sorted(cases.items()):
         for number, placings in enumerate(ranking.rankings(candidates), start=1):
             rows += [row_of(case, number, placing, placings[0]) for placing in placings]
-    if split := {row["case"] for row in rows if row["ranking"] > 1}:
+    if split := {row.case for row in rows if row.ranking > 1}:
         notes.append(
             f"{count(len(split), 'case')} had results with no clock in common, so each way of timing has its own "
             "ranking"
@@ -200,27 +169,27 @@ def fastest(database: Database, scope: Scope, baseline: str | None = None) -> Fa
     return Fastest(rows, notes).relative_to(baseline) if baseline else Fastest(rows, notes)
 
 
-def _candidates(database: Database, scope: Scope) -> tuple[dict[str, list[LatestRow]], list[str]]:
+def _candidates(database: Database, scope: Scope) -> tuple[dict[str, list[Record]], list[str]]:
     """Return the latest results that can be compared, by case, and notes on those that cannot."""
     failing = {}
     for series in history.read_series_with_failures(database, scope):
         if failures := trailing_failures([point for point in series.points if point.status != "skipped"]):
             failing[series_key(series.name)] = failures[-1].status
-    cases: defaultdict[str, list[LatestRow]] = defaultdict(list)
+    cases: defaultdict[str, list[Record]] = defaultdict(list)
     for row in history.read_latest(database, scope):
-        if row["role"] != "yardstick" and row["benchmark"] not in ceilings.BENCHMARKS:
-            cases[case_id(row["benchmark"], _without_thread_count(row))].append(row)
+        if row.role != "yardstick" and row.benchmark not in ceilings.BENCHMARKS:
+            cases[case_id(row.benchmark, _without_thread_count(row))].append(row)
     branches = run_lists.branches_by_use(database)
     failed, on_other_branches, outdated = [], 0, 0
     for case, rows in cases.items():
         on_ranked_branch = ranking.on_one_branch(rows, branches)
         current = ranking.of_newest_definition(on_ranked_branch)
-        cases[case] = [row for row in current if series_key(row) not in failing]
-        failed += [row for row in current if series_key(row) in failing]
+        cases[case] = [row for row in current if row.series not in failing]
+        failed += [row for row in current if row.series in failing]
         on_other_branches += len(rows) - len(on_ranked_branch)
         outdated += len(on_ranked_branch) - len(current)
     notes = [
-        f"left out {row['id']} on {row['machine']}: its newest result is {failing[series_key(row)]}"
+        f"left out {row.id} on {row.machine}: its newest result is {failing[row.series]}"
         for row in failed[:_MOST_FAILURES_LISTED]
     ]
     if len(failed) > _MOST_FAILURES_LISTED:
@@ -233,32 +202,32 @@ def _candidates(database: Database, scope: Scope) -> tuple[dict[str, list[Latest
     return cases, notes
 
 
-def _counts_its_threads(row: LatestRow | FastestRow) -> bool:
+def _counts_its_threads(row: Record) -> bool:
     """Say whether a row is from llama-bench and has the parameter `_THREADS`.
 
     In a user's own benchmark, a parameter of that name may change the work, so it must stay part of the case.
     """
-    return row["item_unit"] == "tokens" and type(row["params"].get(_THREADS)) is int
+    return row.item_unit == "tokens" and type(row.params.get(_THREADS)) is int
 
 
-def _without_thread_count(row: LatestRow) -> Params:
-    return {name: value for name, value in row["params"].items() if name != _THREADS or not _counts_its_threads(row)}
+def _without_thread_count(row: Record) -> Params:
+    return {name: value for name, value in row.params.items() if name != _THREADS or not _counts_its_threads(row)}
 
 
-def unit_bought(row: FastestRow) -> str:
+def unit_bought(row: Ranked) -> str:
     """Name what a row's ``per_price`` counts."""
-    return row["item_unit"] or ("items" if row["items_per_s"] else "calls")
+    return row.item_unit or ("items" if row.items_per_s else "calls")
 
 
-def remarks_on(row: FastestRow) -> str:
+def remarks_on(row: Ranked) -> str:
     """Say what a row ties with, and what disturbed its measurement."""
-    remarks = [count(int(row["params"][_THREADS]), "thread")] if _counts_its_threads(row) else []
-    if tied := [name for name in row["tied_machines"] if name not in row["undecided_machines"]]:
+    remarks = [count(int(row.params[_THREADS]), "thread")] if _counts_its_threads(row) else []
+    if tied := [name for name in row.placing.tied_machines if name not in row.placing.undecided_machines]:
         remarks.append(f"ties with {', '.join(tied) if len(tied) <= 2 else count(len(tied), 'machine')}")
-    if as_fast := [name for name in row["tied_variants"] if name not in row["undecided_variants"]]:
+    if as_fast := [name for name in row.placing.tied_variants if name not in row.placing.undecided_variants]:
         remarks.append(f"equally fast: {', '.join(as_fast)}")
-    if undecided := row["undecided_machines"] + row["undecided_variants"]:
+    if undecided := row.placing.undecided_machines + row.placing.undecided_variants:
         remarks.append(f"too noisy to tell from {in_a_sentence(undecided, most=3)}")
-    if row["noise"]:
-        remarks.append(f"noisy: {disturbances(row['noise'])}")
+    if row.noise:
+        remarks.append(f"noisy: {disturbances(row.noise)}")
     return "; ".join(remarks)

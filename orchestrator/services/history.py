@@ -3,21 +3,22 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from kernelfleet.orchestrator.model.history import CatalogueEntry, HistoryRow, LatestRow, Series
+from kernelfleet.orchestrator.model.history import CatalogueEntry, Series
+from kernelfleet.orchestrator.model.results import Record
 from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.store import Database, history, run_lists
 
 
-def history_rows(database: Database, scope: Scope) -> Iterator[HistoryRow]:
+def records(database: Database, scope: Scope) -> Iterator[Record]:
     """Yield every result in a scope, series by series, the oldest first."""
     for series in read_series(database, scope):
-        yield from series.rows()
+        yield from series.records()
 
 
-def one_variant(database: Database, scope: Scope, entry: CatalogueEntry) -> list[HistoryRow]:
+def one_variant(database: Database, scope: Scope, entry: CatalogueEntry) -> list[Record]:
     """Return every result that a scope has of one variant of one case."""
     narrowed = replace(scope, benchmarks=[entry["benchmark"]], variants=[entry["variant"]], params=entry["params"])
-    return [row for row in history_rows(database, narrowed) if row["id"] == entry["id"]]
+    return [row for row in records(database, narrowed) if row.id == entry["id"]]
 
 
 def read_series(database: Database, scope: Scope, by_class: bool = False) -> Iterator[Series]:
@@ -25,7 +26,7 @@ def read_series(database: Database, scope: Scope, by_class: bool = False) -> Ite
     return history.read_series(database, scope, by_class=by_class)
 
 
-def latest(database: Database, scope: Scope) -> list[LatestRow]:
+def latest(database: Database, scope: Scope) -> list[Record]:
     """Return the newest timed result of each series in a scope."""
     return history.read_latest(database, scope)
 

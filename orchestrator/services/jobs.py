@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kernelfleet.orchestrator.fleet.jobs import ORDER_FILE, JobOutput, JobRow, JobServer
 from kernelfleet.orchestrator.services.database import for_job
-from kernelfleet.orchestrator.services.measuring import Request
+from kernelfleet.orchestrator.services.measuring import RunRequest
 from kernelfleet.workers.system.trees import archive_path
 
 
@@ -24,16 +24,16 @@ def database_for_job(where: str | None, say: Callable[[str], None]) -> str | Non
     return database.name
 
 
-def submit(address: str, request: Request, database: str | None, python: str | None) -> str:
+def submit(address: str, request: RunRequest, database: str | None, python: str | None) -> str:
     """Start a job, and return its name. ``database`` comes from `database_for_job`."""
     archives = [archive_path(project["tree"]) for project in request.plan.projects.values()] if request.plan else []
     return JobServer(address).submit({"request": asdict(request), "db": database}, python, archives)
 
 
-def receive(folder: Path) -> tuple[Request, str | None]:
+def receive(folder: Path) -> tuple[RunRequest, str | None]:
     """Read, on the cluster's head, the request and the database that `submit` put into a job's folder."""
     order = json.loads((folder / ORDER_FILE).read_text())
-    request = Request.from_json(order["request"])
+    request = RunRequest.from_json(order["request"])
     for project in request.plan.projects.values() if request.plan else ():
         archive = archive_path(project["tree"])
         if not archive.exists():

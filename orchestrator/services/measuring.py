@@ -7,7 +7,7 @@ from typing import Any
 
 from kernelfleet.kernels.errors import InfrastructureError, InputError
 from kernelfleet.orchestrator.fleet import access, connection
-from kernelfleet.orchestrator.fleet.hosts import Assignment, Node, Wanted, assign
+from kernelfleet.orchestrator.fleet.hosts import Allocation, Node, Wanted, assign
 from kernelfleet.orchestrator.fleet.recorder import Recorder
 from kernelfleet.orchestrator.fleet.scheduler import Observer, Scheduler
 from kernelfleet.orchestrator.formats.text import count
@@ -19,14 +19,12 @@ from kernelfleet.workers.detection.identity import code_hash, host_name
 from kernelfleet.workers.host.worker import check_this_host
 from kernelfleet.workers.model.plan import Plan, Settings
 from kernelfleet.workers.planning.forecast import CaseSeconds
-from kernelfleet.workers.planning.projects import project_plan, project_target
 from kernelfleet.workers.planning.provenance import commit_warning, provenance
-from kernelfleet.workers.planning.reading import read
-from kernelfleet.workers.programs.session import ReadOutput
+from kernelfleet.workers.planning.reading import read_run
 
 
 @dataclass(frozen=True)
-class Request:
+class RunRequest:
     """A new run of ``plan``, or else the rest of the run named by ``resume``. A Ray job receives it as JSON."""
 
     plan: Plan | None = None
@@ -43,7 +41,7 @@ class Request:
     warning: str | None = None
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Request":
+    def from_json(cls, data: dict[str, Any]) -> "RunRequest":
         plan = Plan.from_json(data["plan"]) if data["plan"] else None
         return replace(cls(**data), plan=plan, wanted=Wanted(**data["wanted"]))
 
@@ -60,8 +58,8 @@ class Order:
     labels: dict[str, str] = field(default_factory=dict)
     join_timeout: float = 30.0
 
-    def request_for(self, plan: Plan) -> Request:
-        return Request(
+    def request_for(self, plan: Plan) -> RunRequest:
+        return RunRequest(
             plan,
             provenance(plan),
             self.labels,
@@ -71,18 +69,13 @@ class Order:
         )
 
 
-def plan_run(order: Order, say: Callable[[str], None]) -> Request:
+def plan_run(order: Order, say: Callable[[str], None]) -> RunRequest:
     """Read the benchmarks that an order names, and say how long measuring them will take if that is long."""
-    project = None if order.gguf else project_target(order.targets)
-    if project:
-        return order.request_for(project_plan(project, order.filters, order.settings, say))
-    reading = read(order.targets, order.filters, order.settings, order.gguf)
-    if reading.forecast:
-        say(reading.forecast)
+    reading = read_run(order.targets, order.filters, order.settings, order.gguf, say)
     return replace(order.request_for(reading.plan), expected_seconds=reading.expected_seconds)
 
 
-def carry_out(database: Database, request: Request, observer: Observer, address: str | None) -> Run:
+def carry_out(database: Database, request: RunRequest, observer: Observer, address: str | None) -> Run:
     """Measure a request on the hosts at ``address`` (see `fleet.access`), and return the run as it ended."""
     access.check_address(address)
     if request.warning:
@@ -106,7 +99,7 @@ def carry_out(database: Database, request: Request, observer: Observer, address:
             _refuse_if_elsewhere(run, unfinished)
     if not access.is_cluster(address):
         check_this_host(plan)
-    with access.open_hosts(address, plan, _reader_for(plan)) as hosts:
+    with access.open_hosts(address, plan) as hosts:
         stored: set[Node] = set()
         try:
             hosts.gather(awaited.missing, request.join_timeout if access.is_cluster(address) else 0, observer.say)
@@ -127,7 +120,7 @@ def carry_out(database: Database, request: Request, observer: Observer, address:
 
 
 def measure(
-    database: Database, run: Run, assignment: Assignment, observer: Observer, address: str | None = None
+    database: Database, run: Run, assignment: Allocation, observer: Observer, address: str | None = None
 ) -> tuple[str, set[Node]]:
     """Have each node do its share. Return the run's status, and the nodes whose every result is now stored."""
     writer = RunWriter(database, run)
@@ -166,15 +159,6 @@ def measure(
     return status, scheduler.finished
 
 
-def _reader_for(plan: Plan) -> ReadOutput | None:
-    """Return the reader of programs' output, if a plan has programs. Loading it takes a while."""
-    if not any(project["programs"] for project in plan.projects.values()):
-        return None
-    from kernelfleet.orchestrator.formats.program_output import read_output
-
-    return read_output
-
-
 def _how_to_resume(database: Database, run: Run, address: str | None) -> str:
     command = resume_command(database, run, address, as_job=bool(connection.job_settings()))
     return f"`{command}` measures what is missing" if command else "`kernelfleet ab` must be repeated"
@@ -209,7 +193,7 @@ def _refuse_if_elsewhere(run: Run, unfinished: Sequence[str]) -> None:
         raise InputError(f"run {run.id} lacks results of {', '.join(unfinished[:5])}, not of this host; give --address")
 
 
-def _refuse_if_empty(assignment: Assignment, nodes: Sequence[Node]) -> None:
+def _refuse_if_empty(assignment: Allocation, nodes: Sequence[Node]) -> None:
     if assignment.work or assignment.absent:
         return
     if nodes:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.analysis.findings import Finding
-from kernelfleet.orchestrator.formats.findings import notice_of, recovery_notice_of
+from kernelfleet.orchestrator.formats.finding_text import notice_of, recovery_notice_of
 from kernelfleet.orchestrator.formats.text import count
 from kernelfleet.orchestrator.model.history import Acknowledgement, Subject
 from kernelfleet.orchestrator.store import Database, annotations

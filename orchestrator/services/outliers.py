@@ -41,9 +41,9 @@ def outliers(database: Database, scope: Scope, options: GateOptions = DEFAULTS) 
         if wanted.isdisjoint(names):
             continue
         latest = history.read_latest(database, replace(scope, machines=names))
-        report = check_twins([row for row in latest if series_key(row) not in stale], twins, options.threshold)
+        report = check_twins([row for row in latest if row.series not in stale], twins, options.threshold)
         sick |= {row["machine"]: row for row in report.sick if row["machine"] in wanted}
-        measured |= {row["machine"] for row in latest} & wanted
+        measured |= {row.machine for row in latest} & wanted
         judged |= report.judged & wanted
         if report.judged and has_unknown_hardware(twins[0]):
             notes.append(_about_unknown_hardware(report.groups))

@@ -9,7 +9,7 @@ from typing import Generic, TypedDict, TypeVar
 from kernelfleet.kernels.dispatch import FittedPolicy, Op, header, table_file
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.orchestrator.analysis.dispatch.fitting import FEWEST_SIZES, fit
-from kernelfleet.orchestrator.analysis.dispatch.scoring import Choice, Score, Study
+from kernelfleet.orchestrator.analysis.dispatch.scoring import OpPicks, Score, Study
 from kernelfleet.orchestrator.analysis.dispatch.timings import BENCHMARKS, timings_of
 from kernelfleet.orchestrator.formats.text import percent
 from kernelfleet.orchestrator.store import Database, machines
@@ -17,7 +17,8 @@ from kernelfleet.orchestrator.store.results import recent_results
 from kernelfleet.workers.devices.registry import runs_on_the_cpu
 from kernelfleet.workers.model.records import CPU, FIRST_GPU, Machine, Result
 
-R = TypeVar("R")
+S = TypeVar("S")
+C = TypeVar("C")
 #: A case's time is the median over this many of a machine's newest runs.
 RUNS = 3
 _CURE = "`kernelfleet run dispatch` measures the built-in ops, and --benchmark NAME takes one of your own"
@@ -27,22 +28,25 @@ class TooFewResults(InputError):
     pass
 
 
-class _Fitted(TypedDict):
+class FittedFor(TypedDict):
     machine: str
     device: str
 
 
-class ScoreRow(_Fitted, Score):
+class ScoreRow(FittedFor, Score):
     pass
 
 
-class ChoiceRow(_Fitted, Choice):
+class ChoiceRow(FittedFor, OpPicks):
     pass
 
 
 @dataclass(frozen=True)
-class DispatchReport(Generic[R]):
-    rows: list[R]
+class DispatchReport(Generic[S, C]):
+    """A score for each policy of each machine, and the picks on each measured case."""
+
+    scores: list[S]
+    cases: list[C]
     #: Why some machines have no rows.
     notes: list[str]
 
@@ -125,27 +129,20 @@ def every_policy(database: Database) -> list[FittedPolicy]:
     return found
 
 
-def score_policies(
+def report(
     database: Database, names: Sequence[str] = (), independent: bool = False
-) -> DispatchReport[ScoreRow]:
+) -> DispatchReport[ScoreRow, ChoiceRow]:
     """Score each policy of some machines, or of all, on shapes that were not fitted."""
     found, notes = studies_of_each(database, names, independent)
-    rows: list[ScoreRow] = []
-    for study in found:
-        scores = study.scores()
-        rows += [{**_fitted_for(study), **score} for score in scores]
-        if not scores:
-            notes.append(f"too few results to score {study.fitted.source['machine']}: no test shape was measured")
-    return _unless_empty(rows, notes)
-
-
-def measured_choices(
-    database: Database, names: Sequence[str] = (), independent: bool = False
-) -> DispatchReport[ChoiceRow]:
-    """Return each measured case of some machines, or of all, with its best variant and what the policies pick."""
-    found, notes = studies_of_each(database, names, independent)
-    rows: list[ChoiceRow] = [{**_fitted_for(study), **choice} for study in found for choice in study.choices()]
-    return _unless_empty(rows, notes)
+    if not found:
+        raise TooFewResults(notes[0] if notes else f"too few results to fit a policy; {_CURE}")
+    scores: list[ScoreRow] = [{**_fitted_for(study), **score} for study in found for score in study.scores()]
+    cases: list[ChoiceRow] = [{**_fitted_for(study), **choice} for study in found for choice in study.choices()]
+    unscored = dict.fromkeys(study.fitted.source["machine"] for study in found).keys() - {
+        row["machine"] for row in scores
+    }
+    notes += [f"too few results to score {name}: no test shape was measured" for name in sorted(unscored)]
+    return DispatchReport(scores, cases, notes)
 
 
 def studies_of_each(
@@ -161,14 +158,8 @@ def studies_of_each(
     return found, notes
 
 
-def _fitted_for(study: Study) -> _Fitted:
-    return _Fitted(machine=study.fitted.source["machine"], device=study.fitted.source["device"])
-
-
-def _unless_empty(rows: list[R], notes: list[str]) -> DispatchReport[R]:
-    if not rows:
-        raise TooFewResults(notes[0] if notes else f"too few results to fit a policy; {_CURE}")
-    return DispatchReport(rows, notes)
+def _fitted_for(study: Study) -> FittedFor:
+    return FittedFor(machine=study.fitted.source["machine"], device=study.fitted.source["device"])
 
 
 def headline_of(scores: Sequence[Score]) -> str:

@@ -6,7 +6,7 @@ from typing import TypedDict
 
 from kernelfleet.kernels.dispatch import FittedPolicy
 from kernelfleet.kernels.dispatch.surface import TIE
-from kernelfleet.orchestrator.analysis.dispatch.scoring import Choice, Score, Study
+from kernelfleet.orchestrator.analysis.dispatch.scoring import OpPicks, Score, Study
 from kernelfleet.orchestrator.formats.text import count, with_device
 from kernelfleet.orchestrator.services.policies import studies_of_each
 from kernelfleet.orchestrator.store import Database
@@ -34,7 +34,7 @@ class MachinePolicy:
     fitted: FittedPolicy
     has_gpu: bool
     scores: list[Score]
-    choices: list[Choice]
+    choices: list[OpPicks]
 
     @property
     def crossovers(self) -> dict[str, int]:

@@ -29,7 +29,7 @@ _DEFAULTS = GateOptions()
 
 
 @dataclass(frozen=True)
-class _Search:
+class _Searched:
     findings: list[Finding]
     series: list[Coverage]
     #: The programs whose last run succeeded. They have no times to judge, but an earlier failure has recovered.
@@ -92,7 +92,7 @@ def regressions(
     )
 
 
-def _search(database: Database, scope: Scope, by_class: bool, threshold: float) -> _Search:
+def _search(database: Database, scope: Scope, by_class: bool, threshold: float) -> _Searched:
     environments = machines.environments_by_id(database)
     changes: list[SeriesChange] = []
     covered, sound_programs, jumped = [], set(), set()
@@ -120,7 +120,7 @@ def _search(database: Database, scope: Scope, by_class: bool, threshold: float) 
     for finding in grouped:
         for row in finding.rows:
             row["culprit"] = culprits.get(finding.name)
-    return _Search(grouped, covered, sound_programs, jumped)
+    return _Searched(grouped, covered, sound_programs, jumped)
 
 
 def failing_series(database: Database, scope: Scope) -> list[RegressionRow]:

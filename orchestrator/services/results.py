@@ -3,22 +3,21 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import cast
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.analysis import break_even
 from kernelfleet.orchestrator.analysis.break_even import BlockCosts
 from kernelfleet.orchestrator.analysis.ceilings import IMPOSSIBLE
 from kernelfleet.orchestrator.model.outcome import INCOMPLETE
-from kernelfleet.orchestrator.model.results import ResultRow, result_id
+from kernelfleet.orchestrator.model.results import RESULTS_VIEW, SAMPLES_VIEW, Record, Row, record_of, result_id
 from kernelfleet.orchestrator.model.runs import ABANDONED, COMPLETE, DRIVER_DIED, Run
 from kernelfleet.orchestrator.services.ceilings import FleetCeilings, load_ceilings
 from kernelfleet.orchestrator.store import Database, machines, results, runs
 from kernelfleet.workers.measuring.call_overhead import overhead_warnings
 from kernelfleet.workers.model.id_filter import matching
-from kernelfleet.workers.model.project import ONLY, is_bookkeeping
+from kernelfleet.workers.model.project import is_bookkeeping
 from kernelfleet.workers.model.records import Machine, Result, case_key
-from kernelfleet.workers.planning.projects import nothing_matches
+from kernelfleet.workers.planning.projects import refuse_unmatched_filters
 from kernelfleet.workers.stats import standings
 from kernelfleet.workers.stats.standings import Standing
 
@@ -53,17 +52,15 @@ class Report:
         return overhead_warnings(self.results, self.run.plan)
 
     @property
-    def impossible_shares(self) -> list[ResultRow]:
+    def impossible_shares(self) -> list[Record]:
         """Return the result that is furthest above each ceiling, where that is by more than noise."""
-        above = [row for row in self.rows() if (row["ceiling_share"] or 0) > IMPOSSIBLE]
-        above.sort(key=lambda row: row["ceiling_share"] or 0)
-        return list({(row["machine"], row["ceiling"]): row for row in above}.values())
+        above = [row for row in self.records() if (row.ceiling_share or 0) > IMPOSSIBLE]
+        above.sort(key=lambda row: row.ceiling_share or 0)
+        return list({(row.machine, row.ceiling): row for row in above}.values())
 
     def refuse_unmatched_filters(self) -> None:
-        """Raise if ``-k`` matched nothing. With a project's programs, that is known only after the hosts built them."""
-        project = self.run.plan.projects.get(ONLY)
-        if project and project["filters"] and not self.results and self.run.status == COMPLETE:
-            raise nothing_matches(project["filters"])
+        if self.run.status == COMPLETE:
+            refuse_unmatched_filters(self.run.plan, self.results)
 
     @property
     def exit_code(self) -> int:
@@ -71,64 +68,38 @@ class Report:
             return INCOMPLETE
         return standings.exit_code((result.status for result in self.results), bool(self.findings))
 
-    def rows(self, samples: bool = False, filters: Sequence[str] = ()) -> list[ResultRow]:
-        """Return a row for each result, or for those that ``-k`` filters match. ``samples`` adds the raw samples."""
-        rows = self._rows
-        if filters:
-            kept = matching({row["id"] for row in rows}, filters)
-            if not kept:
-                raise InputError(f"no result of run {self.run.id} matches {' or '.join(map(repr, filters))}")
-            rows = [row for row in rows if row["id"] in kept]
-        if samples:
-            return rows
-        return [cast(ResultRow, {k: v for k, v in row.items() if not k.endswith("samples_ns")}) for row in rows]
+    def rows(self, samples: bool = False, filters: Sequence[str] = ()) -> list[Row]:
+        """Return `records` as JSON has them. ``samples`` adds the raw samples."""
+        return list(map(SAMPLES_VIEW if samples else RESULTS_VIEW, self.records(filters)))
+
+    def records(self, filters: Sequence[str] = ()) -> list[Record]:
+        """Return a record of each result, or of those that ``-k`` filters match."""
+        if not filters:
+            return self._records
+        kept = matching({record.id for record in self._records}, filters)
+        if not kept:
+            raise InputError(f"no result of run {self.run.id} matches {' or '.join(map(repr, filters))}")
+        return [record for record in self._records if record.id in kept]
 
     @functools.cached_property
-    def _rows(self) -> list[ResultRow]:
-        rows = []
+    def _records(self) -> list[Record]:
+        records = []
         for case in standings.by_case(self.results):
             # `tune` times each variant's search separately, and not in shared rounds, so the variants cannot be ranked.
             by_variant = {} if self.run.kind == "tune" else standings.standings(case)
-            rows += [self._row(result, by_variant.get(result.variant, Standing())) for result in case]
-        return rows
+            records += [self._record(result, by_variant.get(result.variant, Standing())) for result in case]
+        return records
 
-    def _row(self, result: Result, standing: Standing) -> ResultRow:
-        machine = self.machines.get(result.machine)
-        time = result.median_ns
-        share = self.ceilings.share_of(result, machine)
-        costs = self.block_costs.get(result.machine)
-        cycles = _product(time, result.cpu_ghz)
-        stored = {name: value for name, value in vars(result).items() if name in ResultRow.__annotations__}
-        row = {
+    def _record(self, result: Result, standing: Standing) -> Record:
+        machine, costs = self.machines.get(result.machine), self.block_costs.get(result.machine)
+        derived = {
             "run": self.run.id,
-            "id": result_id(result),
-            **stored,
-            "verified": result.error is not None if result.verified is None else result.verified,
-            "samples": len(result.samples_ns),
             "hardware_class": machine.hardware.class_key if machine else None,
-            "gflops": _quotient(result.flops, time),
-            "gbytes_per_s": _quotient(result.bytes, time),
-            "items_per_s": _product(_quotient(result.items, time), 1e9),
-            "cycles": cycles,
-            "best_cycles": _product(result.best_ns, result.cpu_ghz),
-            "cycles_per_multiply_add": _quotient(_product(2, cycles), result.flops),
-            "ceiling": share.ceiling if share else None,
-            "ceiling_share": share.share if share else None,
-            "cycles_per_op": _quotient(cycles, result.flops or result.items),
-            "over_baseline": standing.over_baseline,
-            "over_peer": standing.over_peer,
-            "rank": standing.rank,
+            "share": self.ceilings.share_of(result, machine),
+            "standing": standing,
             "break_even_k": costs.break_even_of(result) if costs else None,
         }
-        return cast(ResultRow, row)
-
-
-def _product(first: float | None, second: float | None) -> float | None:
-    return first * second if first and second else None
-
-
-def _quotient(top: float | None, bottom: float | None) -> float | None:
-    return top / bottom if top and bottom else None
+        return record_of(vars(result) | derived)
 
 
 def last_report(database: Database) -> Report | None:

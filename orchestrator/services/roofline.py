@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernelfleet.orchestrator.services.ceilings import load_ceilings
-from kernelfleet.orchestrator.services.fastest import FastestRow
+from kernelfleet.orchestrator.services.fastest import Ranked
 from kernelfleet.orchestrator.store import Database
 from kernelfleet.workers.model.records import CPU
 
@@ -14,22 +14,22 @@ class Roofline:
     machine: str
     is_threaded: bool
     #: Rows of `fastest`, so that a chart and a table cannot disagree.
-    points: list[FastestRow]
+    points: list[Ranked]
     peak_gflops: float
     #: How fast each cache, and memory, is read.
     gbytes_per_s: dict[str, float]
 
 
-def on_a_roofline(row: FastestRow) -> bool:
-    return bool(row["flops_per_byte"]) and row["arithmetic"] == "f32" and row["device"] == CPU
+def on_a_roofline(row: Ranked) -> bool:
+    return bool(row.flops_per_byte) and row.arithmetic == "f32" and row.device == CPU
 
 
-def rooflines(database: Database, machine: str, rows: Sequence[FastestRow]) -> list[Roofline]:
+def rooflines(database: Database, machine: str, rows: Sequence[Ranked]) -> list[Roofline]:
     """Return a roofline for one core and one for all, if a machine has float32 results and ceilings for them."""
-    by_case = {row["case"]: row for row in reversed(rows) if row["machine"] == machine and on_a_roofline(row)}
+    by_case = {row.case: row for row in reversed(rows) if row.machine == machine and on_a_roofline(row)}
     found = []
     for is_threaded, limits in sorted(load_ceilings(database, machines=[machine]).cpus.get(machine, {}).items()):
-        points = [row for row in by_case.values() if ((row["threads"] or 1) > 1) == is_threaded]
+        points = [row for row in by_case.values() if ((row.threads or 1) > 1) == is_threaded]
         rates = {level: rate for (kind, level), rate in sorted(limits.bytes_per_ns.items()) if kind == "read"}
         if points and rates and "f32" in limits.ops_per_cycle:
             found.append(Roofline(machine, is_threaded, points, limits.ops_per_cycle["f32"] * limits.ghz, rates))

@@ -18,7 +18,7 @@ _SHORTEST_COMMIT = 4
 
 
 @dataclass(frozen=True)
-class Side:
+class StoredSide:
     kind: str
     value: str
     #: In the order of the history, the oldest first. A machine has none.
@@ -46,7 +46,7 @@ class Side:
 
         return {run["id"] for run in self.runs if is_with_newest(run)}
 
-    def without(self, other: "Side") -> "Side":
+    def without(self, other: "StoredSide") -> "StoredSide":
         """Drop the runs that another side has too, unless that would leave none."""
         return replace(self, runs=[run for run in self.runs if run["id"] not in other._places] or self.runs)
 
@@ -60,7 +60,7 @@ class Side:
         return sorted(points, key=lambda point: self._places[point.run])
 
 
-def side_of(database: Database, text: str) -> Side:
+def side_of(database: Database, text: str) -> StoredSide:
     """Return the side that ``text`` names, as ``KIND:VALUE`` with one of `KINDS`, or as a bare value.
 
     A bare value must match only one kind, except that a run's number wins over a commit that starts with those digits.
@@ -85,7 +85,7 @@ def side_of(database: Database, text: str) -> Side:
     [(kind, hits)] = found.items()
     if kind == "commit":
         return _commit_side(value, hits)
-    return Side(kind, value, _in_history(f"{kind} {value}", hits))
+    return StoredSide(kind, value, _in_history(f"{kind} {value}", hits))
 
 
 def suggestions(database: Database, most: int) -> dict[str, str]:
@@ -117,13 +117,13 @@ def _is_named(run: RunHead, kind: str, value: str) -> bool:
     return kind == "branch" and run["git_branch"] == value
 
 
-def _commit_side(value: str, hits: list[RunHead]) -> Side:
+def _commit_side(value: str, hits: list[RunHead]) -> StoredSide:
     """Take a commit's runs. Those with uncommitted changes are ignored, unless the commit has no clean run."""
     commits = {run["git_commit"] for run in hits if run["git_commit"] != value}
     if len(commits) > 1:
         raise InputError(f"{value!r} starts {len(commits)} commits; give more of it")
     counted = _in_history(f"commit {value}", hits)
-    return Side("commit", value[:10], [run for run in counted if not run["git_dirty"]] or counted)
+    return StoredSide("commit", value[:10], [run for run in counted if not run["git_dirty"]] or counted)
 
 
 def _in_history(name: str, hits: list[RunHead]) -> list[RunHead]:

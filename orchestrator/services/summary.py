@@ -63,7 +63,7 @@ def summarise(report: Report) -> RunSummary:
         failures=[result for result in report.results if result.status not in ("ok", "skipped")],
         skips=count_skips(report.results, built_in, report.machines),
         statuses=Counter(result.status for result in report.results),
-        verified=sum(row["status"] == "ok" and row["verified"] for row in report.rows()),
+        verified=sum(record.status == "ok" and record.was_verified for record in report.records()),
     )
 
 

@@ -7,7 +7,7 @@ from kernelfleet.orchestrator.fleet.hosts import Wanted
 from kernelfleet.orchestrator.fleet.scheduler import Observer
 from kernelfleet.orchestrator.model.outcome import FINDING, INCOMPLETE, PASSED
 from kernelfleet.orchestrator.model.runs import COMPLETE, Run
-from kernelfleet.orchestrator.services.measuring import Order, Request, carry_out
+from kernelfleet.orchestrator.services.measuring import Order, RunRequest, carry_out
 from kernelfleet.orchestrator.services.tuning_results import TuningRow, tuning_rows
 from kernelfleet.orchestrator.store import Database, results, runs
 from kernelfleet.workers.model.records import FAILED
@@ -32,14 +32,14 @@ class Tuning:
         return FINDING if any(status in FAILED for status in failures) else PASSED
 
 
-def plan_tuning(order: Order, seconds: float | None) -> Request:
+def plan_tuning(order: Order, seconds: float | None) -> RunRequest:
     """Read an order's benchmarks, and plan their searches. ``seconds`` is each machine's total for all searches."""
     if seconds is not None and not 0 < seconds < 1e9:
         raise InputError(f"--time must be a positive number of seconds, not {seconds:g}")
     return order.request_for(search_plan(read(order.targets, order.filters, order.settings), seconds))
 
 
-def tune(database: Database, request: Request, observer: Observer, address: str | None) -> Tuning:
+def tune(database: Database, request: RunRequest, observer: Observer, address: str | None) -> Tuning:
     """Search for the best configurations in one run, and time them on every case in a second. Either can be resumed."""
     earlier = runs.find_run(database, request.resume) if request.resume else None
     if earlier and not earlier.plan.tuning:
@@ -55,7 +55,9 @@ def tune(database: Database, request: Request, observer: Observer, address: str 
     return Tuning(tuning_rows(database, search_run), last.status == COMPLETE)
 
 
-def _compare_winners(database: Database, search: Run, request: Request, observer: Observer, address: str | None) -> Run:
+def _compare_winners(
+    database: Database, search: Run, request: RunRequest, observer: Observer, address: str | None
+) -> Run:
     plan = comparison_plan(search.plan, results.results_of(database, search.id), search.id)
     if plan is None:
         return search

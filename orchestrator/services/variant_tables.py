@@ -1,9 +1,7 @@
 """Dispatch for a user's own benchmark: fit a table that picks among its variants, score it, and export it."""
 
-import math
-import statistics
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypedDict
 
@@ -15,9 +13,17 @@ from kernelfleet.kernels.dispatch.variant_table import Axis, Choice, Split, Tree
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.orchestrator.analysis.dispatch import trees
 from kernelfleet.orchestrator.analysis.dispatch.choices import ChoiceTimes, choice_times
+from kernelfleet.orchestrator.analysis.dispatch.regrets import CasePicks, Picked, Regrets, case_picks, regrets_of
 from kernelfleet.orchestrator.formats.variant_header import class_rule, to_header
 from kernelfleet.orchestrator.services import ceilings
-from kernelfleet.orchestrator.services.policies import RUNS, DispatchReport, ExportedPolicy, TooFewResults, fittable
+from kernelfleet.orchestrator.services.policies import (
+    RUNS,
+    DispatchReport,
+    ExportedPolicy,
+    FittedFor,
+    TooFewResults,
+    fittable,
+)
 from kernelfleet.orchestrator.store import Database, history, machines
 from kernelfleet.orchestrator.store.results import recent_results, tuned_results
 from kernelfleet.orchestrator.store.run_lists import tuned_benchmarks
@@ -25,39 +31,24 @@ from kernelfleet.workers.model.records import CPU, Hardware, Machine
 
 #: With fewer cases than this, leaving one out leaves too little to show a crossover.
 FEWEST_CASES = 3
+_POLICIES: dict[str, Callable[[trees.Measurements], Tree]] = {
+    "best_single": trees.best_single,
+    "fitted": trees.fit_tree,
+}
 
 
-class VariantScore(TypedDict):
-    """How well one policy picks, on cases that it was not fitted to."""
-
-    machine: str
-    device: str
+class _OfBenchmark(FittedFor):
     benchmark: str
+
+
+class VariantScore(_OfBenchmark, Regrets):
     policy: str
-    efficiency: float
-    p95_regret: float
-    worst_regret: float
-    worst_case: str
-    worst_pick: str
-    worst_best: str
-    cases: int
     #: The policy in words, as fitted to all the cases.
     rules: list[str]
 
 
-class VariantCase(TypedDict):
-    """One measured case: its best choice, and what each policy picks when the case is left out of its fit."""
-
-    machine: str
-    device: str
-    benchmark: str
-    case: str
-    best: str
-    best_ns: float
-    best_single: str
-    best_single_regret: float
-    fitted: str
-    fitted_regret: float
+class VariantCase(_OfBenchmark, CasePicks):
+    """One measured case, and what each policy picks when the case is left out of its fit."""
 
 
 class VariantPick(TypedDict):
@@ -74,7 +65,7 @@ class VariantPick(TypedDict):
 
 
 @dataclass(frozen=True)
-class _Fitted:
+class _Measured:
     """One machine's or class's measurements of a benchmark."""
 
     name: str
@@ -113,7 +104,7 @@ def classes_with(database: Database, benchmark: str) -> list[str]:
 
 def _measured(
     database: Database, benchmark: str, name: str, device: str | None, members: Mapping[str, list[Machine]]
-) -> _Fitted:
+) -> _Measured:
     """Gather the CPU's results, and those of one GPU if it is named."""
     if name not in members:
         raise unknown("machine or hardware class", name, members)
@@ -123,17 +114,17 @@ def _measured(
     if device not in (known := {None, CPU, *(result.device for result in (*results, *tuned))}):
         raise unknown(f"device of {name}", str(device), filter(None, known))
     times = choice_times([r for r in results if r.device in devices], [r for r in tuned if r.device in devices])
-    if len(times.case_ids) < FEWEST_CASES:
+    if len(times.cases) < FEWEST_CASES:
         raise TooFewResults(
-            f"{name} has times for {len(times.case_ids)} of {benchmark}'s cases, and a table needs {FEWEST_CASES}; "
+            f"{name} has times for {len(times.cases)} of {benchmark}'s cases, and a table needs {FEWEST_CASES}; "
             "add sizes to its grid, and run it there"
         )
-    return _Fitted(name, device or CPU, members[name][0].hardware, times)
+    return _Measured(name, device or CPU, members[name][0].hardware, times)
 
 
 def _measured_on_each(
     database: Database, benchmark: str, names: Sequence[str], device: str | None
-) -> tuple[list[_Fitted], list[str]]:
+) -> tuple[list[_Measured], list[str]]:
     members, found, notes = fittable(database), [], []
     for name in names:
         try:
@@ -145,71 +136,31 @@ def _measured_on_each(
     return found, notes
 
 
-def cross_validate(
+def report(
     database: Database, benchmark: str, names: Sequence[str] = (), device: str | None = None
-) -> DispatchReport[VariantCase]:
-    """Return each case of some machines, or of all, with the picks of policies that were fitted without it."""
-    with_results = machines_with(database, benchmark)
-    found, notes = _measured_on_each(database, benchmark, names or with_results, device)
-    return DispatchReport([row for measured in found for row in _left_out_picks(benchmark, measured)], notes)
-
-
-def _left_out_picks(benchmark: str, fitted: _Fitted) -> list[VariantCase]:
-    data, choices = fitted.times.data, fitted.times.choices
-    rows = {}
-    for fit_on, left_out in trees.folds(len(data.cases)):
-        tree, single = trees.fit_tree(data.only(fit_on)), trees.best_single(data.only(fit_on))
-        for index in left_out:
-            times, pick = data.times[index], leaf_of(tree, data.cases[index])
-            # A pick that did not run on the case counts as the slowest that did.
-            regrets = np.nan_to_num(times, nan=np.nanmax(times)) / np.nanmin(times) - 1
-            rows[index] = VariantCase(
-                machine=fitted.name,
-                device=fitted.device,
-                benchmark=benchmark,
-                case=fitted.times.case_ids[index],
-                best=choices[np.nanargmin(times)].name,
-                best_ns=float(np.nanmin(times)),
-                best_single=choices[single].name,
-                best_single_regret=float(regrets[single]),
-                fitted=choices[pick].name,
-                fitted_regret=float(regrets[pick]),
-            )
-    return [rows[index] for index in sorted(rows)]
-
-
-def score_tables(
-    database: Database, benchmark: str, names: Sequence[str] = (), device: str | None = None
-) -> DispatchReport[VariantScore]:
+) -> DispatchReport[VariantScore, VariantCase]:
     """Score the best single choice and the fitted table of some machines, or of all, on cases left out of the fit."""
     with_results = machines_with(database, benchmark)
     found, notes = _measured_on_each(database, benchmark, names or with_results, device)
-    rows = []
+    scores: list[VariantScore] = []
+    cases: list[VariantCase] = []
     for measured in found:
-        cases, data = _left_out_picks(benchmark, measured), measured.times.data
-        policies = {
-            "best_single": (trees.best_single(data), [(c["best_single_regret"], c["best_single"]) for c in cases]),
-            "fitted": (trees.fit_tree(data), [(c["fitted_regret"], c["fitted"]) for c in cases]),
-        }
-        for policy, (tree, picks) in policies.items():
-            regrets = sorted(regret for regret, _ in picks)
-            worst = max(range(len(cases)), key=picks.__getitem__)
-            score = VariantScore(
-                machine=measured.name,
-                device=measured.device,
-                benchmark=benchmark,
-                policy=policy,
-                efficiency=statistics.geometric_mean(1 / (1 + regret) for regret in regrets),
-                p95_regret=regrets[math.ceil(0.95 * len(regrets)) - 1],
-                worst_regret=regrets[-1],
-                worst_case=cases[worst]["case"],
-                worst_pick=picks[worst][1],
-                worst_best=cases[worst]["best"],
-                cases=len(cases),
-                rules=_in_words(tree, measured.times.choices),
-            )
-            rows.append(score)
-    return DispatchReport(rows, notes)
+        name = _OfBenchmark(machine=measured.name, device=measured.device, benchmark=benchmark)
+        picks = {policy: _left_out_picks(measured.times, fit) for policy, fit in _POLICIES.items()}
+        for policy, fit in _POLICIES.items():
+            rules = _in_words(fit(measured.times.data), measured.times.choices)
+            scores.append({**name, "policy": policy, **regrets_of({benchmark: picks[policy]}), "rules": rules})
+        cases += [{**name, **case_picks(*both)} for both in zip(picks["best_single"], picks["fitted"], strict=True)]
+    return DispatchReport(scores, cases, notes)
+
+
+def _left_out_picks(times: ChoiceTimes, fit: Callable[[trees.Measurements], Tree]) -> list[Picked]:
+    """Return what a policy picks on each case, when it is fitted without that case."""
+    picks: dict[int, str] = {}
+    for fit_on, left_out in trees.folds(len(times.cases)):
+        tree = fit(times.data.only(fit_on))
+        picks |= {index: times.choices[leaf_of(tree, times.data.cases[index])].name for index in left_out}
+    return [Picked(case, picks[index]) for index, case in enumerate(times.cases)]
 
 
 def _in_words(tree: Tree, choices: Sequence[Choice], conditions: tuple[str, ...] = ()) -> list[str]:
@@ -243,7 +194,7 @@ def fit_table_for_all_classes(database: Database, benchmark: str) -> tuple[Varia
     return replace(table, all_classes=True, default=index), notes
 
 
-def _table(benchmark: str, found: Sequence[_Fitted]) -> VariantTable:
+def _table(benchmark: str, found: Sequence[_Measured]) -> VariantTable:
     """Join the classes' trees, with one list of axes and one of choices."""
     if len({frozenset((axis.name, axis.is_text) for axis in measured.times.data.axes) for measured in found}) > 1:
         raise InputError(f"the classes measured {benchmark} with different parameters; run it again on all of them")
@@ -267,7 +218,7 @@ def _table(benchmark: str, found: Sequence[_Fitted]) -> VariantTable:
     return VariantTable(benchmark, axes, [choices[name] for name in names], rules)
 
 
-def _safe_default(found: Sequence[_Fitted]) -> str | None:
+def _safe_default(found: Sequence[_Measured]) -> str | None:
     """Return the choice for hardware that the table does not cover, or None if no choice is safe there.
 
     It is the fastest, over all classes, of the choices that have no ``needs`` and ran on every measured case.

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernelfleet.orchestrator.analysis import leads
-from kernelfleet.orchestrator.analysis.ceilings import Share
 from kernelfleet.orchestrator.analysis.leads import Lead
-from kernelfleet.orchestrator.analysis.winners import Verdict, verdict_on
+from kernelfleet.orchestrator.analysis.winners import CaseVerdict, verdict_on
 from kernelfleet.orchestrator.formats.text import count, in_a_sentence
 from kernelfleet.orchestrator.formats.winners import device_title
-from kernelfleet.orchestrator.model.results import ResultRow
+from kernelfleet.orchestrator.model.results import Record, Share
 from kernelfleet.orchestrator.services.results import Report
-from kernelfleet.workers.model.records import CPU, FAILED, Machine, Result, case_key
+from kernelfleet.workers.model.records import CPU, FAILED, Machine, Result
 from kernelfleet.workers.stats.standings import by_case, paths_of
 
 #: Below this share of its ceiling, a kernel is held back by something else, so naming the ceiling would mislead.
@@ -21,7 +20,7 @@ _LEAST_SHARE = 0.05
 
 @dataclass(frozen=True)
 class CaseSummary:
-    verdict: Verdict
+    verdict: CaseVerdict
     #: The winner's share of the ceiling that limits it. None if that is unknown or below `_LEAST_SHARE`.
     share: Share | None
 
@@ -30,7 +29,7 @@ class CaseSummary:
 class ComparedRow:
     """A result's row, with the comparisons behind its ratios."""
 
-    row: ResultRow
+    row: Record
     #: Its lead over the baseline, and its lead over the best peer.
     leads: tuple[Lead | None, Lead | None]
     #: Its time from Python, if its own time is on another call path.
@@ -49,27 +48,27 @@ def winners_of(report: Report, results: Sequence[Result]) -> list[CaseSummary]:
     return found
 
 
-def results_behind(report: Report, rows: Sequence[ResultRow]) -> list[Result]:
+def results_behind(report: Report, rows: Sequence[Record]) -> list[Result]:
     """Return all the results of the cases that some rows belong to."""
     wanted = set(map(_case_of, rows))
     return [result for result in report.results if (*result.key[:2], result.device) in wanted]
 
 
-def compared_rows(report: Report, rows: Sequence[ResultRow]) -> list[ComparedRow]:
+def compared_rows(report: Report, rows: Sequence[Record]) -> list[ComparedRow]:
     """Add to each row the times and the call path that its ratios and its rank rest on."""
     cases = {(*case[0].key[:2], case[0].device): case for case in by_case(report.results)}
     return [_compared(row, cases[_case_of(row)]) for row in rows]
 
 
-def _case_of(row: ResultRow) -> tuple[str, str, str]:
-    return row["machine"], case_key(row["benchmark"], row["params"]), row["device"]
+def _case_of(row: Record) -> tuple[str, str, str]:
+    return (*row.key[:2], row.device)
 
 
-def _compared(row: ResultRow, case: Sequence[Result]) -> ComparedRow:
-    result = next(other for other in case if other.variant == row["variant"])
-    verdict = verdict_on(case) if row["rank"] == "tie" else None
-    over_baseline = leads.over_baseline(result, case) if row["over_baseline"] else None
-    over_peer = leads.over_peer(result, case) if row["over_peer"] else None
+def _compared(row: Record, case: Sequence[Result]) -> ComparedRow:
+    result = next(other for other in case if other.variant == row.variant)
+    verdict = verdict_on(case) if row.standing.rank == "tie" else None
+    over_baseline = leads.over_baseline(result, case) if row.standing.over_baseline else None
+    over_peer = leads.over_peer(result, case) if row.standing.over_peer else None
     return ComparedRow(
         row,
         leads=(over_baseline, over_peer),
@@ -78,9 +77,9 @@ def _compared(row: ResultRow, case: Sequence[Result]) -> ComparedRow:
     )
 
 
-def winners_in_words(cases: Sequence[CaseSummary], rows: Sequence[ResultRow], machine: Machine | None) -> str:
+def winners_in_words(cases: Sequence[CaseSummary], rows: Sequence[Record], machine: Machine | None) -> str:
     """Sum up one benchmark on one machine: each device's winner, the devices against the CPU, and what failed."""
-    by_device: dict[str, list[Verdict]] = {}
+    by_device: dict[str, list[CaseVerdict]] = {}
     for case in cases:
         by_device.setdefault(case.verdict.winner.device, []).append(case.verdict)
     sentences = []
@@ -89,14 +88,14 @@ def winners_in_words(cases: Sequence[CaseSummary], rows: Sequence[ResultRow], ma
         sentences.append(f"On {place}, {_most_wins(verdicts)}.")
     if on_cpu := by_device.pop(CPU, None):
         sentences += [_against_the_cpu(device, verdicts, on_cpu) for device, verdicts in by_device.items()]
-    if failed := [row for row in rows if row["status"] in FAILED]:
+    if failed := [row for row in rows if row.status in FAILED]:
         sentences.append(f"{count(len(failed), 'result')} failed." if cases else "Everything that was tried failed.")
     elif not cases:
         sentences.append("Nothing here has a time.")
     return " ".join(filter(None, sentences))
 
 
-def _most_wins(verdicts: Sequence[Verdict]) -> str:
+def _most_wins(verdicts: Sequence[CaseVerdict]) -> str:
     cases = count(len(verdicts), "case")
     contested = [verdict for verdict in verdicts if verdict.lead]
     if not contested:
@@ -107,7 +106,7 @@ def _most_wins(verdicts: Sequence[Verdict]) -> str:
     return f"{who} the fastest, alone or tied, on {wins[leaders[0]]} of {cases}"
 
 
-def _against_the_cpu(device: str, verdicts: Sequence[Verdict], on_cpu: Sequence[Verdict]) -> str:
+def _against_the_cpu(device: str, verdicts: Sequence[CaseVerdict], on_cpu: Sequence[CaseVerdict]) -> str:
     """Say how often a device beats the CPU, by the times from Python if all have one, or else by their own clocks."""
     rivals = {verdict.winner.key[1]: verdict.winner for verdict in on_cpu}
     pairs = [(entry.winner, rivals[entry.winner.key[1]]) for entry in verdicts if entry.winner.key[1] in rivals]

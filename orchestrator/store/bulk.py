@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from kernelfleet.orchestrator.model.transfer import Setting
 from kernelfleet.orchestrator.store import schema
-from kernelfleet.orchestrator.store.upserts import add_new, ids_for, insert, insert_columns
+from kernelfleet.orchestrator.store.upserts import ids_for, insert, insert_columns
 from kernelfleet.workers.model.plan import Task
 from kernelfleet.workers.model.records import Machine, Result, digest
 
@@ -24,7 +24,7 @@ _REPLACE_IF_LOST = (
 _DESCRIPTION = ("hardware_class_id", "environment_id", "hardware")
 
 
-class Member(NamedTuple):
+class RunMember(NamedTuple):
     """A machine in a run. ``machine`` is None if it is known by name alone."""
 
     run_id: int
@@ -83,7 +83,7 @@ def _descriptions(connection: sa.Connection, machines: Sequence[Machine | None])
     return [described[id(machine)] for machine in machines]
 
 
-def put_members(connection: sa.Connection, members: Sequence[Member], *, redescribe: bool) -> list[Origin]:
+def put_members(connection: sa.Connection, members: Sequence[RunMember], *, redescribe: bool) -> list[Origin]:
     """Add machines to runs, and return the origin of each member's results.
 
     With ``redescribe``, a machine that is in its run already has its stored hardware and environment replaced.
@@ -119,10 +119,7 @@ def put_last_seen(connection: sa.Connection, sightings: Sequence[tuple[Machine, 
 
 
 def put_results(connection: sa.Connection, results: Sequence[Placed]) -> None:
-    """Store results, and the links from their earlier releases' hashes to the current ones.
-
-    A result that is stored already is replaced only if its stored status is ``lost``.
-    """
+    """Store results. One that is stored already is replaced only if its stored status is ``lost``."""
     if not results:
         return
     records, origins, case_ids = zip(*_with_compilers(connection, results), strict=True)
@@ -133,16 +130,6 @@ def put_results(connection: sa.Connection, results: Sequence[Placed]) -> None:
     for name in ("reason", "compiler"):
         columns[name] = [text and _storable(text) for text in columns[name]]
     insert_columns(connection, schema.results, columns, _REPLACE_IF_LOST)
-
-    former_hashes: dict[tuple[str, str, str], str] = {}
-    for result in records:
-        for former, current in result.former_hashes.items():
-            former_hashes.setdefault((result.key[1], result.variant, former), current)
-    links = [
-        {"case_key": case, "variant": variant, "former": former, "current": current}
-        for (case, variant, former), current in sorted(former_hashes.items())
-    ]
-    add_new(connection, schema.former_hashes, links)
 
 
 def _with_compilers(connection: sa.Connection, results: Sequence[Placed]) -> Sequence[Placed]:

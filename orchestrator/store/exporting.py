@@ -11,7 +11,7 @@ from kernelfleet.orchestrator.store import schema
 from kernelfleet.orchestrator.store.database import Database
 from kernelfleet.orchestrator.store.importing import STANDALONE_TABLES
 from kernelfleet.orchestrator.store.results import result_of, select_results
-from kernelfleet.orchestrator.store.schema import cases, former_hashes, machines, results, run_machines, runs
+from kernelfleet.orchestrator.store.schema import machines, results, run_machines, runs
 from kernelfleet.workers.model.records import Hardware, Machine
 
 _RESULTS_PER_ITEM = 2_000
@@ -23,9 +23,7 @@ def read_all(database: Database, run_id: int | None = None, names: Collection[st
         snapshot = Snapshot(connection)
         for number in [run_id] if run_id else snapshot.run_ids():
             yield from snapshot.run(number, names)
-        if run_id or names:
-            yield from snapshot.former_hashes(run_id, names)
-        else:
+        if not (run_id or names):
             yield from snapshot.outside_runs()
 
 
@@ -70,17 +68,6 @@ class Snapshot:
         for kind, table in STANDALONE_TABLES.items():
             for row in self._connection.execute(sa.select(table).order_by(*table.primary_key)).all():
                 yield Standalone(kind, row._asdict())
-
-    def former_hashes(self, run_id: int | None, names: Collection[str]) -> Iterator[Standalone]:
-        """Yield the former hashes of the cases that one run or some machines measured."""
-        measured = sa.select(cases.c.key).select_from(results.join(cases).join(machines))
-        if run_id:
-            measured = measured.where(results.c.run_id == run_id)
-        if names:
-            measured = measured.where(machines.c.name.in_(names))
-        query = sa.select(former_hashes).where(former_hashes.c.case_key.in_(measured))
-        for row in self._connection.execute(query.order_by(*former_hashes.primary_key)).all():
-            yield Standalone("former_hash", row._asdict())
 
     def _machine(self, row: sa.Row[Any]) -> Machine | None:
         if not row.hardware:

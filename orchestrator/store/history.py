@@ -4,20 +4,19 @@ import itertools
 import operator
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any, cast
+from typing import Any
 
 import sqlalchemy as sa
 
 from kernelfleet.kernels.api import case_id
-from kernelfleet.orchestrator.model.history import CatalogueEntry, LatestRow, Point, Series, parse_timestamp
+from kernelfleet.orchestrator.model.history import CatalogueEntry, Point, Series, parse_timestamp
+from kernelfleet.orchestrator.model.results import Record, record_of
 from kernelfleet.orchestrator.model.runs import RUNNING
 from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.store import schema
 from kernelfleet.orchestrator.store.database import Database
-from kernelfleet.orchestrator.store.hashes import read_translations
 from kernelfleet.orchestrator.store.schema import BRANCH, HISTORY_ORDER, IN_HISTORY, IS_FAILED, results, runs, series
 from kernelfleet.orchestrator.store.scope import Condition, ResolvedScope, resolve
-from kernelfleet.workers.stats.medians import estimate
 
 _COMPUTED: dict[str, Any] = {
     "branch": BRANCH,
@@ -69,7 +68,7 @@ def read_series_with_failures(database: Database, scope: Scope) -> Iterator[Seri
 def _read(
     connection: sa.Connection, scope: ResolvedScope, wanted: Condition, columns: list[Any], by_class: bool
 ) -> Iterator[Series]:
-    translations, commit_times = read_translations(connection), _commit_times(connection)
+    commit_times = _commit_times(connection)
     owner = results.c.hardware_class_id if by_class else results.c.machine_id
     owner_names = scope.classes if by_class else scope.machines
     query = sa.select(*columns).select_from(results.join(runs))
@@ -87,8 +86,6 @@ def _read(
         stored, points = scope.cases[case], list(group)
         if commit_times:
             points.sort(key=lambda point: commit_times.get(point.run) or point.measured)
-        if current := translations.get((stored.key, variant)):
-            points = [_with_current_hashes(point, current) for point in points]
         by_device_and_branch: dict[tuple[str, str], list[Point]] = {}
         for point in points:
             by_device_and_branch.setdefault((point.device, point.branch), []).append(point)
@@ -111,19 +108,12 @@ def _commit_times(connection: sa.Connection) -> dict[int, datetime]:
     return {run: datetime.fromisoformat(committed_at) for run, committed_at in rows}
 
 
-def _with_current_hashes(point: Point, current: dict[str | None, str]) -> Point:
-    definition, code = point.definition_hash, point.code_hash
-    if definition not in current and code not in current:
-        return point
-    return point._replace(definition_hash=current.get(definition, definition), code_hash=current.get(code, code))
-
-
 def _hides_newest(scope: Scope) -> bool:
     """Return whether a series' newest result may lie outside a scope that holds older ones."""
     return bool(scope.labels or scope.until or scope.hardware_classes)
 
 
-def read_latest(database: Database, scope: Scope) -> list[LatestRow]:
+def read_latest(database: Database, scope: Scope) -> list[Record]:
     """Return the newest timed result of each series within a scope. A run counts once it has ended."""
     with database.reading() as connection:
         if _hides_newest(scope):
@@ -137,29 +127,22 @@ def read_latest(database: Database, scope: Scope) -> list[LatestRow]:
             resolved = resolve(connection, scope, series)
             query = sa.select(*_LATEST).select_from(series.join(results, results.c.id == series.c.result_id).join(runs))
             query = query.where(series.c.timed, *resolved.conditions)
-        translations, found = read_translations(connection), connection.execute(query)
+        found = connection.execute(query)
         columns, points = list(found.keys()), found.all()
-    titles = {number: case_id(case.benchmark, case.params) for number, case in resolved.cases.items()}
     rows = []
     for point in points:
         row = dict(zip(columns, point, strict=True))
         case = row.pop("case_id")
         if not resolved.includes(case, row["variant"]):
             continue
-        key, row["benchmark"], row["params"] = resolved.cases[case]
-        row["id"] = f"{titles[case]}/{row['variant']}"
+        _, row["benchmark"], row["params"] = resolved.cases[case]
         row["machine"] = resolved.machines[row.pop("machine_id")]
         row["hardware_class"] = resolved.classes.get(row.pop("hardware_class_id"))
         row["branch"] = row["branch"] or None
         row["measured_at"] = parse_timestamp(row.pop("timestamp")).isoformat()
         row["history_time"] = row.pop("committed_at") or row["measured_at"]
         row["noise"] = row["noise"].split(",") if row["noise"] else []
-        python_samples = row.pop("python_samples_ns")
-        row["python_ns"] = list(estimate(python_samples)) if python_samples else None
-        if current := translations.get((key, row["variant"])):
-            for name in ("definition_hash", "code_hash"):
-                row[name] = current.get(row[name], row[name])
-        rows.append(cast(LatestRow, row))
+        rows.append(record_of(row))
     return rows
 
 

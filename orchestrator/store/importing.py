@@ -7,20 +7,19 @@ from typing import Any
 import sqlalchemy as sa
 
 from kernelfleet.kernels.errors import InputError
-from kernelfleet.orchestrator.model.many_results import case_keys
 from kernelfleet.orchestrator.model.transfer import Incoming, Item, LastSeen, RunRecord, Standalone, StandaloneKind
-from kernelfleet.orchestrator.store import bulk, reimporting, schema, series
-from kernelfleet.orchestrator.store.bulk import Member, Origin, Placed
-from kernelfleet.orchestrator.store.continuing import Continuations
+from kernelfleet.orchestrator.store import aliases, bulk, reimporting, schema, series
+from kernelfleet.orchestrator.store.bulk import Origin, Placed, RunMember
 from kernelfleet.orchestrator.store.database import Database
 from kernelfleet.orchestrator.store.machines import present_names
 from kernelfleet.orchestrator.store.scope import among
 from kernelfleet.orchestrator.store.upserts import add_new, ids_for, stored_ids
+from kernelfleet.workers.model.many_results import case_keys
 
 STANDALONE_TABLES: dict[StandaloneKind, sa.Table] = {
     "acknowledgement": schema.acknowledgements,
     "former_name": schema.former_names,
-    "former_hash": schema.former_hashes,
+    "series_alias": schema.series_aliases,
     "price": schema.prices,
     "culprit": schema.culprits,
     "notice": schema.notices,
@@ -82,7 +81,6 @@ class _Importer:
         self._commit_times = commit_times
         self._refuse_conflicts = refuse_conflicts
         self._present_names = present_names(connection)
-        self._continuations = Continuations(connection, self._present_names)
         self._batch: list[Incoming] = []
         self._batch_size = 0
         self._last_result_before = connection.scalar(sa.select(sa.func.max(schema.results.c.id))) or 0
@@ -108,12 +106,13 @@ class _Importer:
         if not batch:
             return
         connection = self._connection
-        batch = self._continuations.applied_to(batch)
         names = {name: self._name_here(name) for incoming in batch for name in incoming.machines}
         self.stored.machines.update(names.values())
         ids = bulk.put_machine_names(connection, names.values())
+        batch = aliases.applied_to(connection, batch, names)
         if self._last_result_before:
             machine_ids = {name: ids[here] for name, here in names.items()}
+            batch = reimporting.without_renamed(connection, batch, machine_ids, self._last_result_before)
             batch = reimporting.without_repeats(connection, batch, machine_ids, self._last_result_before)
 
         runs = self._completed([incoming.run for incoming in batch])
@@ -123,7 +122,7 @@ class _Importer:
         self.stored.runs.update(run_ids.values())
 
         members = [
-            Member(run_ids[incoming.run["uid"]], names[name], machine)
+            RunMember(run_ids[incoming.run["uid"]], names[name], machine)
             for incoming in batch
             for name, machine in incoming.machines.items()
         ]

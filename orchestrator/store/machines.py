@@ -104,7 +104,7 @@ def rename(database: Database, old: str, new: str) -> dict[str, str]:
                 _merge(connection, rows[before], rows[after])
             else:
                 connection.execute(machines.update().where(machines.c.name == before), {"name": after})
-            for table in (acknowledgements, schema.notices):
+            for table in (acknowledgements, schema.notices, schema.series_aliases):
                 its_rows = connection.execute(sa.select(table).where(table.c.machine == before)).all()
                 connection.execute(table.delete().where(table.c.machine == before))
                 add_new(connection, table, [row._asdict() | {"machine": after} for row in its_rows])

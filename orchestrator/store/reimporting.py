@@ -12,6 +12,7 @@ from kernelfleet.orchestrator.model.transfer import Incoming, RunRecord
 from kernelfleet.orchestrator.store import series
 from kernelfleet.orchestrator.store.schema import cases, results, run_machines, runs
 from kernelfleet.orchestrator.store.scope import among
+from kernelfleet.orchestrator.store.upserts import stored_ids
 from kernelfleet.workers.model.records import Result
 
 #: The columns that change while a run is being measured.
@@ -70,6 +71,34 @@ def without_repeats(
         if new or (incoming.run.get("committed_at") and _is_stored(connection, incoming.run)):
             kept.append(replace(incoming, results=new))
     return kept
+
+
+def without_renamed(
+    connection: sa.Connection, batch: Sequence[Incoming], machine_ids: Mapping[str, int], last_result_id: int
+) -> list[Incoming]:
+    """Leave out each result of another tool's run that the stored run already has, under whatever name.
+
+    Such a run's uid comes from the tool's own output, so an equal value in it is the same measurement.
+    """
+    uids = [incoming.run["uid"] for incoming in batch if incoming.is_foreign and not incoming.may_be_stored]
+    run_ids = stored_ids(connection, runs, "uid", uids)
+    query = sa.select(*results.c["run_id", "machine_id", "measured_at", "median_ns"])
+    query = query.where(among(results.c.run_id, run_ids.values()), results.c.id <= last_result_id)
+    values = set(map(tuple, connection.execute(query))) if run_ids else set()
+    places = {value[:2] for value in values}
+
+    def is_new(result: Result, incoming: Incoming) -> bool:
+        place = run_ids[incoming.run["uid"]], machine_ids[result.machine]
+        if incoming.is_known_by_times:
+            return place not in places
+        return (*place, result.measured_at, result.median_ns) not in values
+
+    return [
+        replace(one, results=[result for result in one.results if is_new(result, one)])
+        if one.run["uid"] in run_ids
+        else one
+        for one in batch
+    ]
 
 
 def _is_stored(connection: sa.Connection, run: RunRecord) -> bool:

@@ -1,13 +1,12 @@
 """Queries that return whole `Result` records, for a run or for a machine's recent runs."""
 
 from collections.abc import Sequence
-from dataclasses import fields, replace
-from typing import Any, cast
+from dataclasses import fields
+from typing import Any
 
 import sqlalchemy as sa
 
 from kernelfleet.orchestrator.store.database import Database
-from kernelfleet.orchestrator.store.hashes import Translations, read_translations
 from kernelfleet.orchestrator.store.schema import (
     IN_HISTORY,
     IS_TUNED,
@@ -106,8 +105,7 @@ def recent_results(
         chosen.append(results.c.id.in_(sa.select(after.c.id).where(after.c.place == 1, is_new)))
     query = select_results(in_full).join(runs).where(sa.or_(*chosen)).order_by(*RUN_ORDER, results.c.id)
     with database.reading() as connection:
-        translations = read_translations(connection)
-        return [_with_current_hashes(result_of(row), translations) for row in connection.execute(query)]
+        return [result_of(row) for row in connection.execute(query)]
 
 
 def tuned_results(database: Database, benchmark: str, machine_names: Sequence[str]) -> list[Result]:
@@ -123,18 +121,3 @@ def tuned_results(database: Database, benchmark: str, machine_names: Sequence[st
     query = select_results().where(results.c.id.in_(sa.select(near.c.id).where(near.c.place == 1)))
     with database.reading() as connection:
         return [result_of(row) for row in connection.execute(query.order_by(results.c.id))]
-
-
-def with_former_hashes(database: Database, stored: Sequence[Result]) -> list[Result]:
-    """Give results back the ``former_hashes`` that they arrived with, which are kept in a table of their own."""
-    with database.reading() as connection:
-        translations = read_translations(connection)
-    return [replace(r, former_hashes=cast(dict[str, str], translations.get((r.key[1], r.variant), {}))) for r in stored]
-
-
-def _with_current_hashes(result: Result, translations: Translations) -> Result:
-    current = translations.get((result.key[1], result.variant))
-    if not current:
-        return result
-    definition, code = result.definition_hash, result.code_hash
-    return replace(result, definition_hash=current.get(definition, definition), code_hash=current.get(code, code))

@@ -162,7 +162,7 @@ results = sa.Table(
     sa.Column("threads", sa.Integer),
     sa.Column("cold", sa.Boolean),
     sa.Column("item_unit", sa.Text),
-    *_optional(sa.Text, "needs", "program", "compiler"),
+    *_optional(sa.Text, "needs", "program", "compiler", "skip_kind"),
     sa.Column("verified", sa.Boolean),
     *_optional(JsonText, "config", "search"),
     *_optional(Samples, "samples_ns", "python_samples_ns"),
@@ -185,12 +185,12 @@ series = sa.Table(
     sa.Column("history_time", Timestamp),
 )
 
-#: Maps a hash that an earlier release stored to the current hash of the same code. The first such link is kept.
-former_hashes = sa.Table(
-    "former_hashes",
+#: Each is a `transfer.SeriesAlias`.
+series_aliases = sa.Table(
+    "series_aliases",
     metadata,
-    *(_required(name, sa.Text, primary_key=True) for name in ("case_key", "variant", "former")),
-    _required("current", sa.Text),
+    *(_required(name, sa.Text, primary_key=True) for name in ("name", "machine", "until")),
+    *(_required(name, sa.Text) for name in ("case_key", "variant")),
 )
 
 #: Changes that someone has accepted. ``machine`` is a machine's name, or a hardware class's key.

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from kernelfleet.orchestrator.model.runs import ABANDONED, DRIVER_DIED, RUNNING, Run
 from kernelfleet.orchestrator.store import bulk, runs, schema
-from kernelfleet.orchestrator.store.bulk import Member, Origin, Placed
+from kernelfleet.orchestrator.store.bulk import Origin, Placed, RunMember
 from kernelfleet.orchestrator.store.database import Database
 from kernelfleet.workers.model.records import Key, Machine, Result, case_key, now, slot
 
@@ -36,7 +36,7 @@ class RunWriter:
         """Add machines to the run. The absent ones are known by name alone."""
         machines: dict[str, Machine | None] = dict.fromkeys(absent)
         machines.update({machine.name: machine for machine in present})
-        members = [Member(self._run.id, name, machines[name]) for name in sorted(machines)]
+        members = [RunMember(self._run.id, name, machines[name]) for name in sorted(machines)]
         with self._database.writing() as connection:
             bulk.put_members(connection, members, redescribe=True)
             bulk.put_last_seen(connection, [(machine, now()) for machine in present])

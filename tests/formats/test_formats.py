@@ -2,19 +2,17 @@
 
 import json
 import shutil
-import sqlite3
 import tomllib
-from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 
 import pytest
+from support.old_databases import copy_to_postgresql, tables
 
 from kernelfleet.kernels.dispatch import Op, Request, dispatch, load_policy, load_table, table_file
 from kernelfleet.orchestrator import frames
 from kernelfleet.orchestrator.formats import files
 from kernelfleet.orchestrator.formats.options import ImportOptions
-from kernelfleet.orchestrator.formats.writers import lossless
 from kernelfleet.orchestrator.model.outcome import GateOptions
 from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.services.ab import ab_outcome
@@ -26,24 +24,16 @@ from kernelfleet.orchestrator.services.tuning_results import tuning_rows
 from kernelfleet.orchestrator.store import migrate, open_database
 from kernelfleet.orchestrator.store.annotations import read_notices
 from kernelfleet.orchestrator.store.importing import put_all
-from kernelfleet.orchestrator.store.results import results_of, with_former_hashes
+from kernelfleet.orchestrator.store.results import results_of
+from kernelfleet.workers.model.records import FILE_VERSION
 from kernelfleet.workers.planning.project_file import read_project_file
 
 HERE = Path(__file__).parent
 
 
-def tables(path):
-    with closing(sqlite3.connect(path)) as connection:
-        connection.row_factory = sqlite3.Row
-        names = [row[0] for row in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
-        return {
-            n: list(map(dict, connection.execute(f"SELECT * FROM {n}"))) for n in names if n != migrate.VERSION_TABLE
-        }
-
-
 def test_there_is_a_sample_of_every_version():
     expected = [f"schema-{revision}.db" for revision in migrate.REVISIONS]
-    expected += [f"results-{n + 1}.jsonl" for n in range(lossless.VERSION)]
+    expected += [f"results-{n + 1}.jsonl" for n in range(FILE_VERSION)]
     expected += [f"dispatch-{n + 1}.json" for n in range(table_file.VARIANT_TABLE_VERSION)]
     assert [name for name in expected if not (HERE / name).exists()] == []
 
@@ -62,6 +52,9 @@ def test_a_database_opens_whole(sample, tmp_path, location):
     ]
     assert rows[1]["over_baseline"] > 10
     after = tables(path)
+    current = {link["former"]: link["current"] for link in before.pop("former_hashes", [])}
+    for result in before["results"]:
+        result |= {name: current.get(result[name], result[name]) for name in ("definition_hash", "code_hash")}
     for name, old in before.items():
         assert [{column: row[column] for column in was} for was, row in zip(old, after[name], strict=True)] == old
     for where in (path, location):
@@ -98,20 +91,8 @@ def test_an_old_database_is_left_alone_by_a_reader_that_must_not_write(tmp_path)
 
 
 def test_postgresql_is_migrated_with_its_results(postgres):
-    from alembic import command, config
-
-    from kernelfleet.orchestrator.store import Database, location
-
     url, old = postgres.new_database(), tables(HERE / "schema-0001.db")
-    with closing(Database(location.locate(url))) as database, database.writing() as connection:
-        settings = config.Config(attributes={"connection": connection})
-        settings.set_main_option("script_location", str(migrate._SCRIPTS))
-        command.upgrade(settings, "0001")
-        for name in ("hardware_classes", "environments", "machines", "runs", "run_machines", "cases", "results"):
-            for row in old[name]:
-                values = tuple(v if v is None or isinstance(v, bytes) else str(v) for v in row.values())
-                marks = ", ".join(["%s"] * len(row))
-                connection.exec_driver_sql(f"INSERT INTO {name} ({', '.join(row)}) VALUES ({marks})", values)
+    copy_to_postgresql(HERE / "schema-0001.db", "0001", url)
     assert sorted(frames.latest(url).median_ns) == sorted(filter(None, (row["median_ns"] for row in old["results"])))
 
 
@@ -121,13 +102,13 @@ def test_a_results_file_opens_whole(sample, location):
     with open_database(location, write=True) as database:
         runs = put_all(database, files.read(sample, ImportOptions())[1]).runs
         results = [result for run in runs for result in results_of(database, run)]
-        if lines[0]["type"] == "run":  # A worker's results carry their former hashes. An export lists them apart.
-            results = with_former_hashes(database, results)
     stored = list(map(asdict, results))
     written = [line for line in lines if line["type"] == "result"]
+    current = {line["former"]: line["current"] for line in lines if line["type"] == "former_hash"}
     assert len(stored) == len(written)
     for line in written:
-        fields = {name: value for name, value in line.items() if name not in ("type", "setting")}
+        fields = {name: value for name, value in line.items() if name not in ("type", "setting", "former_hashes")}
+        fields |= {name: current.get(line[name], line[name]) for name in ("definition_hash", "code_hash")}
         assert any(fields.items() <= one.items() for one in stored), fields
     if any(line["type"] == "acknowledgement" for line in lines):
         assert list(frames.regressions(location).note) == ["a sample"]

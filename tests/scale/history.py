@@ -53,7 +53,7 @@ def main(location, nights):
 
         def one_series(index):
             scope = Scope([MACHINES[7 * index]], benchmarks=["op"], params={"n": index}, variants=["v"])
-            return sum(len(series.rows()) for series in history.read_series(database, scope))
+            return sum(len(series.records()) for series in history.read_series(database, scope))
 
         print("one series:", median_seconds(one_series, 21))
         print("the latest of every series:", median_seconds(lambda _: len(history.read_latest(database, Scope())), 5))

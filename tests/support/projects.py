@@ -15,7 +15,7 @@ EXAMPLE = ROOT / "examples/cmake_project"
 
 def need_google_benchmark():
     if not (shutil.which("cmake") and Path("/usr/include/benchmark/benchmark.h").exists()):
-        pytest.skip("cmake and Google Benchmark (libbenchmark-dev) are not installed")
+        pytest.skip("cmake or Google Benchmark (libbenchmark-dev) is not installed")
 
 
 def git(folder, *arguments):

@@ -106,7 +106,7 @@ class Build:
             ]
         )
 
-    def _build(self, compiler: Compiler, key: str) -> cache.Entry:
+    def _build(self, compiler: Compiler, key: str) -> cache.CacheEntry:
         code = self._code
         with tempfile.TemporaryDirectory(dir=host_folder("builds")) as scratch:
             library = Path(scratch, "variant.so")

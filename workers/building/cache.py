@@ -14,7 +14,7 @@ from kernelfleet.kernels.host.cache import host_folder
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     #: Each header's size, mtime and ctime, by path. Project headers have relative paths, so that another checkout can
     #: use the entry.
     headers: dict[str, list[int] | None]
@@ -26,23 +26,23 @@ def library_path(key: str) -> Path:
     return host_folder("builds") / f"{key}.so"
 
 
-def look_up(key: str, folder: Path) -> Entry | None:
+def look_up(key: str, folder: Path) -> CacheEntry | None:
     """Return the entry of a build from the project in ``folder``, unless it is missing or a header has changed."""
     library = library_path(key)
     try:
-        entry = Entry(**json.loads(library.with_suffix(".json").read_bytes()))
+        entry = CacheEntry(**json.loads(library.with_suffix(".json").read_bytes()))
     except (OSError, ValueError):
         return None
     is_current = all(_stamp(folder / name) == stamp for name, stamp in entry.headers.items())
     return entry if is_current and library.exists() else None
 
 
-def put(key: str, folder: Path, built: Path, headers: Iterable[Path], extensions: dict[str, str]) -> Entry:
+def put(key: str, folder: Path, built: Path, headers: Iterable[Path], extensions: dict[str, str]) -> CacheEntry:
     """Move the library ``built`` into the cache. It must be on the same file system, so that the move is atomic."""
     stamps = {
         str(path) if is_installed(path, folder) else os.path.relpath(path, folder): _stamp(path) for path in headers
     }
-    entry = Entry(stamps, extensions)
+    entry = CacheEntry(stamps, extensions)
     metadata_file = built.with_suffix(".json")
     metadata_file.write_text(json.dumps(asdict(entry)))
     built.replace(library_path(key))

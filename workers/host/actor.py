@@ -4,7 +4,6 @@ Most imports happen inside the methods, so that `join` can report a node that la
 """
 
 import os
-import pickle
 from typing import Any
 
 import ray
@@ -14,14 +13,11 @@ from kernelfleet.workers.detection import identity
 
 @ray.remote
 class NodeWorker:
-    def join(
-        self, plan: dict[str, Any], code_hash: str, variables: dict[str, str], reader: bytes | None
-    ) -> dict[str, Any]:
+    def join(self, plan: dict[str, Any], code_hash: str, variables: dict[str, str]) -> dict[str, Any]:
         """Set up this node's worker. Return the host's name, with its machines or the problem that stops it.
 
         ``code_hash`` is the hash of the driver's kernelfleet, which this node's must match. ``variables`` are
-        environment variables to set in this process. ``reader`` is the pickled `ReadOutput` function that parses
-        programs' output.
+        environment variables to set in this process.
         """
         os.environ.update(variables)
         reply: dict[str, Any] = {"host": identity.host_name(), "boot_id": identity.boot_id()}
@@ -36,7 +32,7 @@ class NodeWorker:
             if identity.code_hash() != code_hash:
                 return reply | {"problem": "it has another version of kernelfleet than the driver"}
             check_cache()
-            self._worker = Worker(Plan.from_json(plan), pickle.loads(reader) if reader else None)
+            self._worker = Worker(Plan.from_json(plan))
         except ModuleNotFoundError as error:
             return reply | {"problem": f"it lacks the Python module {error.name}; install kernelfleet there"}
         except Exception as error:

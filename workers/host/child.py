@@ -36,7 +36,7 @@ def _peak_kib() -> int:
 def _serve(connection: Connection, memory: mmap.mmap, setup: ChildSetup) -> None:
     """Measure each task that arrives."""
     # These load numpy, whose thread pools must start after this process has moved to its CPUs.
-    from kernelfleet.workers.measuring.loading import Library
+    from kernelfleet.workers.measuring.loading import LoadedBenchmarks
     from kernelfleet.workers.measuring.threads import Pools
     from kernelfleet.workers.measuring.trial import Context, ProcessPoisoned, Trial
 
@@ -51,7 +51,7 @@ def _serve(connection: Connection, memory: mmap.mmap, setup: ChildSetup) -> None
 
     hardware = setup.machine.hardware
     HOST.threads, HOST.caches, HOST.all_caches = len(setup.cpus), hardware.caches, hardware.all_caches
-    library = Library(setup.benchmarks, setup.files)
+    library = LoadedBenchmarks(setup.benchmarks, setup.files)
     context = Context(setup.machine, setup.settings, setup.core_class, Pools(setup.cpus), report, wait_for_turn)
     peak_when_collected = _peak_kib()
     while True:

@@ -17,7 +17,6 @@ from kernelfleet.workers.detection.identity import host_name
 from kernelfleet.workers.model.events import Event, Waiting
 from kernelfleet.workers.model.plan import Plan, Task
 from kernelfleet.workers.model.records import Key, Result
-from kernelfleet.workers.programs.session import ReadOutput
 from kernelfleet.workers.runners.choice import runner_for
 from kernelfleet.workers.runners.interface import Assignment
 from kernelfleet.workers.system.lock import HostLock
@@ -28,12 +27,9 @@ class _HostBusy(Exception):
 
 
 class Worker:
-    def __init__(self, plan: Plan, read_output: ReadOutput | None = None) -> None:
-        """Detect the host. ISA caps that it cannot run are left out, and listed in ``impossible_isas``.
-
-        ``read_output`` parses what a project's programs print, and is needed only if the plan has programs.
-        """
-        self._plan, self._read_output = plan, read_output
+    def __init__(self, plan: Plan) -> None:
+        """Detect the host. ISA caps that it cannot run are left out, and listed in ``impossible_isas``."""
+        self._plan = plan
         _regain_priority()
         hardware = detect_hardware()
         self._core_class, self._cpus = choose_cpus(hardware, plan.settings.cpus)
@@ -56,14 +52,7 @@ class Worker:
                 if names is None or machine.name in names:
                     with_host_lock = functools.partial(self._with_lock, lock, machine.name)
                     assignment = Assignment(
-                        machine,
-                        self._plan,
-                        self._core_class,
-                        self._cpus,
-                        count,
-                        with_host_lock,
-                        done,
-                        self._read_output,
+                        machine, self._plan, self._core_class, self._cpus, count, with_host_lock, done
                     )
                     yield from self._run_on(assignment, list(self._plan.still_to_measure(machine.name, done)))
 

@@ -43,7 +43,7 @@ class LoadedBenchmark:
         return declared._replace(code=digest([declared.code, variant.config]))
 
 
-class Library:
+class LoadedBenchmarks:
     """The benchmarks that a process has loaded."""
 
     def __init__(self, benchmarks: Mapping[str, Sequence[str]], files: Mapping[str, dict[str, str]]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.workers.model.project import PROGRAM, Project
-from kernelfleet.workers.model.records import CPU, FIRST_GPU, Key, Result, Status, case_key
+from kernelfleet.workers.model.records import CPU, Key, Result, SkipKind, Status, case_key
 from kernelfleet.workers.model.tuning import Config, TuningPlan, configured_name
 
 
@@ -35,17 +35,14 @@ class Task:
     in_step: bool = False
     #: In ``ab``, take shorter samples of the single-threaded CPU variants, unless the benchmark can have cold cases.
     short_samples: bool = False
-    #: The kind of GPU (a key of `DEVICES`) of each variant in ``on_gpu``. Plans from kernelfleet's first release lack
-    #: this, because that release knew only one kind.
+    #: The kind of GPU (a key of `DEVICES`) of each variant in ``on_gpu``.
     gpu_kinds: dict[str, str] = field(default_factory=dict)
     #: For each name in ``variants`` that stands for a tuning configuration, its settings. See `tuning.configured_name`.
     configs: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def kind_of(self, variant: str) -> str:
         """Return the kind of device that a variant runs on."""
-        if variant not in self.on_gpu:
-            return CPU
-        return self.gpu_kinds.get(variant) or FIRST_GPU.partition(":")[0]
+        return self.gpu_kinds.get(variant, CPU)
 
     def device_of(self, variant: str) -> str:
         """Return the device that a variant's result is stored under."""
@@ -63,10 +60,11 @@ class Task:
             gpu_kinds=self.gpu_kinds | gpu_kinds,
         )
 
-    def unmeasured(self, machine: str, status: Status, reason: str) -> list[Result]:
+    def unmeasured(self, machine: str, status: Status, reason: str, skip_kind: SkipKind | None = None) -> list[Result]:
         """Return a result with no time for each variant."""
         return [
-            Result(machine, self.benchmark, self.params, v, status, reason, self.device_of(v)) for v in self.variants
+            Result(machine, self.benchmark, self.params, v, status, reason, self.device_of(v), skip_kind=skip_kind)
+            for v in self.variants
         ]
 
 
@@ -103,8 +101,7 @@ class Plan:
     files: dict[str, dict[str, str]] = field(default_factory=dict)
     #: For each benchmark, the variants that must be faster than another: ``{"linear": {"simd": "scalar"}}``.
     must_beat: dict[str, dict[str, str]] = field(default_factory=dict)
-    #: The settings of an ``ab`` run: the threshold, and both sides' code (see `sides`). None for any other run. "Duel"
-    #: is an old word for ``ab``, which is kept because stored plans use it.
+    #: The settings of an ``ab`` run: the threshold, and both sides' code (see `sides`). None for any other run.
     duel: dict[str, Any] | None = None
     tuning: TuningPlan | None = None
     #: The projects from a ``kernelfleet.toml``. An ordinary run has one, under the key `project.ONLY`. An ``ab`` has

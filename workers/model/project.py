@@ -15,8 +15,6 @@ PROJECT_FILE = "kernelfleet.toml"
 PROGRAM, DEFAULT_VARIANT = "program", "default"
 #: The key of an ordinary plan's only project. The plan of an ``ab`` has one under each side's name.
 ONLY = ""
-#: The skip reason for a program that ``-k`` leaves out.
-NOT_CHOSEN = "-k matches nothing that it has"
 Format = Literal["google-benchmark", "llama-bench", "pytest-benchmark", "time"]
 FORMATS = get_args(Format)
 
@@ -55,4 +53,5 @@ def is_bookkeeping(result: Result) -> bool:
 
     Such a result has no time. It is stored, but not shown.
     """
-    return result.role == PROGRAM and not result.median_ns and (result.status == "ok" or result.reason == NOT_CHOSEN)
+    has_succeeded = result.role == PROGRAM and result.status == "ok" and not result.median_ns
+    return has_succeeded or result.skip_kind == "not_chosen"

@@ -13,8 +13,12 @@ from kernelfleet.workers.model.tuning import SearchRecord
 
 #: The value of `Hardware.isa` when there is no ISA cap.
 NATIVE = "native"
-FILE_FORMAT = "kernelfleet-results"
+FILE_FORMAT, FILE_VERSION = "kernelfleet-results", 4
 Status = Literal["ok", "skipped", "wrong", "crashed", "timeout", "lost"]
+#: The kinds of skip that code must tell apart. A result's ``reason`` is only for people to read.
+#: ``not_chosen``: ``-k`` matches nothing in a program. ``unpaired``: this side of an ``ab`` works, and the other does
+#: not. ``unusable_time``: another tool reported a time that is negative, missing or not a number.
+SkipKind = Literal["not_chosen", "unpaired", "unusable_time"]
 #: The CPU, and the first GPU of each kind. A plan expects one result for each variant, on one of these devices. A host
 #: with more GPUs adds a result for each further GPU.
 PLANNED_DEVICES = ("cpu", *(f"{kind}:0" for kind in GPU_NEEDS))
@@ -169,9 +173,6 @@ class Result:
     #: ``definition_hash`` identifies the benchmark's builder and reference, and ``code_hash`` the variant's code.
     definition_hash: str | None = None
     code_hash: str | None = None
-    #: Maps each hash that an earlier release gave this code to the current one, so that older results stay in the
-    #: series.
-    former_hashes: dict[str, str] = field(default_factory=dict)
     #: The variant's needs, as it declared them.
     needs: str | None = None
     #: The compiler or GPU driver that built the variant, with its version. It counts as part of the environment, but is
@@ -185,6 +186,7 @@ class Result:
     verified: bool | None = None
     #: Seconds of warming up and sampling spent on it.
     measuring_s: float | None = None
+    skip_kind: SkipKind | None = None
 
     @property
     def key(self) -> Key:

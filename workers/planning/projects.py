@@ -11,7 +11,7 @@ from kernelfleet.workers.building.projects import BuildFailed, build
 from kernelfleet.workers.detection.hardware import choose_cpus, detect_hardware
 from kernelfleet.workers.model.plan import Plan, Settings, Task
 from kernelfleet.workers.model.project import DEFAULT_VARIANT, ONLY, PROGRAM, PROJECT_FILE, Project
-from kernelfleet.workers.model.records import case_key
+from kernelfleet.workers.model.records import Result, case_key
 from kernelfleet.workers.model.sides import SIDES, named
 from kernelfleet.workers.planning.ab_plan import ab_plan, plan_of_side
 from kernelfleet.workers.planning.ab_sides import Side
@@ -97,6 +97,13 @@ def _with_programs(plan: Plan, programs: list[Task], projects: dict[str, Project
     if not tasks:
         raise nothing_matches(filters)
     return replace(plan, tasks=tasks, projects=projects)
+
+
+def refuse_unmatched_filters(plan: Plan, results: Sequence[Result]) -> None:
+    """Raise if ``-k`` matched nothing. With a project's programs, that is known only after the hosts built them."""
+    project = plan.projects.get(ONLY)
+    if project and project["filters"] and not results:
+        raise nothing_matches(project["filters"])
 
 
 def nothing_matches(filters: Sequence[str]) -> InputError:

@@ -13,6 +13,7 @@ from kernelfleet.workers.model.plan import Plan, Settings
 from kernelfleet.workers.planning import isolation
 from kernelfleet.workers.planning.forecast import CaseSeconds, expected_seconds, forecast
 from kernelfleet.workers.planning.project_file import is_project_file
+from kernelfleet.workers.planning.projects import Say, project_plan, project_target
 from kernelfleet.workers.planning.selection import is_file, select
 
 
@@ -38,6 +39,19 @@ class Reading:
     def forecast(self) -> str | None:
         """A sentence that says how long the plan will take, if that is long."""
         return forecast(self.plan, self.expected_seconds)
+
+
+def read_run(
+    targets: Sequence[str], filters: Sequence[str], settings: Settings, gguf: Path | None, say: Say
+) -> Reading:
+    """Plan a run of a project, or of suites and files. Say how long it will take, if that is long."""
+    project = None if gguf else project_target(targets)
+    if project:
+        return Reading(project_plan(project, filters, settings, say), {}, {})
+    reading = read(targets, filters, settings, gguf)
+    if reading.forecast:
+        say(reading.forecast)
+    return reading
 
 
 def read(targets: Sequence[str], filters: Sequence[str], settings: Settings, gguf: Path | None = None) -> Reading:

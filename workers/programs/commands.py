@@ -1,26 +1,40 @@
-"""Turn a command from ``kernelfleet.toml`` into an argument list. A substituted value always stays one argument."""
+"""Turn a command from ``kernelfleet.toml`` into an argument list. A substituted value always stays one argument.
 
+All that is known here of the shell's quoting comes from `shlex`.
+"""
+
+import functools
 import re
 import shlex
 from collections.abc import Mapping
+from typing import NamedTuple
 
 #: ``{name}``, unless it is the shell's own ``${name}``; or ``{{name}}``, which stands for the braces themselves.
-_PLACEHOLDER = r"\{\{([A-Za-z_]\w*)\}\}|(?<!\$)\{([A-Za-z_]\w*)\}"
-_TOKEN = re.compile(rf"{_PLACEHOLDER}|\\.|['\"]", re.DOTALL)
-_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\$`])*\"""", re.DOTALL)
-#: One piece of shell text: quoted or escaped text, a comment, or else a single character.
-_PIECE = re.compile(r"""\\.#?|'[^']*'|"(?:\\.|[^"\\])*"|(?P<comment>(?<![^\s;&|])#[^\n]*)|.""", re.DOTALL)
-_SHELL_SYNTAX = re.compile(r"[|&;<>()$`*?\[~#\n]|^\s*\w+=")
+_PLACEHOLDER = re.compile(r"\{\{([A-Za-z_]\w*)\}\}|(?<!\$)\{([A-Za-z_]\w*)\}")
+#: A placeholder, or a character that only a shell understands.
+_MARK = re.compile(rf"{_PLACEHOLDER.pattern}|[|&;<>()$`*?\[~#\n]")
+_SEPARATORS = (";", "&", "|", "\n")
+
 Values = Mapping[str, object]
 
 
+class _Piece(NamedTuple):
+    text: str
+    #: For a `_MARK` that is not escaped, the quotation mark that is open at it, or "". None for any other text.
+    quote: str | None = None
+
+    @property
+    def is_shell_syntax(self) -> bool:
+        return len(self.text) == 1 and (self.quote == "" or (self.quote == '"' and self.text in "$`"))
+
+
 def placeholders(text: str) -> list[str]:
-    return [name for _, name in re.findall(_PLACEHOLDER, text) if name]
+    return [name for _, name in _PLACEHOLDER.findall(text) if name]
 
 
 def filled(text: str, values: Values) -> str:
     """Substitute values for the ``{name}`` placeholders in text, with no shell quoting."""
-    return re.sub(_PLACEHOLDER, lambda found: f"{{{found[1]}}}" if found[1] else _spelt(values[found[2]]), text)
+    return _PLACEHOLDER.sub(lambda found: f"{{{found[1]}}}" if found[1] else _spelt(values[found[2]]), text)
 
 
 def arguments_of(command: str, values: Values) -> list[str]:
@@ -29,10 +43,10 @@ def arguments_of(command: str, values: Values) -> list[str]:
     A command is run by ``sh`` only if it uses the shell's syntax, so that a plain command's time does not include a
     shell's.
     """
-    text = _filled_for_shell(command, values)
-    if _SHELL_SYNTAX.search(_QUOTED.sub("_", text)) or bare(command) != command.rstrip(" \t"):
-        return ["/bin/sh", "-c", text, "sh"]
-    return shlex.split(text)
+    sets_a_variable = re.match(r"\s*\w+=", command)
+    if sets_a_variable or bare(command) != command or any(piece.is_shell_syntax for piece in _pieces(command)):
+        return ["/bin/sh", "-c", _filled_for_shell(command, values), "sh"]
+    return words_of(command, values)
 
 
 def with_options(arguments: list[str], options: list[str]) -> list[str]:
@@ -47,33 +61,64 @@ def words_of(command: str, values: Values) -> list[str]:
     return shlex.split(_filled_for_shell(command, values))
 
 
-def _filled_for_shell(command: str, values: Values) -> str:
-    """Substitute values into a shell command, quoting each so that it stays literal, inside or outside quotes."""
-    open_quote = ""
-
-    def replaced(found: re.Match[str]) -> str:
-        nonlocal open_quote
-        if found[1]:
-            return f"{{{found[1]}}}"
-        if found[2]:
-            return open_quote + shlex.quote(_spelt(values[found[2]])) + open_quote
-        # Within single quotes a backslash escapes nothing, so a quote after it still closes them.
-        mark = found[0][-1] if open_quote == "'" else found[0]
-        if mark in ("'", '"') and open_quote in ("", mark):
-            open_quote = "" if open_quote else mark
-        return found[0]
-
-    return _TOKEN.sub(replaced, bare(command))
-
-
 def bare(command: str) -> str:
     """Remove a command's comments, and any ``;`` or line break at its end, which would cut it off from its options."""
-    if "<<" in command:  # In a here-document, a # is only text.
-        return command
-    pieces = [piece[0] for piece in _PIECE.finditer(command) if piece["comment"] is None]
-    while pieces and (pieces[-1].isspace() or pieces[-1] == ";"):
+    return "".join(piece.text for piece in _pieces(command))
+
+
+def _filled_for_shell(command: str, values: Values) -> str:
+    """Substitute values into a command. Each is quoted by itself, so a quotation that is open is closed around it."""
+
+    def text_of(piece: _Piece) -> str:
+        if piece.quote is None:
+            return piece.text
+        if not placeholders(piece.text):
+            return filled(piece.text, values)
+        return piece.quote + shlex.quote(filled(piece.text, values)) + piece.quote
+
+    return "".join(map(text_of, _pieces(command)))
+
+
+def _pieces(command: str) -> list[_Piece]:
+    """Split a command at each `_MARK`, and leave out what `bare` removes."""
+    has_here_document = "<<" in command  # In one, a # is only text, and the last line break counts.
+    pieces = [_Piece("\n", "")]
+    quote, start = "", 0
+    while mark := _MARK.search(command, start):
+        before = quote + command[start : mark.start()]
+        if mark.start() > start:
+            pieces.append(_Piece(command[start : mark.start()]))
+        quote, is_escaped = _state_after(before)
+        starts_a_word = _ends_a_word(before) if before else pieces[-1].quote == "" and pieces[-1].text in _SEPARATORS
+        if mark[0] == "#" and starts_a_word and not (quote or has_here_document):
+            line_end = command.find("\n", mark.end())
+            start = line_end if line_end >= 0 else len(command)
+        else:
+            pieces.append(_Piece(mark[0], None if is_escaped else quote))
+            start = mark.end()
+    pieces = [*pieces[1:], _Piece(command[start:])]
+    while pieces and not has_here_document and (pieces[-1] == (";", "") or not pieces[-1].text.strip()):
         pieces.pop()
-    return "".join(pieces)
+    return pieces
+
+
+@functools.lru_cache(256)
+def _state_after(text: str) -> tuple[str, bool]:
+    """Return the quotation mark that is open after some text, and whether a backslash escapes the next character."""
+    quote = next(mark for mark in ("", "'", '"') if _is_whole(f"{text} {mark}"))
+    return quote, not _is_whole(text + quote)
+
+
+def _is_whole(text: str) -> bool:
+    try:
+        shlex.split(text)
+    except ValueError:
+        return False
+    return True
+
+
+def _ends_a_word(text: str) -> bool:
+    return text[-1].isspace() and _is_whole(text[:-1])
 
 
 def _spelt(value: object) -> str:

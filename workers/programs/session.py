@@ -3,7 +3,7 @@
 import os
 import platform
 import tempfile
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,31 +14,38 @@ from kernelfleet.workers.detection.capabilities import capabilities
 from kernelfleet.workers.devices.registry import DEVICES
 from kernelfleet.workers.model.id_filter import matching
 from kernelfleet.workers.model.plan import Settings, Task
-from kernelfleet.workers.model.project import DEFAULT_VARIANT, NOT_CHOSEN, PROGRAM, Format, Project
-from kernelfleet.workers.model.records import CPU, NATIVE, Machine, Result, Status, now
+from kernelfleet.workers.model.project import DEFAULT_VARIANT, PROGRAM, Format, Project
+from kernelfleet.workers.model.records import CPU, NATIVE, Machine, Result, SkipKind, Status, now
 from kernelfleet.workers.programs import commands
-from kernelfleet.workers.programs.tools import TOOLS, Options
+from kernelfleet.workers.programs.google_benchmark import GoogleBenchmark
+from kernelfleet.workers.programs.llama_bench import LlamaBench
+from kernelfleet.workers.programs.pytest_benchmark import PytestBenchmark
+from kernelfleet.workers.programs.tool import Options, Tool
 from kernelfleet.workers.stats.medians import estimate
-from kernelfleet.workers.system.process import MOST_OUTPUT_BYTES, Ended, run_command, with_log
+from kernelfleet.workers.system.process import MOST_OUTPUT_BYTES, Exit, run_command, with_log
 
-#: Reads a tool's output as `kernelfleet import` does, or raises InputError. The driver supplies it.
-ReadOutput = Callable[[Format, str], list[Result]]
+_TOOLS: dict[Format, type[Tool]] = {
+    "google-benchmark": GoogleBenchmark,
+    "pytest-benchmark": PytestBenchmark,
+    "llama-bench": LlamaBench,
+    "time": Tool,
+}
 _MOST_TIMINGS = 1_000
 
 
+@dataclass
 class Failed(Exception):
-    """The program as a whole failed or was skipped. ``results`` holds any that it reported before it failed."""
+    """The program as a whole failed or was skipped."""
 
-    def __init__(self, status: Status, reason: str, results: Sequence[Result] = ()) -> None:
-        super().__init__(reason)
-        self.status, self.reason, self.results = status, reason, list(results)
+    status: Status
+    reason: str
+    #: Any that it reported before it failed.
+    results: Sequence[Result] = ()
+    skip_kind: SkipKind | None = None
 
 
-class NotChosen(Failed):
-    """The ``-k`` filters match nothing that the program has."""
-
-    def __init__(self) -> None:
-        super().__init__("skipped", NOT_CHOSEN)
+def _not_chosen() -> Failed:
+    return Failed("skipped", "-k matches nothing that it has", skip_kind="not_chosen")
 
 
 @dataclass(frozen=True)
@@ -60,7 +67,6 @@ class Place:
     core_class: str | None
     cpus: list[int]
     settings: Settings
-    read_output: ReadOutput
 
 
 class ProgramSession:
@@ -70,7 +76,7 @@ class ProgramSession:
         self._threads = len(place.cpus) if program["threads"] == "all" else program["threads"]
         self._values = {"threads": self._threads} | task.params
         self._words = commands.words_of(program["command"], self._values)
-        self._tool = TOOLS[program["format"]](self._words)
+        self._tool = _TOOLS[program["format"]](self._words)
         self._is_verified = False
         self._folder = Path()
 
@@ -79,11 +85,17 @@ class ProgramSession:
         """Whether the command's own wall time is measured (``format = "time"``), so that it has only one result."""
         return self._program["format"] == "time"
 
-    def planned_result(self, status: Status = "ok", reason: str | None = None) -> Result:
+    def planned_result(self, ending: Failed | None = None) -> Result:
         """Return the one result that the plan expects of this program, which says how the program as a whole ended."""
         task, machine = self._task, self._place.machine.name
-        result = Result(machine, task.benchmark, task.params, DEFAULT_VARIANT, status, reason, role=PROGRAM)
-        return replace(result, verified=self._is_verified)
+        result = Result(
+            machine, task.benchmark, task.params, DEFAULT_VARIANT, "ok", role=PROGRAM, verified=self._is_verified
+        )
+        return (
+            replace(result, status=ending.status, reason=ending.reason, skip_kind=ending.skip_kind)
+            if ending
+            else result
+        )
 
     def refuse_if_unable(self) -> None:
         """Raise `Failed` if this machine cannot run the program. That is known without building it."""
@@ -91,7 +103,7 @@ class ProgramSession:
         if self.is_whole_command and self._filters:
             name = f"{case_id(self._task.benchmark, self._task.params)}/{DEFAULT_VARIANT}"
             if not matching({name}, self._filters):
-                raise NotChosen
+                raise _not_chosen()
         if hardware.isa != NATIVE:
             raise Failed(
                 "skipped",
@@ -143,15 +155,10 @@ class ProgramSession:
             listing = self._tool.listing(ended.output, Path(scratch))
         if listing is None:
             return None
-        if not listing.selectors:
+        if not listing:
             raise Failed("crashed", with_log("it has no benchmarks", ended.log))
         by_selector: dict[str, list[Result]] = {}
-        listed_results = self._place.read_output(self._program["format"], listing.skeleton)
-        # `read_output` groups benchmarks of the same name, in order of first appearance. Sort the selectors to match.
-        selectors = sorted(
-            listing.selectors, key={name: i for i, name in enumerate(dict.fromkeys(listing.selectors))}.__getitem__
-        )
-        for selector, result in zip(selectors, listed_results, strict=True):
+        for selector, result in listing:
             bare = Result(result.machine, result.benchmark, result.params, result.variant, "lost")
             by_selector.setdefault(selector, []).append(self._as_measured_here(bare, []))
         return [Part(selector, tuple(expected)) for selector, expected in by_selector.items()]
@@ -179,7 +186,7 @@ class ProgramSession:
             is_written = file.exists() and 0 < file.stat().st_size <= MOST_OUTPUT_BYTES
             text = file.read_text(errors="replace") if is_written else ended.output
         try:
-            read, problem = self._place.read_output(self._program["format"], text), None
+            read, problem = self._tool.results(text), None
         except InputError as error:
             read, problem = [], str(error)
         if len(read) == len(part.expected):  # Keep the listed names, which differ if a wrapper script is used.
@@ -199,7 +206,7 @@ class ProgramSession:
     def _time_command(self, seconds: float, fewest: int) -> Generator[None, None, Result]:
         """Time the whole command. If there are to be several samples, a first run only warms the caches."""
         warm_ups = 1 if fewest > 1 else 0
-        runs: list[Ended] = []
+        runs: list[Exit] = []
         while len(runs) < warm_ups + fewest or (
             sum(r.wall_ns for r in runs) < seconds * 1e9 and len(runs) < _MOST_TIMINGS
         ):
@@ -224,7 +231,7 @@ class ProgramSession:
     def _arguments(self) -> list[str]:
         return commands.arguments_of(self._program["command"], self._values)
 
-    def _run(self, arguments: list[str], options: Options) -> Generator[None, None, Ended]:
+    def _run(self, arguments: list[str], options: Options) -> Generator[None, None, Exit]:
         cpus = self._place.cpus[: self._threads]
         variables = dict(os.environ) | DEVICES[CPU].child_environment(self._place.machine.hardware, cpus, None)
         variables |= {name: commands.filled(value, self._values) for name, value in self._program["env"].items()}
@@ -236,7 +243,7 @@ class ProgramSession:
         timeout = self._program["timeout"] or self._place.settings.timeout
         return run_command(commands.with_options(arguments, options.arguments), self._folder, variables, cpus, timeout)
 
-    def _failure(self, ended: Ended, what: str, status: Status | None = None, results: Sequence[Result] = ()) -> Failed:
+    def _failure(self, ended: Exit, what: str, status: Status | None = None, results: Sequence[Result] = ()) -> Failed:
         """Return the `Failed` to raise for a command that failed. ``what`` is the subject of the reason's sentence.
 
         The status is ``skipped`` if there are no results and the log names an absolute path, among the command's
@@ -274,7 +281,7 @@ class ProgramSession:
     def _chosen(self, results: list[Result], strictly: bool = True) -> list[Result]:
         """Keep the results that the ``-k`` filters match. A filter that names the program matches all of them.
 
-        With ``strictly``, raise `NotChosen` if none is left.
+        With ``strictly``, raise `Failed` if none is left.
         """
         name = f"{case_id(self._task.benchmark, self._task.params)}/{DEFAULT_VARIANT}"
         words = {word for text in self._filters for word in text.split()}
@@ -286,5 +293,5 @@ class ProgramSession:
         ids = [f"{case_id(result.benchmark, result.params)}/{result.variant}" for result in results]
         kept = matching(set(ids), self._filters)
         if strictly and not kept:
-            raise NotChosen
+            raise _not_chosen()
         return [result for result, result_id in zip(results, ids, strict=True) if result_id in kept]

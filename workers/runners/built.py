@@ -29,7 +29,9 @@ def run(inner: Runner, assignment: Assignment, tasks: Sequence[Task]) -> Generat
                 others = [variant for variant in task.variants if variant not in unbuilt]
                 yield from replace(task, variants=unbuilt).unmeasured(assignment.machine.name, "crashed", str(error))
                 reason = f"there is nothing to compare it with: {key} does not build"
-                yield from replace(task, variants=others).unmeasured(assignment.machine.name, "skipped", reason)
+                yield from replace(task, variants=others).unmeasured(
+                    assignment.machine.name, "skipped", reason, "unpaired"
+                )
             return
         # Replace the build folder wherever it occurs in the plan. [1:-1] drops the quotes and keeps JSON's escapes.
         plan_json = plan_json.replace(json.dumps(project["built_at"])[1:-1], json.dumps(str(root))[1:-1])

@@ -10,7 +10,7 @@ from kernelfleet.workers.devices.registry import DEVICES
 from kernelfleet.workers.model.events import Event
 from kernelfleet.workers.model.plan import Plan, Task
 from kernelfleet.workers.model.records import Key, Machine
-from kernelfleet.workers.programs.session import Place, ReadOutput
+from kernelfleet.workers.programs.session import Place
 from kernelfleet.workers.runners.messages import ChildSetup
 
 T = TypeVar("T")
@@ -32,8 +32,6 @@ class Assignment:
     with_host_lock: Callable[[Iterator[Event]], Generator[Event, None, Any]]
     #: The results that a resumed run has already.
     done: Collection[Key] = ()
-    #: Parses a program's output. None under ``python -m kernelfleet.workers``, which cannot run programs.
-    read_output: ReadOutput | None = None
     #: Folders that the measuring process imports from before any installed package.
     import_path: list[str] = field(default_factory=list)
     #: The error of each project that failed to build here, by its key in `Plan.projects`. A failed build is not
@@ -42,8 +40,7 @@ class Assignment:
 
     @property
     def place(self) -> Place:
-        assert self.read_output
-        return Place(self.machine, self.core_class, self.cpus, self.plan.settings, self.read_output)
+        return Place(self.machine, self.core_class, self.cpus, self.plan.settings)
 
     def locked(self, work: Generator[None, None, T]) -> Generator[Event, None, T]:
         """Do some work under the host's lock, and return what it returns."""

@@ -29,7 +29,7 @@ def run(assignment: Assignment, tasks: Sequence[Task]) -> Generator[Event, None,
             yield from _measure(assignment, session, task, parts, reported)
         except Failed as failure:
             yield from failure.results
-            yield session.planned_result(failure.status, failure.reason)
+            yield session.planned_result(failure)
 
 
 def start(assignment: Assignment, session: ProgramSession, key: str) -> Generator[Event, None, list[Part]]:

@@ -28,7 +28,7 @@ _LEAST_DEVIATION = 0.002
 LogRatios = Sequence[float]
 
 
-class Decision(NamedTuple):
+class PairedVerdict(NamedTuple):
     """A verdict, with the ratio of head's time to base's and its 95% interval."""
 
     verdict: Verdict
@@ -50,7 +50,7 @@ class PairedTest:
         level = self._significance_level(comparisons)
         return [self._needs_more(logs, level) for logs in comparisons]
 
-    def decisions(self, comparisons: Sequence[LogRatios]) -> list[Decision | None]:
+    def decisions(self, comparisons: Sequence[LogRatios]) -> list[PairedVerdict | None]:
         """Judge each comparison of one machine. One with no pairs has no decision."""
         level = self._significance_level(comparisons)
         return [self._decide(logs, level) if logs else None for logs in comparisons]
@@ -82,16 +82,16 @@ class PairedTest:
         # Give up on a suspect whose fresh pairs show little of the change that screening suggested.
         return math.copysign(1, _screened(logs)) * statistics.median(fresh) > 0.75 * self._suspicious
 
-    def _decide(self, logs: LogRatios, level: float) -> Decision:
+    def _decide(self, logs: LogRatios, level: float) -> PairedVerdict:
         if len(logs) == 1:
             ratio = math.exp(logs[0])
-            return Decision("inconclusive", ratio, ratio, ratio)
+            return PairedVerdict("inconclusive", ratio, ratio, ratio)
         significant = _is_significant(logs, level)
         mean, error, degrees_of_freedom = _trimmed_mean(logs[SCREENING_PAIRS:] if significant else logs)
         half_width = error * t_beyond(0.025, degrees_of_freedom)
         # The claim that two times are the same is two one-sided tests, each at 5%.
         outcome = verdict(mean, error * t_beyond(0.05, degrees_of_freedom), significant, self.threshold)
-        return Decision(outcome, math.exp(mean), math.exp(mean - half_width), math.exp(mean + half_width))
+        return PairedVerdict(outcome, math.exp(mean), math.exp(mean - half_width), math.exp(mean + half_width))
 
 
 def _screened(logs: LogRatios) -> float:

@@ -4,7 +4,7 @@ The process forks. The child does the work. The parent, called the keeper, only 
 every orphaned descendant. It kills them all when the work ends, when it gets SIGTERM, or when its own parent dies.
 
 ``python keeper.py PARENT PROGRAM ARGUMENT...`` runs any program in that way, where ``PARENT`` is the id of the process
-that starts the keeper. In ``ab`` another version of kernelfleet may be on the import path, and `programs.launcher` has
+that starts the keeper. In ``ab`` another version of kernelfleet may be on the import path, and `launcher` has
 no kernelfleet on its path, so this file imports only the standard library.
 """
 
@@ -39,7 +39,7 @@ def continue_under_keeper(parent: int) -> None:
         return
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     _end_with_parent(parent, signal.SIGTERM)
-    adopt_orphans()
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
     signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
     keeper = os.getpid()
     if worker := os.fork():
@@ -56,16 +56,11 @@ def end(process: "subprocess.Popen[Any]") -> None:
     deadline = time.monotonic() + _ENDING_SECONDS
     while process.poll() is None and time.monotonic() < deadline:  # Popen.wait backs off, and would oversleep.
         time.sleep(0.001)
-    kill(-process.pid)  # Kill its process group too, which is the only clean-up where there is no keeper.
+    _kill(-process.pid)  # Kill its process group too, which is the only clean-up where there is no keeper.
     process.wait()
 
 
-def adopt_orphans() -> None:
-    """Have Linux make this process the parent of any descendant whose own parent dies."""
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
-
-
-def end_orphans() -> None:
+def _end_orphans() -> None:
     """Kill every descendant, a generation at a time: each one's children become this process's when it dies."""
     while True:
         try:
@@ -74,11 +69,11 @@ def end_orphans() -> None:
         except ChildProcessError:  # There are no children left.
             return
         for child in _children():
-            kill(child)
+            _kill(child)
         time.sleep(0.001)
 
 
-def kill(target: int) -> None:
+def _kill(target: int) -> None:
     """Kill a process, or with a negative id a process group, unless it has gone already."""
     with suppress(OSError):
         os.kill(target, signal.SIGKILL)
@@ -109,7 +104,7 @@ def _end_with_parent(parent: int, by: signal.Signals) -> None:
 def _keep(worker: int) -> NoReturn:
     """Wait for the forked child ``worker``, kill its leftover processes, and exit with its exit code or signal."""
     code = _exit_code_of(worker)
-    end_orphans()
+    _end_orphans()
     if code < 0:
         with suppress(OSError):  # SIGKILL has no handler to reset.
             signal.signal(-code, signal.SIG_DFL)

@@ -6,11 +6,13 @@ import select
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernelfleet.workers.model.records import Status
+from kernelfleet.workers.system import keeper
 from kernelfleet.workers.system.exit_codes import signal_name
 from kernelfleet.workers.system.kernel_files import ROOT, read
 
@@ -21,7 +23,7 @@ _BEFORE_LOG = "; its log ends:\n"
 
 
 @dataclass(frozen=True)
-class Ended:
+class Exit:
     """How a command ended. ``failure`` says what went wrong, if anything did."""
 
     status: Status
@@ -47,38 +49,40 @@ def without_log(reason: str) -> str:
 
 def run_command(
     arguments: Sequence[str], folder: Path, variables: Mapping[str, str], cpus: Sequence[int], timeout: float
-) -> Generator[None, None, Ended]:
+) -> Generator[None, None, Exit]:
     """Run a command, yielding None now and then as a heartbeat. Closing the generator ends the command."""
     with tempfile.TemporaryDirectory(prefix="kf-") as scratch:
         output, errors = Path(scratch, "output"), Path(scratch, "errors")
-        launcher_options = {"arguments": list(arguments), "cpus": list(cpus), "timeout": timeout}
-        command = [sys.executable, "-I", "-S", str(_LAUNCHER)]
-        command.append(json.dumps(launcher_options | {"output": str(output), "errors": str(errors)}))
-        before = _cpu_times(cpus)
+        options = {"parent": os.getpid(), "arguments": list(arguments), "cpus": list(cpus)}
+        options |= {"output": str(output), "errors": str(errors)}
+        command = [sys.executable, "-I", "-S", str(_LAUNCHER), json.dumps(options)]
+        before, deadline = _cpu_times(cpus), time.monotonic() + timeout
         with subprocess.Popen(
-            command, cwd=folder, env=variables, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+            command, cwd=folder, env=variables, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, start_new_session=True
         ) as launcher:
-            assert launcher.stdin and launcher.stdout
+            assert launcher.stdout
             try:
-                while not select.select([launcher.stdout], [], [], 0.5)[0]:
+                while (left := deadline - time.monotonic()) > 0:
+                    if select.select([launcher.stdout], [], [], min(0.5, left))[0]:
+                        break
                     if _size(output) + _size(errors) > 16 * MOST_OUTPUT_BYTES:
-                        return Ended("crashed", f"printed more than {MOST_OUTPUT_BYTES >> 26} GiB", log=_tail(output))
+                        return Exit("crashed", f"printed more than {MOST_OUTPUT_BYTES >> 26} GiB", log=_tail(output))
                     yield None
-                report = json.loads(launcher.stdout.read() or '{"problem": "was killed with its launcher"}')
             finally:
-                launcher.stdin.close()
-                launcher.stdout.read()
+                keeper.end(launcher)
+            printed = launcher.stdout.read()
         log = "\n".join(filter(None, (_tail(output), _tail(errors))))[-_LOG_BYTES:]
         text = output.read_text(errors="replace") if 0 < _size(output) <= MOST_OUTPUT_BYTES else ""
+    if not printed and left <= 0:
+        return Exit("timeout", f"was not done within the timeout of {timeout:g} s", text, log)
+    report = json.loads(printed or '{"problem": "was killed with its launcher"}')
     if "problem" in report:
-        return Ended("crashed", report["problem"])
-    if report["timed_out"]:
-        return Ended("timeout", f"was not done within the timeout of {timeout:g} s", text, log)
+        return Exit("crashed", report["problem"])
     if code := report["code"]:
         failure = f"was killed by {signal_name(code)}" if code < 0 else f"exited with code {code}"
-        return Ended("crashed", failure, text, log)
+        return Exit("crashed", failure, text, log)
     noise = _disturbances(before, _cpu_times(cpus), report["wall_ns"] / 1e9 * len(cpus), report["cpu_seconds"])
-    return Ended("ok", None, text, log, report["wall_ns"], noise)
+    return Exit("ok", None, text, log, report["wall_ns"], noise)
 
 
 def _size(path: Path) -> int:

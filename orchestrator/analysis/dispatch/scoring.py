@@ -1,11 +1,10 @@
-"""Score dispatch policies by how much slower their picks are than the best, on shapes that no policy was fitted to."""
+"""The policies for the built-in ops, and what each picks on shapes that no policy was fitted to."""
 
 import functools
 import itertools
 import math
-import statistics
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypedDict
 
 from kernelfleet.kernels.dispatch import Backend, FittedPolicy, Op, Request, dispatch
@@ -13,7 +12,14 @@ from kernelfleet.kernels.dispatch.links import DOWNLOAD, UPLOAD
 from kernelfleet.kernels.dispatch.request import extent, input_bytes, moves
 from kernelfleet.kernels.suite.dispatch.shapes import FIT, TEST
 from kernelfleet.orchestrator.analysis.dispatch.fitting import fit_links
-from kernelfleet.orchestrator.analysis.dispatch.timings import Point, Timings
+from kernelfleet.orchestrator.analysis.dispatch.regrets import (
+    CasePicks,
+    Picked,
+    Regrets,
+    efficiency,
+    regrets_of,
+)
+from kernelfleet.orchestrator.analysis.dispatch.timings import OpCase, Timings
 
 #: From a request to the name of a variant.
 Picker = Callable[[Request], str | None]
@@ -28,62 +34,30 @@ _OFFLOADED_SIDE, _LARGEST_BATCH = 4096, 4096
 Crossover = TypedDict("Crossover", {"op": str, "bytes": int, "from": str | None, "to": str | None})
 
 
-class Regrets(TypedDict):
-    """How well a policy picks on the test shapes."""
-
-    efficiency: float
-    p95_regret: float
-    worst_regret: float
-    worst_case: str
-    worst_pick: str | None
-    worst_best: str
-    cases: int
+class OpRegrets(Regrets):
     efficiency_by_op: dict[str, float]
 
 
-class Score(Regrets):
+class Score(OpRegrets):
     policy: str
     crossovers: list[Crossover]
     #: The batch from which the policy sends a matmul with weights in main memory to the GPU. None if it never does.
     offload_batch: int | None
 
 
-class Choice(TypedDict):
-    """One measured case: its best variant, and what each policy's pick costs there."""
+class OpPicks(CasePicks):
+    """One measured case of a built-in op."""
 
     op: str
-    case: str
     #: ``fit`` if the policy was fitted to this case, or ``test`` if the case is kept for scoring.
     set: str
     bytes: int
     batch: int
     #: Where the inputs are: ``cpu`` or ``gpu``.
     inputs: str
-    best: str
     backend: str
-    best_ns: float
     static: str | None
     static_regret: float
-    fitted: str | None
-    fitted_regret: float
-    best_single: str | None
-    best_single_regret: float
-
-
-@dataclass(frozen=True)
-class Picked:
-    point: Point
-    pick: str | None
-
-    @property
-    def best(self) -> str:
-        return min(self.point.times, key=self.point.times.__getitem__)
-
-    @property
-    def regret(self) -> float:
-        """Return how much slower the pick is than the best. A pick that did not run is given the slowest time."""
-        times = self.point.times
-        return times.get(str(self.pick), max(times.values())) / times[self.best] - 1
 
 
 @functools.lru_cache(64)  # The same sizes are tried for every policy on every machine.
@@ -109,7 +83,7 @@ class Study:
         self.pickers |= {"batch_32": self._fixed_batch} if self.has_gpu else {}
         self.pickers["fitted"] = lambda request: dispatch(request, policy=fitted).variant
 
-    def points(self, op: Op, use: str) -> Iterator[Point]:
+    def points(self, op: Op, use: str) -> Iterator[OpCase]:
         """Yield an op's fit or test cases, with each variant's time including the transfers that it would need."""
         backends, links = self._timings.backends.get(op, {}), self._links[use]
         for point in self._timings.points.get((op, use), []):
@@ -124,7 +98,8 @@ class Study:
                         )
                         times[name] = ns + sum(links[link].at(size)[0] for link, size in sizes if size)
                 if times:
-                    yield Point(f"{point.name} on the GPU" if request.gpu_bytes else point.name, request, times)
+                    name = f"{point.name} on the GPU" if request.gpu_bytes else point.name
+                    yield replace(point, name=name, request=request, times=times)
 
     def _rank(self, op: Op) -> dict[str, Backend]:
         """Rank an op's variants by how many fit shapes they ran on, and then by their mean time."""
@@ -163,7 +138,7 @@ class Study:
             for name, pick in self.pickers.items()
         ]
 
-    def regrets_of(self, table: FittedPolicy, ops: Collection[Op]) -> Regrets | None:
+    def regrets_of(self, table: FittedPolicy, ops: Collection[Op]) -> OpRegrets | None:
         """Score any machine's table on this machine's test shapes of ``ops``. Return None if there are no such shapes.
 
         The table may pick only the backends that this machine has. A table that was fitted without a GPU picks as if
@@ -179,26 +154,12 @@ class Study:
         return self._regrets(pick, tests) if tests else None
 
     @functools.cached_property
-    def _tests(self) -> dict[Op, list[Point]]:
+    def _tests(self) -> dict[Op, list[OpCase]]:
         return {op: points for op in self.fitted.ops if (points := list(self.points(op, TEST)))}
 
-    def _regrets(self, pick: Picker, tests: dict[Op, list[Point]]) -> Regrets:
-        outcomes = {op: [Picked(point, pick(point.request)) for point in points] for op, points in tests.items()}
-        by_op = {
-            op: statistics.geometric_mean(1 / (1 + picked.regret) for picked in picks) for op, picks in outcomes.items()
-        }
-        ordered = sorted(itertools.chain(*outcomes.values()), key=lambda outcome: outcome.regret)
-        worst = ordered[-1]
-        return {
-            "efficiency": statistics.geometric_mean(by_op.values()),
-            "p95_regret": ordered[math.ceil(0.95 * len(ordered)) - 1].regret,
-            "worst_regret": worst.regret,
-            "worst_case": worst.point.name,
-            "worst_pick": worst.pick,
-            "worst_best": worst.best,
-            "cases": len(ordered),
-            "efficiency_by_op": {op.name.lower(): value for op, value in by_op.items()},
-        }
+    def _regrets(self, pick: Picker, tests: dict[Op, list[OpCase]]) -> OpRegrets:
+        picks = {op.name.lower(): [Picked(one, pick(one.request)) for one in points] for op, points in tests.items()}
+        return {**regrets_of(picks), "efficiency_by_op": {op: efficiency(of_op) for op, of_op in picks.items()}}
 
     def _crossovers(self, op: Op, pick: Picker) -> Iterator[Crossover]:
         """Yield the sizes at which the pick changes, to within 9%, for inputs on the CPU and a batch of one."""
@@ -223,7 +184,7 @@ class Study:
         offloaded = list(itertools.takewhile(lambda rows: not stays(rows), reversed(batches)))
         return offloaded[-1] if offloaded else None
 
-    def choices(self) -> list[Choice]:
+    def choices(self) -> list[OpPicks]:
         return [
             self._choice(op, use, point)
             for op in self.fitted.ops
@@ -231,20 +192,20 @@ class Study:
             for point in self.points(op, use)
         ]
 
-    def _choice(self, op: Op, use: str, point: Point) -> Choice:
+    def _choice(self, op: Op, use: str, point: OpCase) -> OpPicks:
         policies = ("static", "fitted", "best_single")
         static, fitted, single = (Picked(point, self.pickers[name](point.request)) for name in policies)
         size, batch, _ = extent(point.request)
-        return Choice(
+        return OpPicks(
             op=op.name.lower(),
             case=point.name,
             set=use,
             bytes=size,
             batch=batch,
             inputs="gpu" if point.request.gpu_bytes else "cpu",
-            best=static.best,
-            backend=self._timings.backends[op][static.best].name,
-            best_ns=point.times[static.best],
+            best=point.best,
+            backend=self._timings.backends[op][point.best].name,
+            best_ns=point.times[point.best],
             static=static.pick,
             static_regret=static.regret,
             fitted=fitted.pick,

@@ -8,12 +8,14 @@ from datetime import UTC, datetime
 from typing import Any
 
 from kernelfleet.kernels.errors import InputError
-from kernelfleet.orchestrator.formats import foreign, json_output, names, timing
-from kernelfleet.orchestrator.formats.json_output import JsonObject
-from kernelfleet.orchestrator.formats.source import DATA_ERRORS, Source, left_out
-from kernelfleet.orchestrator.formats.timing import SECOND, Outcome
-from kernelfleet.orchestrator.model.transfer import Incoming, Item, Notice
+from kernelfleet.orchestrator.formats import foreign
+from kernelfleet.orchestrator.formats.source import Source
+from kernelfleet.orchestrator.model.transfer import Incoming, Item
 from kernelfleet.workers.model.records import Machine, Result
+from kernelfleet.workers.programs.reading import json_output, names, timing
+from kernelfleet.workers.programs.reading.json_output import JsonObject
+from kernelfleet.workers.programs.reading.problems import DATA_ERRORS, Notice, left_out
+from kernelfleet.workers.programs.reading.timing import SECOND, Measurement
 
 NAME = "asv JSON"
 #: A file with no results is not an error. asv's folder also has files that describe the machine and the benchmarks, and
@@ -137,12 +139,12 @@ def _results(machine: str, measured_at: str, name: str, params: names.Params, co
     return results
 
 
-def _outcome(cell: JsonObject) -> Outcome:
+def _outcome(cell: JsonObject) -> Measurement:
     written = cell.get("result")
     if written is None:
-        return Outcome(status="crashed", reason="asv recorded that it failed")
+        return Measurement(status="crashed", reason="asv recorded that it failed")
     if isinstance(written, float) and math.isnan(written):
-        return Outcome(status="skipped", reason="asv recorded that it was skipped")
+        return Measurement(status="skipped", reason="asv recorded that it was skipped")
     samples, count = timing.samples_ns(cell.get("samples"), SECOND), timing.count_of(cell.get("stats_repeat"))
     if samples and len(samples) >= (count or 1):
         return timing.from_samples(samples)

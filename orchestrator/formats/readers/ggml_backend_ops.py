@@ -9,12 +9,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from kernelfleet.kernels.errors import InputError
-from kernelfleet.orchestrator.formats import foreign, names, timing
+from kernelfleet.orchestrator.formats import foreign
 from kernelfleet.orchestrator.formats.csv_output import number_or_none
-from kernelfleet.orchestrator.formats.source import DATA_ERRORS, Source, left_out
-from kernelfleet.orchestrator.formats.timing import Outcome
-from kernelfleet.orchestrator.model.transfer import Item, Notice
+from kernelfleet.orchestrator.formats.source import Source
+from kernelfleet.orchestrator.model.transfer import Item
 from kernelfleet.workers.model.records import Result
+from kernelfleet.workers.programs.reading import names, timing
+from kernelfleet.workers.programs.reading.problems import DATA_ERRORS, Notice, left_out
+from kernelfleet.workers.programs.reading.timing import Measurement
 
 NAME = "ggml test-backend-ops"
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -169,10 +171,10 @@ def _params(arguments: str) -> names.Params:
     return {name: names.number_or_text(value) for name, value in params.items()}
 
 
-def _outcome(measurements: list[_Measurement]) -> Outcome:
+def _outcome(measurements: list[_Measurement]) -> Measurement:
     written = [measurement.time_us for measurement in measurements if measurement.time_us is not None]
     if not written:
-        return Outcome(status="skipped", reason="the backend does not support it")
+        return Measurement(status="skipped", reason="the backend does not support it")
     # printf writes a locale's decimal comma, and never a thousands separator.
     samples = timing.samples_ns([number_or_none(time.replace(",", ".")) for time in written], _MICROSECOND)
     return timing.from_samples(samples) if samples else timing.unusable(written[0])

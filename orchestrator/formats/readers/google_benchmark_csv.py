@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from kernelfleet.orchestrator.formats import csv_output
 from kernelfleet.orchestrator.formats.csv_output import number_or_none
-from kernelfleet.orchestrator.formats.json_output import JsonObject, Output
 from kernelfleet.orchestrator.formats.readers import google_benchmark
-from kernelfleet.orchestrator.formats.readers.google_benchmark import Entry
-from kernelfleet.orchestrator.formats.source import DATA_ERRORS, Source, left_out
+from kernelfleet.orchestrator.formats.source import Source
 from kernelfleet.orchestrator.model.transfer import Item
+from kernelfleet.workers.programs.google_benchmark import Entry, entry_of
+from kernelfleet.workers.programs.reading.json_output import JsonObject, Output
+from kernelfleet.workers.programs.reading.problems import DATA_ERRORS, left_out
 
 NAME = "Google Benchmark CSV"
 _HEADER = re.compile(r"^name,iterations,real_time,cpu_time,", re.MULTILINE)
@@ -28,9 +29,7 @@ def read(source: Source) -> Iterator[Item]:
         ):
             try:
                 if entry := _as_json(row):
-                    output.records.append(
-                        google_benchmark.entry_of(entry | {"family_index": family}, source.options.metric)
-                    )
+                    output.records.append(entry_of(entry | {"family_index": family}, source.options.metric))
             except DATA_ERRORS as error:
                 output.notices.append(left_out(f"line {line}", error))
         yield from google_benchmark.items_of(source, output, NAME)

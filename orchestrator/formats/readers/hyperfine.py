@@ -3,12 +3,13 @@
 import functools
 from collections.abc import Iterator
 
-from kernelfleet.orchestrator.formats import foreign, json_output, names, timing
-from kernelfleet.orchestrator.formats.json_output import JsonObject
+from kernelfleet.orchestrator.formats import foreign
 from kernelfleet.orchestrator.formats.source import Source
-from kernelfleet.orchestrator.formats.timing import SECOND, Outcome
 from kernelfleet.orchestrator.model.transfer import Item
 from kernelfleet.workers.model.records import Result
+from kernelfleet.workers.programs.reading import json_output, names, timing
+from kernelfleet.workers.programs.reading.json_output import JsonObject
+from kernelfleet.workers.programs.reading.timing import SECOND, Measurement
 
 NAME = "hyperfine JSON"
 
@@ -37,12 +38,12 @@ def _result(machine: str, measured_at: str, row: JsonObject) -> Result:
     return Result(machine, name, params, names.DEFAULT_VARIANT, measured_at=measured_at, **_outcome(row))
 
 
-def _outcome(row: JsonObject) -> Outcome:
+def _outcome(row: JsonObject) -> Measurement:
     codes = row.get("exit_codes") or []
     failures = [code for code in codes if code != 0]
     if failures:  # Only --ignore-failure lets these through. A command that fails may have skipped its work.
         how = "was killed by a signal" if failures[0] is None else f"exited with {failures[0]}"
-        return Outcome(status="crashed", reason=f"it {how}; {len(failures)} of {len(codes)} runs failed")
+        return Measurement(status="crashed", reason=f"it {how}; {len(failures)} of {len(codes)} runs failed")
     samples = timing.samples_ns(row.get("times"), SECOND)
     if samples and len(samples) >= len(codes):
         return timing.from_samples(samples)

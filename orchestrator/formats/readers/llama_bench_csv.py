@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterator
 
-from kernelfleet.orchestrator.formats import csv_output, names
-from kernelfleet.orchestrator.formats.csv_output import Table
-from kernelfleet.orchestrator.formats.json_output import Output
+from kernelfleet.orchestrator.formats import csv_output
+from kernelfleet.orchestrator.formats.csv_output import CsvTable
 from kernelfleet.orchestrator.formats.readers import llama_bench
-from kernelfleet.orchestrator.formats.source import DATA_ERRORS, Source, left_out
+from kernelfleet.orchestrator.formats.source import Source
 from kernelfleet.orchestrator.model.transfer import Item
+from kernelfleet.workers.programs.reading import names
+from kernelfleet.workers.programs.reading.json_output import Output
+from kernelfleet.workers.programs.reading.problems import DATA_ERRORS, left_out
 
 NAME = "llama-bench CSV"
 _HEADER = re.compile(r'^"?build_commit"?,.*\bavg_ns\b', re.MULTILINE)
@@ -25,8 +27,8 @@ def read(source: Source) -> Iterator[Item]:
     return llama_bench.items_of(source, (_output(source, table) for table in tables), NAME)
 
 
-def _output(source: Source, table: Table) -> Output[llama_bench.Test]:
-    output = Output[llama_bench.Test](notices=table.notices, complete=not table.notices)
+def _output(source: Source, table: CsvTable) -> Output[llama_bench.LlamaTest]:
+    output = Output[llama_bench.LlamaTest](notices=table.notices, complete=not table.notices)
     for line, cells in table.rows:
         row = {name: cell if name in _TEXT else _value(cell) for name, cell in cells.items()}
         try:

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
-from kernelfleet.orchestrator.formats import foreign, json_output, names, timing
-from kernelfleet.orchestrator.formats.json_output import JsonObject, Output
-from kernelfleet.orchestrator.formats.source import DATA_ERRORS, Source, left_out
-from kernelfleet.orchestrator.formats.timing import SECOND, Outcome
+from kernelfleet.orchestrator.formats import foreign
+from kernelfleet.orchestrator.formats.source import Source
 from kernelfleet.orchestrator.model.transfer import Item
 from kernelfleet.workers.model.records import CPU, Result
+from kernelfleet.workers.programs.reading import json_output, names, timing
+from kernelfleet.workers.programs.reading.json_output import JsonObject, Output
+from kernelfleet.workers.programs.reading.problems import DATA_ERRORS, left_out
+from kernelfleet.workers.programs.reading.timing import SECOND, Measurement
 
 NAME = "nvbench JSON"
 #: The kinds of measurement, the preferred one first, each with the start of its summaries' tags.
@@ -55,7 +57,7 @@ def _result(machine: str, measured_at: str, name: str, program: names.Params, st
     if measurement == "batch":  # Back-to-back launches with a warm cache are not the same thing as cold ones.
         params["measurement"] = measurement
     if state.get("is_skipped"):
-        outcome = Outcome(status="skipped", reason=str(state.get("skip_reason") or "it was skipped"))
+        outcome = Measurement(status="skipped", reason=str(state.get("skip_reason") or "it was skipped"))
     else:
         outcome = _outcome(summaries, measurement)
     on_gpu = measurement != "cpu_only" and state.get("device") is not None
@@ -82,7 +84,7 @@ def _summaries(state: JsonObject) -> dict[str, float]:
     }
 
 
-def _outcome(summaries: dict[str, float], measurement: str) -> Outcome:
+def _outcome(summaries: dict[str, float], measurement: str) -> Measurement:
     tag = _MEASUREMENTS[measurement]
     mean = timing.optional_ns(summaries.get(f"{tag}/mean"), SECOND)
     median = timing.optional_ns(summaries.get(f"{tag}/median"), SECOND) or mean  # Only recent releases have a median.

@@ -1,31 +1,20 @@
-"""pytest-benchmark's JSON. Its times are seconds for one call."""
+"""pytest-benchmark's JSON, as a run on a machine. `programs.pytest_benchmark` reads its results."""
 
-import statistics
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator
 
-from kernelfleet.orchestrator.formats import foreign, json_output, names, timing
-from kernelfleet.orchestrator.formats.json_output import JsonObject, Output
-from kernelfleet.orchestrator.formats.source import DATA_ERRORS, Source, left_out
-from kernelfleet.orchestrator.formats.timing import SECOND, Outcome
-from kernelfleet.orchestrator.model.transfer import Item, Lineage, Notice, RunRecord, StoredSeries
-from kernelfleet.workers.model.records import Machine, Result, digest
+from kernelfleet.orchestrator.formats import foreign
+from kernelfleet.orchestrator.formats.source import Source
+from kernelfleet.orchestrator.model.transfer import Item, RunRecord
+from kernelfleet.workers.model.records import Machine
+from kernelfleet.workers.programs.pytest_benchmark import NAME, TimedTest, outputs, results_of
+from kernelfleet.workers.programs.reading import timing
+from kernelfleet.workers.programs.reading.json_output import JsonObject, Output
+from kernelfleet.workers.programs.reading.problems import DATA_ERRORS, Notice, left_out
 
-NAME = "pytest-benchmark JSON"
 _ENVIRONMENT = {"system": "os", "release": "kernel", "python_version": "python", "python_compiler": "python_compiler"}
 #: What the tool writes where it could not ask git.
 _NOT_KNOWN = ("unversioned", "unknown", "(unknown)", "(detached head)")
-
-
-class Test(NamedTuple):
-    name: str
-    #: The name with its module and class: ``tests/test_json.py::test_load``.
-    full_name: str
-    outcome: Outcome
-    iterations: int | None
-    #: The median of whatever samples it has, which kernelfleet 0.1 took for its time.
-    former_median: float
 
 
 def recognises(source: Source) -> bool:
@@ -33,57 +22,21 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source) -> Iterator[Item]:
-    for output in json_output.documents(source.text, "benchmarks", "fullname", read_test):
+    for output in outputs(source.text):
         yield from items_of(source, output)
 
 
-def read_test(row: JsonObject) -> Test:
-    name, full_name = row["name"], row.get("fullname") or row["name"]
-    for text in (name, full_name):
-        names.require_text(text)
-    stats = row.get("stats") or {}
-    samples, rounds = timing.samples_ns(stats.get("data"), SECOND), timing.count_of(stats.get("rounds"))
-    median = timing.optional_ns(stats.get("median"), SECOND)
-    if samples and (len(samples) >= (rounds or 1) or not median):
-        outcome = timing.from_samples(samples)
-    elif median:
-        deviation = (timing.optional_ns(stats.get("iqr"), SECOND) or 0) / timing.IQR_PER_DEVIATION
-        outcome = timing.from_summary(median, deviation, rounds, timing.optional_ns(stats.get("min"), SECOND))
-    else:
-        outcome = timing.unusable(stats.get("median"))
-    former_median = statistics.median(samples) if samples else median or 0
-    return Test(name, full_name, outcome, timing.count_of(stats.get("iterations")), former_median)
-
-
-def items_of(source: Source, output: Output[Test], tool: str = NAME) -> Iterator[Item]:
+def items_of(source: Source, output: Output[TimedTest], tool: str = NAME) -> Iterator[Item]:
     """Yield the run that one output holds."""
     try:
-        info = output.header.get("machine_info") or {}
-        machine, python = _machine_of(source, info), _python_of(info)
+        machine = _machine_of(source, output.header.get("machine_info") or {})
         run = _run_of(source, output, machine, tool)
+        results = results_of(output, machine.name, run["started_at"])
     except DATA_ERRORS as error:
         yield left_out("the header of a run", error)
         return
     yield from output.notices
-    results = []
-    for test in output.records:
-        params: names.Params = {}
-        if module := test.full_name.removesuffix(test.name).removesuffix("::"):
-            params["module"] = names.exact_name(module.replace("\\", "/"))
-        if python:
-            params["python"] = python
-        results.append(
-            Result(
-                machine.name,
-                names.exact_name(test.name),
-                params,
-                names.DEFAULT_VARIANT,
-                measured_at=run["started_at"],
-                calls_per_sample=test.iterations,
-                **test.outcome,
-            )
-        )
-    yield from foreign.items_of(run, machine, timing.numbered(results), _LINEAGE)
+    yield from foreign.items_of(run, machine, results)
 
 
 def _machine_of(source: Source, info: JsonObject) -> Machine:
@@ -98,23 +51,12 @@ def _machine_of(source: Source, info: JsonObject) -> Machine:
     return foreign.machine_of(source, info.get("node"), hardware, environment)
 
 
-def _minor_version(version: str) -> str:
-    return ".".join(version.split(".")[:2])
-
-
-def _python_of(info: JsonObject) -> str | None:
-    """Return ``3.13`` or ``PyPy 3.10``. A patch release is only a change of environment, and continues the series."""
-    version = _minor_version(str(info.get("python_version") or ""))
-    implementation = info.get("python_implementation") or "CPython"
-    if implementation != "CPython":
-        return names.short_name("Python", f"{implementation} {version}")
-    return names.short_name("Python", version) if version else None
-
-
-def _run_of(source: Source, output: Output[Test], machine: Machine, tool: str) -> RunRecord:
+def _run_of(source: Source, output: Output[TimedTest], machine: Machine, tool: str) -> RunRecord:
     date = output.header.get("datetime")
     started_at = source.timestamp(date)
-    uid = _uid(tool, started_at if date else source.options.time, machine, output.records)
+    uses = Counter(test.name for test in output.records)
+    times = ((test.name if uses[test.name] == 1 else test.full_name, test.plain_median) for test in output.records)
+    uid = foreign.uid_from_named_times(tool, started_at if date else source.options.time, machine.name, times)
     git = {key: value for key, value in (output.header.get("commit_info") or {}).items() if value not in _NOT_KNOWN}
     committed_at = None
     if git.get("id") and git.get("time"):
@@ -132,30 +74,3 @@ def _run_of(source: Source, output: Output[Test], machine: Machine, tool: str) -
         dirty=bool(git.get("dirty")),
         complete=output.complete,
     )
-
-
-def _uid(tool: str, started_at: str | None, machine: Machine, tests: Sequence[Test]) -> str:
-    """Return the uid that kernelfleet 0.1 gave the run, so that a file which it imported is not stored twice."""
-    uses = Counter(test.name for test in tests)
-    keys = names.former_case_keys(test.name if uses[test.name] == 1 else test.full_name for test in tests)
-    times = [
-        (machine.name, key, names.DEFAULT_VARIANT, test.former_median) for key, test in zip(keys, tests, strict=True)
-    ]
-    return digest([tool, started_at, sorted(times)])
-
-
-def _stored_key(stored: StoredSeries) -> Hashable | None:
-    """Recognise a series that kernelfleet 0.1 stored. Its Python version is in its environment, not its parameters."""
-    if stored.params or stored.variant != names.DEFAULT_VARIANT:
-        return None
-    return names.loosely(stored.benchmark), _minor_version(stored.environment.get("python", ""))
-
-
-def _result_keys(result: Result, machine: Machine) -> list[Hashable]:
-    """Return both names that kernelfleet 0.1 may have used. It took the full name if two tests shared the short one."""
-    version = _minor_version(machine.environment.get("python", ""))
-    full_name = f"{result.params.get('module')}::{result.benchmark}"
-    return [(names.loosely(name), version) for name in (full_name, result.benchmark)]
-
-
-_LINEAGE = Lineage(_stored_key, _result_keys)

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.formats import csv_output
 from kernelfleet.orchestrator.formats.csv_output import number_or_none
-from kernelfleet.orchestrator.formats.json_output import Output
 from kernelfleet.orchestrator.formats.readers import pytest_benchmark
-from kernelfleet.orchestrator.formats.readers.pytest_benchmark import Test
-from kernelfleet.orchestrator.formats.source import DATA_ERRORS, Source, left_out
+from kernelfleet.orchestrator.formats.source import Source
 from kernelfleet.orchestrator.model.transfer import Item
+from kernelfleet.workers.programs.pytest_benchmark import TimedTest, read_test
+from kernelfleet.workers.programs.reading.json_output import Output
+from kernelfleet.workers.programs.reading.problems import DATA_ERRORS, left_out
 
 NAME = "pytest-benchmark CSV"
 _COLUMN = r"(param:[^,\n]*|min|max|mean|stddev|median|iqr|outliers|ops|rounds|iterations)"
@@ -24,7 +25,7 @@ def recognises(source: Source) -> bool:
 
 def read(source: Source) -> Iterator[Item]:
     for table in csv_output.tables(source.text, _HEADER, row_start=r"\S+::"):
-        output = Output[Test](notices=table.notices, complete=not table.notices)
+        output = Output[TimedTest](notices=table.notices, complete=not table.notices)
         for line, row in table.rows:
             try:
                 output.records.append(_read_test(row))
@@ -39,11 +40,11 @@ def read(source: Source) -> Iterator[Item]:
         yield from pytest_benchmark.items_of(source, output, NAME)
 
 
-def _read_test(row: dict[str, str]) -> Test:
+def _read_test(row: dict[str, str]) -> TimedTest:
     function, bracket, test_id = row["name"].partition("[")
     values = [cell for column, cell in row.items() if column.startswith("param:") and cell]
     suffix = f"[{'-'.join(values)}]" if values and not bracket else bracket + test_id
     stats = {column: number_or_none(cell) for column, cell in row.items()}
     stats.setdefault("median", stats.get("mean"))
     name = function.rpartition("::")[2] + suffix
-    return pytest_benchmark.read_test({"name": name, "fullname": function + suffix, "stats": stats})
+    return read_test({"name": name, "fullname": function + suffix, "stats": stats})

@@ -4,19 +4,21 @@ import functools
 import json
 import math
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from kernelfleet.kernels.errors import InputError, unknown
-from kernelfleet.orchestrator.formats import cells, foreign, names, spreadsheet_rows, timing
-from kernelfleet.orchestrator.formats.source import DATA_ERRORS, Source, left_out
+from kernelfleet.orchestrator.formats import cells, foreign, spreadsheet_rows
+from kernelfleet.orchestrator.formats.source import Source
 from kernelfleet.orchestrator.formats.spreadsheet_rows import REQUIRED, Cells, Header
 from kernelfleet.orchestrator.formats.timestamps import order_shown
-from kernelfleet.orchestrator.formats.timing import Outcome
-from kernelfleet.orchestrator.model.many_results import quick_result
-from kernelfleet.orchestrator.model.transfer import Incoming, Item, Lineage, StoredSeries
+from kernelfleet.orchestrator.model.transfer import Incoming, Item
+from kernelfleet.workers.model.many_results import quick_result
 from kernelfleet.workers.model.records import CPU, STATUSES, Machine, Result, case_key, digest
+from kernelfleet.workers.programs.reading import names, timing
+from kernelfleet.workers.programs.reading.problems import DATA_ERRORS, left_out
+from kernelfleet.workers.programs.reading.timing import Measurement
 
 NAME = "CSV"
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
@@ -40,7 +42,7 @@ class _Run:
     committed_at: str | None = None
     machines: dict[str, Machine] = field(default_factory=dict)
     #: The samples of each result, or how it failed.
-    results: dict[_Series, list[float] | Outcome] = field(default_factory=dict)
+    results: dict[_Series, list[float] | Measurement] = field(default_factory=dict)
 
 
 def recognises(source: Source) -> bool:
@@ -134,9 +136,9 @@ class _Table:
                 branch=key.branch,
             )
             results = [self._result(series, measured, key.started_at) for series, measured in gathered.results.items()]
-            yield Incoming(run, dict(gathered.machines), results, may_be_stored=True, lineage=_LINEAGE)
+            yield Incoming(run, dict(gathered.machines), results, may_be_stored=True)
 
-    def _result(self, series: _Series, measured: list[float] | Outcome, measured_at: str) -> Result:
+    def _result(self, series: _Series, measured: list[float] | Measurement, measured_at: str) -> Result:
         benchmark, params = self._cases[series.case_key]
         outcome = timing.from_samples(measured) if isinstance(measured, list) else measured
         return quick_result(
@@ -187,17 +189,17 @@ class _Table:
         variant = names.short_name("variant", variant or names.DEFAULT_VARIANT)
         return _Series(machine, key, variant, names.short_name("device", device or CPU))
 
-    def _read_value(self, row: Cells) -> list[float] | Outcome:
+    def _read_value(self, row: Cells) -> list[float] | Measurement:
         status: Any = row.status.casefold() if row.status else "ok"
         if status not in STATUSES:
             raise unknown("status", status[:60], STATUSES)
         if status != "ok":
-            return Outcome(status=status, reason=row.reason or "no reason was given")
+            return Measurement(status=status, reason=row.reason or "no reason was given")
         value = cells.number(row.value, self._decimal, self._header.delimiter)
         return [timing.time_ns(value, timing.unit_ns(row.unit))]
 
 
-def _status(measured: list[float] | Outcome) -> str:
+def _status(measured: list[float] | Measurement) -> str:
     return "ok" if isinstance(measured, list) else measured["status"]
 
 
@@ -220,21 +222,3 @@ def _flat_object(column: str, text: str) -> names.Params:
             raise InputError(f"{column} must be a=1, b=two or a flat JSON object, not {text[:60]!r}")
         params[names.short_name(column, name)] = names.tidy(value) if isinstance(value, str) else value
     return params
-
-
-def _tidy_key(benchmark: str, params: names.Params, variant: str, device: str) -> Hashable:
-    values = {names.tidy(key): names.tidy(value) if isinstance(value, str) else value for key, value in params.items()}
-    return case_key(names.tidy(benchmark), values), names.tidy(variant), device
-
-
-def _stored_key(stored: StoredSeries) -> Hashable | None:
-    """Recognise a series whose name was stored in another Unicode form, or with other spacing."""
-    key = _tidy_key(stored.benchmark, stored.params, stored.variant, stored.device)
-    return None if key == (case_key(stored.benchmark, stored.params), stored.variant, stored.device) else key
-
-
-def _result_keys(result: Result, machine: Machine) -> list[Hashable]:
-    return [(result.key[1], result.variant, result.device)]
-
-
-_LINEAGE = Lineage(_stored_key, _result_keys)

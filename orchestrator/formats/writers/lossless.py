@@ -5,14 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
 
 from kernelfleet.orchestrator.model.transfer import Incoming, Item, LastSeen, Standalone
-from kernelfleet.workers.model.records import FILE_FORMAT
-
-VERSION = 3
+from kernelfleet.workers.model.records import FILE_FORMAT, FILE_VERSION
 
 
 def lines(items: Iterable[Item]) -> Iterator[str]:
     """Yield the lines of a results file. Each run must first come as an item without results."""
-    yield _line("export", {"format": FILE_FORMAT, "format_version": VERSION})
+    yield _line("export", {"format": FILE_FORMAT, "format_version": FILE_VERSION})
     for item in items:
         if isinstance(item, Incoming):
             yield from _result_lines(item) if item.results else _run_lines(item)

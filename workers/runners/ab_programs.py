@@ -1,0 +1,147 @@
+"""How ``ab`` samples a project's programs: in each round, both sides' builds are started once, briefly."""
+
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from kernelfleet.workers.model.events import Began, Event
+from kernelfleet.workers.model.plan import Task
+from kernelfleet.workers.model.records import Key, Result
+from kernelfleet.workers.model.sides import BASE, HEAD, named, unnamed
+from kernelfleet.workers.programs.session import Failed, Part, ProgramSession
+from kernelfleet.workers.runners import ab, programs
+from kernelfleet.workers.runners.interface import Assignment
+from kernelfleet.workers.runners.paired_times import PairedTimes, skipped
+
+_ROUNDS = ab.Rounds(screening=3, confirming=5, fewest=1)
+#: A pair stops early once it has taken this many times ``--budget``.
+_BUDGETS_PER_PAIR = 8
+#: Each start samples for this fraction of ``--budget``. Short starts keep the two sides close together in time.
+_SHARE_OF_BUDGET = 0.1
+
+
+@dataclass
+class _Program:
+    """One program on both sides."""
+
+    sessions: dict[str, ProgramSession]
+    #: For each side whose program failed or was skipped as a whole, the reason. The program is then not measured again.
+    failures: dict[str, Failed] = field(default_factory=dict)
+    units: list["_Unit"] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class _Unit:
+    """One `Part` of a program on both sides: a single benchmark, or all of them if the program cannot list them."""
+
+    parts: dict[str, Part]
+    comparisons: dict[Key, PairedTimes] = field(default_factory=dict)
+    #: The results of benchmarks that only one side has.
+    unmatched: dict[Key, Result] = field(default_factory=dict)
+
+
+def run(assignment: Assignment, tasks: Sequence[Task]) -> Generator[Event, None, None]:
+    """Build both sides, list their programs' benchmarks, and compare them."""
+    all_programs = []
+    for task in tasks:
+        yield Began(assignment.machine.name, task)
+        sides = [unnamed(variant)[0] for variant in task.variants]
+        sessions = {side: ProgramSession(assignment.place, assignment.plan.projects[side], task) for side in sides}
+        program = _Program(sessions)
+        program.units = yield from _units_of(assignment, program)
+        all_programs.append(program)
+    yield from ab.measure(assignment, _Programs(assignment, all_programs))
+
+
+@dataclass
+class _Programs:
+    """An `ab.BothSides`."""
+
+    assignment: Assignment
+    programs: list[_Program]
+
+    def measure(self, pair: ab.Pair) -> Iterator[Event]:
+        budget = self.assignment.plan.settings.budget
+        for program in self.programs:
+            for unit in program.units:
+                if pair.number == 0 or not all(comparison.is_decided for comparison in unit.comparisons.values()):
+                    yield from self.assignment.with_host_lock(_measure_pair(program, unit, pair, budget))
+
+    def comparisons(self) -> list[PairedTimes]:
+        units = (unit for program in self.programs if not program.failures for unit in program.units)
+        return [comparison for unit in units for comparison in unit.comparisons.values()]
+
+    def results(self) -> Iterator[Result]:
+        for program in self.programs:
+            yield from _results_of(program)
+
+
+def _units_of(assignment: Assignment, program: _Program) -> Generator[Event, None, list[_Unit]]:
+    parts: dict[str | None, dict[str, Part]] = {}
+    for side, session in program.sessions.items():
+        try:
+            for part in (yield from programs.start(assignment, session, side)):
+                parts.setdefault(part.selector, {})[side] = part
+        except Failed as failure:
+            program.failures[side] = failure
+    return [_Unit(parts_by_side) for parts_by_side in parts.values()]
+
+
+def _measure_pair(program: _Program, unit: _Unit, pair: ab.Pair, budget: float) -> Iterator[None]:
+    """Add one pair of times to each of a unit's undecided comparisons."""
+    if program.failures:
+        return
+    if len(unit.parts) < 2:
+        [(side, part)] = unit.parts.items()
+        unit.unmatched = {result.key: _unmatched_result(side, result) for result in part.expected}
+        return
+    rounds: dict[str, dict[Key, list[Result]]] = {BASE: {}, HEAD: {}}
+    for order in pair.turns(_ROUNDS, _BUDGETS_PER_PAIR * budget):
+        for side in order:
+            try:
+                results = yield from program.sessions[side].measure(unit.parts[side], _SHARE_OF_BUDGET * budget, 1)
+            except Failed as failure:
+                program.failures[side] = failure
+                return
+            for result in results:
+                rounds[side].setdefault(result.key, []).append(result)
+        if any(starts[-1].status != "ok" for side in rounds.values() for starts in side.values()):
+            break
+    for side, other in ((BASE, HEAD), (HEAD, BASE)):
+        for key in rounds[side].keys() - rounds[other].keys():
+            unit.comparisons.pop(key, None)
+            unit.unmatched[key] = _unmatched_result(side, rounds[side][key][-1])
+    for key in (key for key in rounds[BASE] if key in rounds[HEAD] and key not in unit.unmatched):
+        comparison = unit.comparisons.setdefault(key, PairedTimes(rounds[BASE][key][0].variant))
+        if not comparison.is_decided:
+            comparison.add(_as_rounds(rounds[BASE][key]), _as_rounds(rounds[HEAD][key]))
+
+
+def _as_rounds(results: Sequence[Result]) -> Result:
+    """Merge the results of several starts of one side's program into one, with each start's median as a sample."""
+    return replace(results[-1], samples_ns=[result.median_ns for result in results if result.median_ns])
+
+
+def _unmatched_result(side: str, result: Result) -> Result:
+    """Return a skipped result for a benchmark that only ``side`` has."""
+    return skipped(result, named(side, result.variant), "the other side lacks it")
+
+
+def _results_of(program: _Program) -> Iterator[Result]:
+    """Yield the results of a program's benchmarks, and then for each side one that says how the program ended."""
+    both_sides_ran = not program.failures and len(program.sessions) == 2
+    for unit in program.units if both_sides_ran else ():
+        yield from unit.unmatched.values()
+        for comparison in unit.comparisons.values():
+            yield from comparison.results()
+    for side, session in program.sessions.items():
+        if side in program.failures:
+            result = session.planned_result(program.failures[side])
+        elif not both_sides_ran:
+            result = session.planned_result(
+                Failed("skipped", "there is nothing to compare it with on the other side", skip_kind="unpaired")
+            )
+        elif session.is_whole_command:
+            continue
+        else:
+            result = session.planned_result()
+        yield replace(result, variant=named(side, result.variant))
