@@ -147,4 +147,4 @@ def _table(table: Table) -> None:
     )
     is_cut = len(table.rows) > _MOST_ROWS
     label = f"These are the first {_MOST_ROWS} rows. Download all {len(table.rows):,}" if is_cut else "Download CSV"
-    download(label, f"{table.name}.csv", "".join(as_text(table.download or table.rows, "csv")), look="tertiary")
+    download(label, f"{table.name}.csv", "".join(as_text(table.to_download(), "csv")), look="tertiary")

@@ -18,9 +18,10 @@ def rename(
     db: Db = None,
     shown: Shown = Format.table,
 ) -> None:
-    """Move the history of a benchmark, a case or a variant to another name.
+    """Move a history to another name.
 
-    Give NAME, NAME[n=8], NAME/VARIANT or NAME[n=8]/VARIANT. If the new name has a history already, the two are joined.
+    It can be that of a benchmark, a case or a variant. Give NAME, NAME[n=8], NAME/VARIANT or NAME[n=8]/VARIANT. If the
+    new name has a history already, the two are joined.
     """
     from kernelfleet.orchestrator.services import series
     from kernelfleet.orchestrator.services.database import connect

@@ -135,6 +135,13 @@ class Table:
     #: Given a row, returns the dashboard page that the row links to.
     view_of: Callable[[Any], View] | None = None
 
+    def to_download(self) -> Sequence[Mapping[str, object]]:
+        """Return ``download``, or else each row: whole if it is a mapping, and otherwise the columns that are shown."""
+        return self.download or [
+            row if isinstance(row, Mapping) else {column.title: column.of(row) for column in self.columns}
+            for row in self.rows
+        ]
+
     def cells(self, most: int | None = None) -> list[tuple[Column, list[Any]]]:
         """Return the first rows' values, column by column. Columns that are empty in all of them are left out."""
         every = [(column, [column.of(row) for row in self.rows[:most]]) for column in self.columns]

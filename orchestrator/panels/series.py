@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from kernelfleet.orchestrator.analysis.findings import RegressionRow, what_changed
 from kernelfleet.orchestrator.formats.text import change, count, span, with_device
-from kernelfleet.orchestrator.model.results import Record
+from kernelfleet.orchestrator.model.results import HISTORY_VIEW, Record
 from kernelfleet.orchestrator.panels import encodings
 from kernelfleet.orchestrator.panels.blocks import Answer, Chart, Column, Mark, Table
 from kernelfleet.workers.model.records import FAILED
@@ -50,7 +50,7 @@ def answer(rows: Sequence[Record], chosen: RegressionRow | None, is_analysed: bo
     if chosen:
         sentences.append(f"{_what_happened(chosen)} What changed then: {what_changed([chosen])}.")
     elif timed:
-        found = "No change was found in" if is_analysed else "There are"
+        found = "No change was found in" if is_analysed else "The series has"
         latest = max(timed, key=lambda row: row.measured_at).time_ns
         sentences.append(f"{found} {count(len(timed), 'result')}. The latest time is {span(latest).strip()}.")
     if failures := [row for row in rows if row.status in FAILED]:
@@ -130,4 +130,4 @@ def results_table(rows: Sequence[Record]) -> Table:
         Column("disturbed by", "noise"),
         Column("why there is no time", lambda row: row.reason and f"{row.status}: {row.reason}"),
     ]
-    return Table("history", rows[::-1], columns)
+    return Table("history", rows[::-1], columns, download=list(map(HISTORY_VIEW, reversed(rows))))

@@ -19,7 +19,7 @@ from sys import modules
 
 import numpy as np
 from kernelfleet.kernels import Case, benchmark, grid
-from kernelfleet.kernels.host import HOST
+from kernelfleet.kernels.host.facts import HOST
 
 SIZES = {"small": [10, {"pad": 1}]}
 KINDS = {"a", "b"}
@@ -134,7 +134,7 @@ PRINT_HASHES = """
 import json, pathlib, sys
 from kernelfleet.kernels.api import catalog
 from kernelfleet.kernels.hashing.fingerprint import hashes_of
-from kernelfleet.kernels.host import HOST
+from kernelfleet.kernels.host.facts import HOST
 HOST.threads = int(sys.argv[2])
 families = [catalog.load_module(module) for module in catalog.families().values()]
 declared = [one for family in (catalog.load_file(pathlib.Path(sys.argv[1])), *families) for one in family.values()]
