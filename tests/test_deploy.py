@@ -20,6 +20,8 @@ from support.commands import ROOT, SAMPLES, kernelfleet, shared
 from support.compose import ISOLATED
 from support.postgres import find_binaries, free_port
 
+pytestmark = pytest.mark.slow
+
 DEPLOY = ROOT / "deploy"
 RAYJOB = yaml.safe_load((DEPLOY / "rayjob.yaml").read_text())
 

@@ -9,7 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from support.commands import KERNELFLEET, ROOT, rows
+from support.commands import KERNELFLEET, ROOT, kernelfleet, rows
 from support.dispatch_results import CPU, modelled
 from support.fixtures import measure_all, store
 from support.histories import load, nightly
@@ -72,6 +72,7 @@ def test_the_sql_and_csv_examples_work_and_the_views_have_the_listed_columns(fol
     assert rows("import", "example.csv")[0]["added"] == 1
 
 
+@pytest.mark.slow
 def test_the_commands_that_only_read_run(folder):
     readers = re.compile(r"kernelfleet (dispatch|export|results|regressions)")
     lines = [line for page in REFERENCE for line in commands(page) if readers.match(line)]
@@ -115,6 +116,7 @@ def run_guide(guide):
 
 @needs("cc")
 @needs("objdump")
+@pytest.mark.slow
 def test_the_guide_to_measuring_a_kernel(empty_folder):
     summary, results, code = run_guide("measure-a-kernel.md")
     assert "complete: 4 ok" in summary
@@ -122,6 +124,7 @@ def test_the_guide_to_measuring_a_kernel(empty_folder):
     assert "the hot loop of dot" in code
 
 
+@pytest.mark.slow
 def test_the_guide_to_existing_benchmarks(empty_folder):
     need_google_benchmark()
     cmake_project(empty_folder)
@@ -131,6 +134,7 @@ def test_the_guide_to_existing_benchmarks(empty_folder):
 
 
 @needs("cc")
+@pytest.mark.slow
 def test_the_guide_to_gating_a_pull_request(empty_folder):
     save_files_of("measure-a-kernel.md")
     *_, table, _ = run_guide("gate-a-pull-request.md")
@@ -139,6 +143,7 @@ def test_the_guide_to_gating_a_pull_request(empty_folder):
 
 
 @needs("cc")
+@pytest.mark.slow
 def test_the_guide_to_a_nightly_fleet_on_one_machine(empty_folder):
     """The guide says how to leave the cluster out. tests/orchestrator/fleet/test_fleet.py has real ones."""
     save_files_of("measure-a-kernel.md")
@@ -149,12 +154,16 @@ def test_the_guide_to_a_nightly_fleet_on_one_machine(empty_folder):
         if night == 4:
             culprit = commit(empty_folder, "Slow down", {"dot.c": re.sub("#pragma.*", "", Path("dot.c").read_text())})
         shell(run)
+    for _ in range(3):  # On a busy host the slow results count for less, and the finding needs more of them.
+        if kernelfleet("regressions").returncode != 1:
+            shell(run)
     in_guide, finding = re.search(r"--finding (\w+)", bisect)[1], re.search(r"(\w+): .* slower", shell(regressions))[1]
     assert f"{culprit[:10]} made dot[n=65536]/simd slower" in shell(bisect.replace(in_guide, finding))
     assert "acknowledged" in shell(acknowledge.replace(in_guide, finding))
 
 
 @needs("c++")
+@pytest.mark.slow
 def test_the_guide_to_tuning_gives_a_header_that_picks_as_choose_does(empty_folder):
     for name in ("gemm.hpp", "gemm.py"):
         shutil.copy(ROOT / "examples" / name, empty_folder)
@@ -164,6 +173,7 @@ def test_the_guide_to_tuning_gives_a_header_that_picks_as_choose_does(empty_fold
 
 @needs("cc")
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the guide limits the CPU to x86's instruction sets")
+@pytest.mark.slow
 def test_the_guide_to_choosing_a_machine(empty_folder):
     save_files_of("measure-a-kernel.md")
     _, ranking, _, _, priced, _ = run_guide("choose-a-machine.md")

@@ -3,11 +3,13 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
 from support.commands import ROOT
 
 PACKAGES = ("kernels", "workers", "orchestrator", "dashboard")
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_every_source_file_under_one_name(tmp_path):
     for name in PACKAGES:
         shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))

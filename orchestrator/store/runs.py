@@ -83,7 +83,7 @@ def start_run(
 
 def plan_kind(plan: Plan) -> str:
     """Return a run's ``kind``. Of the two runs that ``tune`` makes, the search is ``tune`` and the second ``tuned``."""
-    if plan.duel:  # Stored plans have this older word for ``ab``.
+    if plan.duel:
         return "ab"
     if plan.tuning:
         return "tune" if plan.tuning["spaces"] else "tuned"

@@ -23,6 +23,8 @@ from kernelfleet.orchestrator.services.database import connect
 from kernelfleet.orchestrator.store import annotations
 from kernelfleet.workers.model.records import Result
 
+pytestmark = pytest.mark.slow
+
 THREE = ["arm-1", "epyc-1", "gpu-1"]
 
 

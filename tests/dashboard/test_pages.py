@@ -21,6 +21,8 @@ from support.postgres import PASSWORD, free_port
 from kernelfleet.kernels.dispatch import load_table
 from kernelfleet.workers.system.lock import HostLock
 
+pytestmark = pytest.mark.slow
+
 PAGES = ("", "machines", "kernels", "dispatch", "tuning", "history", "runs")
 CAP = "sse2" if platform.machine() == "x86_64" else "neon"
 CASES = [

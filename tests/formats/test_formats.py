@@ -39,6 +39,7 @@ def test_there_is_a_sample_of_every_version():
 
 
 @pytest.mark.parametrize("sample", sorted(HERE.glob("schema-*.db")), ids=lambda path: path.name)
+@pytest.mark.slow
 def test_a_database_opens_whole(sample, tmp_path, location):
     path = shutil.copy(sample, tmp_path)
     before = tables(path)
@@ -97,6 +98,7 @@ def test_postgresql_is_migrated_with_its_results(postgres):
 
 
 @pytest.mark.parametrize("sample", sorted(HERE.glob("results-*.jsonl")), ids=lambda path: path.name)
+@pytest.mark.slow
 def test_a_results_file_opens_whole(sample, location):
     lines = list(map(json.loads, sample.read_text().splitlines()))
     with open_database(location, write=True) as database:

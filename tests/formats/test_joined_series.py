@@ -53,6 +53,7 @@ def series_with(location, ns, keys=("machine", "id")):
     return sorted(times)
 
 
+@pytest.mark.slow
 def test_a_new_run_continues_a_series_whose_hashes_were_linked(joined):
     rows("run", SAMPLES / "total.py", "--budget", 0.002, "--db", joined, KERNELFLEET_MACHINE="sample")
     history = frames.history(joined, benchmark="total")
@@ -77,6 +78,7 @@ def test_importing_the_same_files_again_adds_nothing(joined):
     assert import_text(joined, (HERE / "results-3-joined.jsonl").read_text())["added"] == 0
 
 
+@pytest.mark.slow
 def test_only_the_executable_that_had_joined_a_series_continues_it(joined, tmp_path):
     with open_database(joined, write=True) as database:
         machines.rename(database, "box", "renamed")

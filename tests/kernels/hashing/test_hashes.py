@@ -142,6 +142,7 @@ print(json.dumps({f"{one.name}/{name}": hashes_of(one, v) for one in declared fo
 """
 
 
+@pytest.mark.slow
 def test_another_process_on_another_kind_of_host_gives_the_same_hashes(tmp_path):
     def printed(threads, **variables):
         (path := tmp_path / f"{threads}.py").write_text(SOURCE)

@@ -26,6 +26,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("peer", CASES)
+@pytest.mark.slow
 def test_a_peer_is_right(peer, monkeypatch):
     if peer == "onednn" and ONEDNN_OF_CI.is_dir():
         monkeypatch.setenv("LD_LIBRARY_PATH", str(ONEDNN_OF_CI))

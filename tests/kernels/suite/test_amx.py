@@ -18,6 +18,8 @@ from kernelfleet.kernels.suite.matmul.amx_tiles import multiplier
 from kernelfleet.kernels.suite.matmul.benchmarks import matmul_bf16, matmul_int8
 from kernelfleet.kernels.suite.matmul.tile_unit import CONFIGURATION, SOFTWARE
 
+pytestmark = pytest.mark.slow
+
 SHAPES = [(16, 16, 64), (1, 1, 1), (33, 47, 131), (64, 32, 1100), (3, 1030, 5)]
 
 

@@ -19,7 +19,10 @@ from kernelfleet.workers.model.plan import Settings
 from kernelfleet.workers.model.records import Result
 from kernelfleet.workers.planning.selection import select
 
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("numba_cuda"), reason="numba-cuda is not installed")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not importlib.util.find_spec("numba_cuda"), reason="numba-cuda is not installed"),
+]
 GPU = {"name": "Simulated", "problem": None, "tensor_cores": False}
 
 

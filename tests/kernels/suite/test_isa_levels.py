@@ -10,6 +10,8 @@ from kernelfleet.workers.detection.caps import CAPS, can_run
 from kernelfleet.workers.detection.hardware import detect_hardware
 from kernelfleet.workers.detection.machines import process_environment
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("isa", CAPS)
 def test_the_properties_hold_under_a_cap(isa):

@@ -33,6 +33,7 @@ def test_a_models_q4k_tensors_are_found_and_mapped(tmp_path):
     np.testing.assert_array_equal(read_blocks(tensor.blocks, **tensor.source), BLOCKS)
 
 
+@pytest.mark.slow
 def test_they_are_measured_where_the_file_is_and_skipped_where_it_is_not(tmp_path):
     def outcomes():
         return [(e.benchmark, e.status) for e in Worker(plan).run() if isinstance(e, Result)]

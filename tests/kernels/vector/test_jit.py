@@ -22,6 +22,7 @@ print(out.sum(), sum(scalar.stats.cache_hits.values()))
 """
 
 
+@pytest.mark.slow
 def test_eight_workers_can_start_cold_on_one_cache(tmp_path):
     def eight():
         environment = os.environ | {"KERNELFLEET_CACHE": str(tmp_path)}
@@ -76,6 +77,7 @@ print(*(globals()[name](np.zeros(3)) for name in sys.argv[1:]))
 """
 
 
+@pytest.mark.slow
 def test_namesakes_that_different_processes_compiled_each_run_their_own_code(tmp_path):
     (tmp_path / "namesakes.py").write_text(NAMESAKES)
     environment = os.environ | {"KERNELFLEET_CACHE": str(tmp_path / "cache")}

@@ -130,6 +130,7 @@ def db(tmp_path_factory):
         ("amx-csv", "dims; no_amx; amx0; amx1; amx2\n10; 0.2500000000; ; ; 0.0100000000\n"),
     ],
 )
+@pytest.mark.slow
 def test_a_layout_comes_from_the_newest_run_that_has_it(db, layout, text):
     assert kernelfleet("export", "--format", layout, "--db", db).stdout == text
     missing = kernelfleet("export", "--format", layout, "--run", 2, "--db", db)

@@ -55,6 +55,7 @@ FILES = {
     ],
     ids=lambda value: str(value).replace(str(STEPS), "steps.py").partition("127.")[0],
 )
+@pytest.mark.slow
 def test_bad_input_gets_one_line_before_ray_starts(tmp_path, arguments, code, cause):
     for name, text in FILES.items():
         (tmp_path / name).write_text(text)
@@ -99,6 +100,7 @@ def test_results_are_the_newest_runs_unless_one_is_named(db):
 
 
 @pytest.mark.parametrize("command", ["results", "runs", "machines"])
+@pytest.mark.slow
 def test_users_text_stays_text(db, command):
     shown = kernelfleet(command, "--db", db).stdout
     assert r"=HYPERLINK(1) [red]:smile:\x1b[2J" in shown

@@ -44,6 +44,7 @@ def test_a_jitted_loop_is_seen_to_be_vectorised(folder):
 
 
 @needs("cc")
+@pytest.mark.slow
 def test_against_a_commit_shows_that_an_optimised_build_lost_its_spills(folder):
     assert "The machine code is the same." in kernelfleet("explain", "64]/c", "--against", "HEAD", cwd=folder).stdout
     (folder / "bench.py").write_text(BENCH.format(flags="-O3"))

@@ -31,6 +31,7 @@ POWERLESS = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 els
 
 
 @pytest.mark.skipif(not OLD_SQLITE.exists(), reason="SQLite 3.34 is not installed in .venv-tools")
+@pytest.mark.slow
 def test_sqlite_from_before_returning_can_be_migrated_written_and_read(tmp_path):
     # Python's module also links with two functions of a later SQLite, which nothing here calls.
     current = [mapped.path for mapped in psutil.Process().memory_maps() if "libsqlite3" in mapped.path]
@@ -150,6 +151,7 @@ def foreign(tmp_path):
     return head, {"cwd": folder, "KERNELFLEET_DB": str(tmp_path / "x.db"), **settings}
 
 
+@pytest.mark.slow
 def test_a_run_in_another_users_repository_says_how_to_get_its_commit(foreign):
     head, options = foreign
     arguments = ("run", "steps.py", "-k", "n=1", "--check")
@@ -191,6 +193,7 @@ def test_shared_memory_is_counted_once(tmp_path, membership, limit_file, usage):
     ("package", "command"),
     [("numba", ("run", *ONE_STEP)), ("ray", ("run", *ONE_STEP, "--address", "local")), ("streamlit", ("dashboard",))],
 )
+@pytest.mark.slow
 def test_an_untested_release_is_refused_with_the_cure(tmp_path, package, command):
     (tmp_path / f"{package}-99.0.dist-info").mkdir()
     (tmp_path / f"{package}-99.0.dist-info/METADATA").write_text(f"Name: {package}\nVersion: 99.0\n")

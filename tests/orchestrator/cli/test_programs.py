@@ -58,6 +58,7 @@ def misbehaving(tmp_path_factory):
     return project(tmp_path_factory.mktemp("project"), toml, **{"b.cc": MISBEHAVING})
 
 
+@pytest.mark.slow
 def test_a_benchmark_that_crashes_or_hangs_costs_only_its_own_result(misbehaving, tmp_path):
     found = by_name(rows("run", *QUICKLY, "--db", tmp_path / "x.db", cwd=misbehaving, code=1, HANG_IF="/"))
     statuses = {name: row["status"] for name, row in found.items()}
@@ -67,6 +68,7 @@ def test_a_benchmark_that_crashes_or_hangs_costs_only_its_own_result(misbehaving
     assert found["BM_first/1"]["verified"] is False
 
 
+@pytest.mark.slow
 def test_a_filter_chooses_among_a_programs_benchmarks(misbehaving, tmp_path):
     found = rows("run", "-k", "BM_first/10", *QUICKLY, "--db", tmp_path / "x.db", cwd=misbehaving)
     assert [row["benchmark"] for row in found] == ["BM_first/10"]
@@ -75,6 +77,7 @@ def test_a_filter_chooses_among_a_programs_benchmarks(misbehaving, tmp_path):
     assert "matches 'nothing'" in done.stderr
 
 
+@pytest.mark.slow
 def test_resume_measures_only_the_benchmarks_that_are_missing(misbehaving, tmp_path):
     (tmp_path / "hang").touch()
     options = {"cwd": misbehaving, "KERNELFLEET_DB": str(tmp_path / "x.db"), "HANG_IF": str(tmp_path / "hang")}
@@ -92,6 +95,7 @@ def test_resume_measures_only_the_benchmarks_that_are_missing(misbehaving, tmp_p
     assert after["BM_first/1"]["measured_at"] == before["BM_first/1"]["measured_at"]
 
 
+@pytest.mark.slow
 def test_imported_and_measured_results_continue_one_series(misbehaving, tmp_path):
     options = {"cwd": misbehaving, "KERNELFLEET_DB": str(tmp_path / "x.db")}
     (measured,) = rows("run", "-k", "BM_first/10", *QUICKLY, **options)
@@ -103,6 +107,7 @@ def test_imported_and_measured_results_continue_one_series(misbehaving, tmp_path
     assert [imported[name] for name in same] == [measured[name] for name in same]
 
 
+@pytest.mark.slow
 def test_no_failure_reads_as_a_pass(tmp_path):
     toml = "".join(
         f"[programs.{name}]\ncommand = {json.dumps(command)}\nformat = 'llama-bench'\n"
@@ -134,6 +139,7 @@ def test_check_does_not_pass_a_program_that_has_none(tmp_path):
     assert row["reason"] == "it has no check command; add one to kernelfleet.toml"
 
 
+@pytest.mark.slow
 def test_neither_ab_nor_bisect_passes_on_what_only_one_side_can_run(tmp_path):
     project(tmp_path, timed_command("p", "true") + timed_command("q", "true"))
     commit(
@@ -155,6 +161,7 @@ def test_bisect_does_not_pass_on_a_program_that_fails_at_both_ends(tmp_path):
     assert "q/default is not compared: head is crashed" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_failed_build_is_a_finding_until_a_later_commit_builds(tmp_path):
     program = "[programs.p]\ncommand = 'true'\nformat = 'time'\n"
     codes = []
@@ -171,6 +178,7 @@ def test_a_failed_build_is_stored_with_its_log(tmp_path):
     assert (row["status"], row["reason"]) == ("crashed", "the build exited with code 2; its log ends:\nno such header")
 
 
+@pytest.mark.slow
 def test_a_tree_is_built_once_and_holds_what_git_sees_with_submodules(tmp_path):
     commit((tmp_path / "library").mkdir() or tmp_path / "library", "start", {"part.txt": "1"})
     folder, log = tmp_path / "my project", tmp_path / "builds"
@@ -205,6 +213,7 @@ def test_a_value_stays_one_argument_and_the_program_is_pinned_and_ended_whole(tm
     assert marked("MARK", str(tmp_path)) == []
 
 
+@pytest.mark.slow
 def test_pytest_benchmark_is_listed_and_run_one_test_at_a_time(tmp_path, monkeypatch):
     monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # pytest-benchmark would switch itself off.
     tests = (
@@ -218,6 +227,7 @@ def test_pytest_benchmark_is_listed_and_run_one_test_at_a_time(tmp_path, monkeyp
     assert {name: row["status"] for name, row in found.items()} == {"test_sorts": "ok", "test_dies": "crashed"}
 
 
+@pytest.mark.slow
 def test_ab_builds_a_python_projects_extension_on_each_side(tmp_path):
     bench = (
         "import ctypes, pathlib\nfrom kernelfleet.kernels import Case, benchmark\n"
@@ -234,6 +244,7 @@ def test_ab_builds_a_python_projects_extension_on_each_side(tmp_path):
 
 
 @needs("llama-bench")
+@pytest.mark.slow
 def test_real_llama_bench_gives_tokens_per_second_for_the_price(tmp_path):
     model = tiny_llama(tmp_path / "tiny.gguf")
     (folder := tmp_path / "project").mkdir()

@@ -159,6 +159,7 @@ def test_a_break_even_at_either_end_is_said_in_words(whole, words):
     assert words in sentence
 
 
+@pytest.mark.slow
 def test_run_prints_the_summary_and_with_details_the_tables(tmp_path):
     arguments = ("run", SAMPLES / "steps.py", "-k", "n=1", "--budget", 0.01)
     summary = kernelfleet(*arguments, cwd=tmp_path).stdout

@@ -65,6 +65,7 @@ def test_an_unruly_file_is_measured_and_leaves_nothing_behind(tmp_path):
 
 
 @pytest.mark.parametrize("command", [["list"], ["tune", "--time", "1"], ["ab", ".", ".", "-k", "right"]])
+@pytest.mark.slow
 def test_an_unruly_file_spoils_no_other_commands_json(tmp_path, command):
     mark = uuid.uuid4().hex
     done = kernelfleet(*command, write(tmp_path, UNRULY).name, "--format", "json", cwd=tmp_path, STARTED_BY=mark)
@@ -97,6 +98,7 @@ def test_a_file_that_exits_is_bad_input(tmp_path, command):
         ("hoard = [time.sleep(0.001) or b'x' * 2**20 for _ in range(2000)]", "more than 0.3 GiB of memory"),
     ],
 )
+@pytest.mark.slow
 def test_a_file_that_cannot_be_read_is_named_with_the_cause(tmp_path, monkeypatch, more, cause):
     monkeypatch.setattr(isolation, "LEAST_GIB", 0.3)
     with pytest.raises(InputError, match=cause):
@@ -127,6 +129,7 @@ op.variant("last")(lambda: 1)
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has subreapers")
 @pytest.mark.parametrize(("then", "status"), [("1", "ok"), ("os.abort()", "crashed"), ("time.sleep(600)", "timeout")])
+@pytest.mark.slow
 def test_a_daemon_ends_however_its_variant_does(tmp_path, then, status):
     mark = uuid.uuid4().hex
     results = measure(write(tmp_path, DAEMON.format(mark=mark, then=then)), check=True, timeout=1)
@@ -152,6 +155,7 @@ def test_a_cache_that_cannot_be_made_is_the_hosts_failure(tmp_path):
     assert done.stderr.count("\n") == 1
 
 
+@pytest.mark.slow
 def test_a_cache_that_fills_up_during_a_run_is_no_variants_crash(tmp_path):
     more = """
 import resource
@@ -177,6 +181,7 @@ def _():
         [sys.executable, "-m", "kernelfleet.workers", SAMPLES / "steps.py", "--check"],
     ],
 )
+@pytest.mark.slow
 def test_standard_output_on_a_full_disk_is_one_line(command):
     with open("/dev/full", "w") as full:  # noqa: PTH123
         done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, timeout=120)
@@ -185,6 +190,7 @@ def test_standard_output_on_a_full_disk_is_one_line(command):
     assert done.stderr.count("\n") == 1
 
 
+@pytest.mark.slow
 def test_rays_message_about_a_dead_worker_stays_off_standard_output(tmp_path):
     more = """
 import psutil
@@ -197,11 +203,13 @@ def _():
     assert statuses(found)["op/kills_its_worker"] == "lost"
 
 
+@pytest.mark.slow
 def test_both_zeros_are_cases(tmp_path, location):
     found = rows("run", write(tmp_path, cases="grid(n=[0.0, -0.0])"), "--check", "--db", location)
     assert statuses(found) == {"op[n=0.0]/right": "ok", "op[n=-0.0]/right": "ok"}
 
 
+@pytest.mark.slow
 def test_names_in_either_unicode_form_are_one_series(tmp_path):
     for form in ("NFC", "NFD"):
         word = unicodedata.normalize(form, "café")
@@ -232,6 +240,7 @@ def test_a_wrong_kernel_cannot_win(tmp_path):
     assert {row["variant"] for row in found if row["status"] == "ok"} == {"right"}
 
 
+@pytest.mark.slow
 def test_a_changed_size_starts_a_new_history_and_a_renamed_local_does_not(tmp_path):
     text, path = (SAMPLES / "sizes_in_a_dict.py").read_text(), tmp_path / "sizes.py"
     hashes = []
@@ -244,3 +253,18 @@ def test_a_changed_size_starts_a_new_history_and_a_renamed_local_does_not(tmp_pa
     assert double["verdict"] == "inconclusive"
     assert "definition" in double["reason"]
     assert hashes[0]["renamed"] == hashes[1]["renamed"]
+
+
+def test_a_global_dataclass_with_slots_is_measured_and_its_fields_are_in_the_definition(tmp_path):
+    source = (
+        "import dataclasses\nfrom kernelfleet.kernels import Case, benchmark\n"
+        "@dataclasses.dataclass(slots=True)\nclass Config:\n    size: int\nCONFIG = Config({})\n"
+        "op = benchmark([{{}}], reference=lambda x: 2 * x, name='op')(lambda rng: Case(rng.random(CONFIG.size)))\n"
+        "op.variant('mine')(lambda x: 2 * x)\n"
+    )
+    found = []
+    for size in (100, 1000):
+        (tmp_path / "bench.py").write_text(source.format(size))
+        found += rows("run", "bench.py", "--budget", "0.01", cwd=tmp_path)
+    assert [row["status"] for row in found] == ["ok", "ok"]
+    assert found[0]["definition_hash"] != found[1]["definition_hash"]

@@ -8,7 +8,7 @@ from support.cluster import Cluster
 from support.commands import finish, start, wait_for
 from support.native import needs, repeating
 
-pytestmark = needs("cc")
+pytestmark = [pytest.mark.slow, needs("cc")]
 NODES = ["a", "b"]
 
 

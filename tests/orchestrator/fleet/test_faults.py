@@ -1,7 +1,10 @@
 """The short form of tests/scale/faults.py: one fault of each kind."""
 
+import pytest
 from support.faults import Fault, FaultyRun, Fleet, ray_fleet
 from support.projects import need_google_benchmark
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_fleet_that_is_struck_in_mid_case_stores_every_result_once(postgres, tmp_path):

@@ -16,6 +16,8 @@ from kernelfleet.workers.detection.caps import can_run
 from kernelfleet.workers.detection.hardware import detect_hardware
 from kernelfleet.workers.system.lock import HostLock
 
+pytestmark = pytest.mark.slow
+
 STEPS = (SAMPLES / "steps.py", "--budget", 0.01)
 X86 = platform.machine() == "x86_64"
 CAPS = {"a": "native", "b": "avx2" if can_run(detect_hardware(), "avx2") else "native", "c": "sse2" if X86 else "neon"}

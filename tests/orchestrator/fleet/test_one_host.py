@@ -13,6 +13,8 @@ import psutil
 import pytest
 from support.commands import ROOT, SAMPLES, finish, kernelfleet, rows, start, wait_for
 
+pytestmark = pytest.mark.slow
+
 STEPS = SAMPLES / "steps.py"
 ON_RAY = ("--address", "local")
 

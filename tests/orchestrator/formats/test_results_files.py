@@ -49,6 +49,7 @@ WITH_A_LOST_RESULT = [timed("a", measured_at=day(1)), plan().tasks[0].unmeasured
     ],
     ids=["no end", "a result short", "torn", "torn version 1"],
 )
+@pytest.mark.slow
 def test_a_cut_file_is_incomplete_until_the_whole_file_is_imported(location, version, text, cause):
     [warning] = import_text(location, text)["warnings"]
     assert cause in warning

@@ -8,6 +8,8 @@ from support.commands import kernelfleet, rows
 
 from kernelfleet.orchestrator import frames
 
+pytestmark = pytest.mark.slow
+
 BENCH = """
 from kernelfleet.kernels import Case, benchmark, grid
 from project import work

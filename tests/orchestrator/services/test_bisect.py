@@ -14,6 +14,8 @@ from support.projects import checksum_with, cmake_project, commit, git, need_goo
 
 from kernelfleet.orchestrator.analysis.bisection import Bisection
 
+pytestmark = pytest.mark.slow
+
 CHECKSUM = ("-k", "BM_checksum", "--budget", 0.05)
 BROKEN, PLANTED, LAST = 2, 4, 5
 

@@ -17,6 +17,7 @@ def test_students_t_agrees_with_the_tables(degrees_of_freedom, tail, t):
     assert (t_beyond(tail, degrees_of_freedom), t_tail(-t, degrees_of_freedom)) == pytest.approx((t, tail), rel=2e-3)
 
 
+@pytest.mark.slow
 def test_a_verdict_rests_on_the_noise_between_runs(location):
     """Within a run each result is exact, so only the history can tell that 10% is much for one case and not another."""
     rng = random.Random(1)
@@ -99,6 +100,7 @@ def test_the_slow_twin_is_flagged_in_any_order(tmp_path, place):
     assert frames.outliers(path)[["machine", "ratio"]].values.tolist() == [["abcde"[place], pytest.approx(2)]]
 
 
+@pytest.mark.slow
 def test_the_kind_of_trouble_and_the_environment_are_named(tmp_path):
     def time(index, name, case):
         return 100 * (1.5 if name == "busy" or name == ["hot", "dimm"][case % 2] else 1)

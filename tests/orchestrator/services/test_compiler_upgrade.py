@@ -1,7 +1,10 @@
 """A compiler is a fact of the environment of the results that it built, and of no others."""
 
+import pytest
 from support.commands import rows
 from support.fixtures import store, timed
+
+pytestmark = pytest.mark.slow
 
 
 def test_regressions_blames_a_compiler_upgrade_only_for_what_it_built(location):

@@ -76,6 +76,7 @@ def test_test_shapes_never_reach_the_fit():
     assert scores(list(map(rigged, modelled(CPU))))["fitted"]["efficiency"] < 0.01
 
 
+@pytest.mark.slow
 def test_two_machines_with_the_same_flags_get_different_picks(location):
     """AMX wins on one and loses on the other."""
     both = [
@@ -185,6 +186,7 @@ def fleet(tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 def test_the_report_has_each_gpu_and_names_a_machine_with_too_few_results(fleet):
     done = kernelfleet("dispatch", "report", "--db", fleet)
     assert done.returncode == 0
@@ -196,6 +198,7 @@ def test_the_report_has_each_gpu_and_names_a_machine_with_too_few_results(fleet)
     assert fitted["gpu", "cuda:1"]["offload_batch"] > 10 * fitted["gpu", "cuda:0"]["offload_batch"]
 
 
+@pytest.mark.slow
 def test_an_exported_table_decides_with_no_database(fleet, tmp_path):
     for name in ("table.json", "table.h"):
         assert (
@@ -222,12 +225,14 @@ def test_an_exported_table_decides_with_no_database(fleet, tmp_path):
         ("report --machine few", "too few results"),
     ],
 )
+@pytest.mark.slow
 def test_bad_input_names_its_cause(fleet, arguments, cause):
     done = kernelfleet("dispatch", *arguments.split(), "--db", fleet)
     assert (done.returncode, done.stdout) == (2, "")
     assert cause in done.stderr
 
 
+@pytest.mark.slow
 def test_every_cpu_variant_verifies_on_ragged_shapes():
     results = measure_all("dispatch", k=["set=check", "dispatch_decision"], check=True)
     assert {r.status for r in results if r.device == "cpu" and r.variant not in ("threads", "torch")} == {"ok"}

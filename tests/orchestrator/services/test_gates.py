@@ -122,6 +122,7 @@ def broken_lately(index, result):
     return failed(result) if index >= 6 and result.params["n"] == 0 else result
 
 
+@pytest.mark.slow
 def test_a_variant_that_has_been_failing_is_a_finding_of_both_gates_until_it_is_acknowledged(location):
     load(location, changed(nightly(12, flat, "abc", cases=2), broken_lately))
     found = rows("regressions", "--db", location, code=1)
@@ -147,6 +148,7 @@ def test_the_newest_result_decides_whether_a_series_is_failing(db, last, code):
 
 
 @pytest.mark.parametrize("commit", [None, "detached"])
+@pytest.mark.slow
 def test_a_good_result_on_a_branch_does_not_close_a_failure_that_was_measured_on_none(db, commit):
     history = nightly(8, flat, run=lambda index: {} if index else {"git_commit": commit, "git_branch": None})
     load(db, changed(history, lambda index, result: result if index else failed(result)))
@@ -164,6 +166,7 @@ def test_a_good_result_on_a_branch_does_not_close_a_failure_that_was_measured_on
         (("--label", "job=nightly", "--branch", "main"), None),
     ],
 )
+@pytest.mark.slow
 def test_a_mistyped_label_or_branch_is_named(db, narrowed, warning):
     load(db, nightly(8, flat, run=lambda index: {"labels": {"job": "nightly"}}))
     done = kernelfleet("regressions", *narrowed, "--db", db)
@@ -171,6 +174,7 @@ def test_a_mistyped_label_or_branch_is_named(db, narrowed, warning):
     assert (done.returncode, warnings) == ((3, [f"warning: {warning}"]) if warning else (0, []))
 
 
+@pytest.mark.slow
 def test_a_finding_that_a_command_cannot_act_on_gets_the_next_step(db):
     load(db, changed(nightly(8, flat), lambda index, result: failed(result) if index == 7 else result))
     [failure] = rows("regressions", "--db", db, code=1)
@@ -194,6 +198,7 @@ def test_a_build_log_is_printed_once_below_the_verdicts(db):
     assert printed.count("error: expected") == 1 and f"\n{log}\n" in printed
 
 
+@pytest.mark.slow
 def test_accepting_a_failure_does_not_accept_the_slowdown_beside_it(db):
     history = nightly(22, lambda index, *_: 130 if index >= 19 else 100)
     load(db, changed(history, lambda index, result: failed(result) if index == 21 else result))
@@ -210,6 +215,7 @@ def test_editing_a_builder_does_not_close_a_regression(db):
     assert list(frames.regressions(db).status) == ["acknowledged"]
 
 
+@pytest.mark.slow
 def test_one_far_slower_night_is_named_and_fails_a_strict_gate(db):
     load(db, nightly(12, lambda night, *_: 300 if night == 11 else 100))
     done = kernelfleet("regressions", "--db", db)
@@ -229,6 +235,7 @@ def test_a_slow_drift_is_a_gradual_finding(db):
     assert row["ratio"] == pytest.approx(1.008**29, rel=0.02)
 
 
+@pytest.mark.slow
 def test_the_threshold_says_what_counts(db):
     load(db, nightly(20, lambda index, name, _: 106 if index >= 12 else 100, "abc", noise=0.001))
     codes = [
@@ -246,6 +253,7 @@ def test_the_threshold_says_which_host_is_slow(db):
 
 
 @pytest.mark.parametrize("ending", ["running", "abandoned", "interrupted"])
+@pytest.mark.slow
 def test_a_run_that_did_not_finish_is_not_a_pass(location, ending):
     with open_database(location, write=True) as database:
         for index in range(6):
@@ -338,6 +346,7 @@ def test_the_case_head_lacks_most(tmp_path):
     assert all(f"b{n}/default" in compared.stderr for n in range(1, 10))
 
 
+@pytest.mark.slow
 def test_the_case_crashing_nightly(tmp_path):
     _, gate, history, fastest = run_case("crashing_nightly", tmp_path)
     assert gate.returncode == 1
@@ -352,6 +361,7 @@ def test_the_case_compare_across_cpus(tmp_path):
     assert "inconclusive its hardware changed" in " ".join(compared.stdout.split())
 
 
+@pytest.mark.slow
 def test_the_case_backfill(tmp_path):
     _, gate, _ = run_case("backfill", tmp_path)
     assert gate.returncode == 0

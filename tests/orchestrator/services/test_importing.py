@@ -43,6 +43,7 @@ def google(*entries):
     return json.dumps({"context": {"date": "2030-01-01T01:00:00+01:00", "host_name": "h"}, "benchmarks": filled})
 
 
+@pytest.mark.slow
 def test_every_reference_file_gives_its_value_and_a_second_import_adds_nothing(location):
     expected = list(map(json.loads, shared("data/results/expected.jsonl").read_text().splitlines()))
     paths = [shared(f"data/results/{one['file']}") for one in expected]
@@ -216,6 +217,7 @@ def test_a_second_import_adds_a_forgotten_branch_but_changes_none(tmp_path):
     assert (codes, list(frames.latest(tmp_path / "kernelfleet.db").branch)) == ([0, 0, 2], ["a"])
 
 
+@pytest.mark.slow
 def test_a_workers_file_becomes_a_run(tmp_path):
     command = [sys.executable, "-m", "kernelfleet.workers", SAMPLES / "steps.py", "--budget", "0.01", "-o", "w.jsonl"]
     subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
@@ -253,6 +255,7 @@ def everything(location):
     return {name: sorted(map(portable, found)) for name, found in tables.items()}
 
 
+@pytest.mark.slow
 def test_export_then_import_loses_nothing(location, postgres, tmp_path):
     load(location, nightly(12, lambda index, *_: 100 + 50 * (index > 5), ["old", "=x"]))
     with open_database(location, write=True) as database:
@@ -281,6 +284,7 @@ def test_export_then_import_loses_nothing(location, postgres, tmp_path):
         assert everything(target) == before
 
 
+@pytest.mark.slow
 def test_a_damaged_line_deep_in_our_own_file_leaves_nothing(tmp_path):
     load(tmp_path / "h.db", nightly(3, lambda *_: 100, cases=2500))
     lines = kernelfleet("export", "--db", tmp_path / "h.db").stdout.splitlines()
@@ -292,6 +296,7 @@ def test_a_damaged_line_deep_in_our_own_file_leaves_nothing(tmp_path):
     assert rows("runs", cwd=tmp_path) == []
 
 
+@pytest.mark.slow
 def test_the_other_exports_come_back_and_csv_holds_no_formula(read, tmp_path):
     path = load(tmp_path / "h.db", nightly(2, lambda *_: 1234.5, ["=cmd()"], noise=0))
     text = kernelfleet("export", "--format", "csv", "--db", path).stdout

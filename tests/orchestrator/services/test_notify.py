@@ -10,6 +10,8 @@ import pytest
 from support.commands import kernelfleet
 from support.histories import load, nightly
 
+pytestmark = pytest.mark.slow
+
 TOKEN = "s3cr3t-token"
 
 

@@ -79,6 +79,7 @@ def test_short_lived_hosts_are_followed_by_their_class(tmp_path):
     assert [row["at"] for row in changes(tmp_path, [], by_class=True)] == [day(15)]
 
 
+@pytest.mark.slow
 def test_an_acknowledged_finding_passes_the_gate_and_a_later_one_does_not(location):
     def time(index, *_):
         return 100 * 1.2 ** ((index >= 15) + (index >= 35))
@@ -98,6 +99,7 @@ def test_an_acknowledged_finding_passes_the_gate_and_a_later_one_does_not(locati
         assert {row["status"] for row in regressions(database, Scope()).rows} == {"open"}
 
 
+@pytest.mark.slow
 def test_an_excluded_run_leaves_every_analysis_and_can_come_back(location):
     load(location, nightly(22, step(20)))
     assert len(frames.regressions(location)) == 1
@@ -112,6 +114,7 @@ def test_an_excluded_run_leaves_every_analysis_and_can_come_back(location):
     assert frames.latest(location).measured_at[0].isoformat() == day(21)
 
 
+@pytest.mark.slow
 def test_a_renamed_host_has_one_history_and_old_files_still_add_nothing(location):
     old, new = list(nightly(30, step(15), ["old"]))[:15], list(nightly(30, step(15), ["new"]))[15:]
     load(location, old + new)
@@ -130,6 +133,7 @@ def test_two_hosts_of_one_run_are_not_joined(tmp_path):
         rename(database, "a", "b")
 
 
+@pytest.mark.slow
 def test_history_is_narrowed_alike_from_the_command_python_and_sql(location):
     load(location, nightly(20, step(10), ["a", "b"], cases=3, run=lambda i: {"labels": {"odd": str(i % 2)}}))
     narrowed = (

@@ -37,6 +37,7 @@ def csv_of(*lines):
         ({"benchmark": "g", "variant": "w"}, "op/v", "g/w"),
     ],
 )
+@pytest.mark.slow
 def test_a_slowdown_across_a_renaming_is_found_once_the_names_are_joined(location, change, old, new):
     load(location, renamed_on_day_8(**change))
     assert frames.regressions(location).empty

@@ -13,6 +13,8 @@ from kernelfleet.kernels.dispatch import load_table
 from kernelfleet.orchestrator import frames
 from kernelfleet.workers.stats.search import Search
 
+pytestmark = pytest.mark.slow
+
 TUNABLE = SAMPLES / "tunable.py"
 QUICKLY = ("--budget", 0.02)
 

@@ -131,6 +131,7 @@ def test_tuning_alone_is_enough_for_a_table(db):
         ("export --all-classes", "goes with --benchmark"),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_is_named(db, arguments, cause):
     done = kernelfleet("dispatch", *arguments.split(), "--db", load(db, [run(0, [*measured("m"), timed()])]))
     assert done.returncode == 2
@@ -146,6 +147,7 @@ def compile_and_run(folder, body, compiler=("cc", "-std=c99"), **variables):
 
 
 @pytest.mark.parametrize("compiler", [("cc", "-std=c99"), ("c++", "-x", "c++")], ids=["C", "C++"])
+@pytest.mark.slow
 def test_the_header_picks_what_choose_picks(db, tmp_path, compiler):
     load(db, [run(0, measured("m", kinds=("f32", ODD)))])
     for name in ("table.h", "table.json"):
@@ -245,6 +247,7 @@ def test_with_no_portable_variant_an_unknown_host_gets_no_choice(db, tmp_path):
 @pytest.mark.parametrize(
     "damage", [{"default": 9}, {"classes": []}, {"axes": [{"name": "other", "values": [1]}]}, {"choices": 3}]
 )
+@pytest.mark.slow
 def test_a_damaged_table_is_refused(fleet, tmp_path, damage):
     path = tmp_path / "table.json"
     with pytest.raises(ValueError, match="`load_table` reads it"):

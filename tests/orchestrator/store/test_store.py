@@ -173,12 +173,14 @@ def writers_at_once(count, location, cases):
     return writers
 
 
+@pytest.mark.slow
 def test_six_processes_can_open_a_new_database_at_once(location):
     assert [writer.wait() for writer in writers_at_once(6, location, 2)] == [0] * 6
     with open_database(location) as database:
         assert [row["ok"] for row in list_runs(database)] == [4] * 6
 
 
+@pytest.mark.slow
 def test_a_reader_sees_true_counts_while_two_runs_write(database, location):
     writers, totals = writers_at_once(2, location, 150), []
     while any(writer.poll() is None for writer in writers):

@@ -163,6 +163,7 @@ def results(folder):
 
 
 @pytest.mark.parametrize("name", WORKING)
+@pytest.mark.slow
 def test_a_variant_is_built_verified_and_timed_natively(results, name):
     assert results[name].reason is None
     assert results[name].clock == "native"
@@ -325,6 +326,7 @@ twice:
 
 @x86_only
 @has_avx2
+@pytest.mark.slow
 def test_a_cap_holds_however_the_instructions_got_there(tmp_path):
     files = {
         "k.c": TWICE,
@@ -357,6 +359,7 @@ def test_a_cap_holds_however_the_instructions_got_there(tmp_path):
 
 
 @needs("nvcc")
+@pytest.mark.slow
 def test_a_cuda_source_compiles_and_its_declaration_is_checked(tmp_path):
     source = (
         "__global__ void kernel(float *out, const float *x) { out[threadIdx.x] = BY * x[threadIdx.x]; }\n"

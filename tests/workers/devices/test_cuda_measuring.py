@@ -18,9 +18,12 @@ from kernelfleet.workers.planning.ab_sides import Side
 from kernelfleet.workers.planning.selection import select
 from kernelfleet.workers.stats.paired import PairedTest
 
-pytestmark = pytest.mark.skipif(
-    not importlib.util.find_spec("numba_cuda") or sys.platform != "linux", reason="needs numba-cuda, on Linux"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        not importlib.util.find_spec("numba_cuda") or sys.platform != "linux", reason="needs numba-cuda, on Linux"
+    ),
+]
 GPU = {"name": "Simulated", "problem": None, "tensor_cores": True}
 
 

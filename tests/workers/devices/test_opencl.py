@@ -20,6 +20,8 @@ from kernelfleet.workers.model.plan import Settings
 from kernelfleet.workers.model.records import Machine, Result
 from kernelfleet.workers.planning.selection import select
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = ROOT / "examples/opencl_softmax.py"
 
 

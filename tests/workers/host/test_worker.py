@@ -27,6 +27,7 @@ from kernelfleet.workers.system.lock import HostLock
 STEPS = SAMPLES / "steps.py"
 
 
+@pytest.mark.slow
 def test_a_host_is_measured_without_the_fleets_libraries(tmp_path):
     for library in ("ray", "sqlalchemy", "streamlit", "pydantic", "typer", "rich"):
         (tmp_path / f"{library}.py").write_text("raise ImportError")
@@ -118,6 +119,7 @@ def test_a_run_knows_the_commit_of_the_users_file(tmp_path, monkeypatch):
     assert provenance(plan)["dirty"] is True
 
 
+@pytest.mark.slow
 def test_every_built_in_variant_passes_its_own_check():
     results = measure_all("quick", check=True)
     assert [(r.benchmark, r.params, r.variant, r.reason) for r in results if r.status not in ("ok", "skipped")] == []

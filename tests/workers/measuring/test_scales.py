@@ -69,6 +69,7 @@ def test_an_honest_product_passes_however_uneven_its_output(kind, flat):
 
 @pytest.mark.parametrize(("factor", "tolerance"), [(0, 1e-5), (0, 1e-2), (1.002, 1e-5)])
 @pytest.mark.parametrize("kind", UNEVEN)
+@pytest.mark.slow
 def test_an_error_in_the_small_part_alone_is_wrong(kind, factor, tolerance):
     finish, small = UNEVEN[kind]
 

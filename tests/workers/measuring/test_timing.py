@@ -22,6 +22,7 @@ def results():
     return measure(SAMPLES / "timing.py")
 
 
+@pytest.mark.slow
 def test_in_place_strided_cold_and_threaded_cases_are_called_as_declared(results):
     failures = {name: result.reason for name, result in results.items() if result.status not in ("ok", "skipped")}
     assert not failures

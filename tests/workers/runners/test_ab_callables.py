@@ -22,6 +22,7 @@ op.variant("v")(lambda: 1)
 
 
 @pytest.mark.parametrize(("mebibytes", "status"), [(30, "ok"), (100, "skipped")])
+@pytest.mark.slow
 def test_sides_that_set_a_case_up_at_once_divide_the_free_memory(tmp_path, monkeypatch, mebibytes, status):
     monkeypatch.setattr(supervisor, "free_memory", lambda: 1 << 30)
     monkeypatch.setattr(PairedTest, "undecided", lambda self, comparisons: [not logs for logs in comparisons])
