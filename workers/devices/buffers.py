@@ -14,19 +14,24 @@ from kernelfleet.kernels import Case
 
 #: The size of each guard, in bytes.
 GUARD = 1024
-_PAGE, _LINE = 4096, 64
+_PAGE, _LINE, _ALLOCATORS_ALIGNMENT = 4096, 64, 16
+#: The most bytes of all the copies of a warm case that works in place. They must stay in the smallest cache.
+_FRESH_BYTES, _MOST_FRESH_COPIES = 16 << 10, 64
 
 
 class _Slab:
-    """Copies of one array, with its strides, each starting on a cache line between two guards."""
+    """Copies of one array, with its strides, each between two guards.
+
+    A copy starts on a cache line, unless the builder misaligned the array.
+    """
 
     def __init__(self, like: np.ndarray, copies: int, rng: random.Random) -> None:
         low, high = byte_bounds(like) if like.size else (like.ctypes.data,) * 2
         self.span = high - low
         pitch = -(-self.span // _LINE) * _LINE + 2 * GUARD  # Bytes from one copy to the next, in whole cache lines.
-        space = np.empty(copies * pitch + 2 * _PAGE, np.uint8)
+        space = np.empty(copies * pitch + 2 * _PAGE + _LINE, np.uint8)
         # Start at a random cache line of a page, so that each allocation has another layout in the cache.
-        start = -space.ctypes.data % _PAGE + rng.randrange(0, _PAGE, _LINE)
+        start = -space.ctypes.data % _PAGE + rng.randrange(0, _PAGE, _LINE) + _misalignment(like, low)
         self.rows = space[start : start + copies * pitch].reshape(copies, pitch)
         offset = start + GUARD + like.ctypes.data - low
         self.all = np.ndarray((copies, *like.shape), like.dtype, space, offset, (pitch, *like.strides))
@@ -39,6 +44,15 @@ class _Slab:
         return self.rows[0, :GUARD], self.rows[0, GUARD + self.span :]
 
 
+def _misalignment(array: np.ndarray, lowest_address: int) -> int:
+    """Return an array's offset within a cache line if its builder chose that, and 0 if the allocator did."""
+    whole = array
+    while isinstance(whole.base, np.ndarray):
+        whole = whole.base
+    is_chosen = (lowest_address - whole.ctypes.data) % _LINE or lowest_address % _ALLOCATORS_ALIGNMENT
+    return lowest_address % _LINE if is_chosen and array.size else 0
+
+
 class Buffers:
     """One allocation of a case's arrays, in one or more copies.
 
@@ -49,16 +63,25 @@ class Buffers:
         shared = {id(value): _Slab(value, copies, rng) for value in case.arguments if isinstance(value, np.ndarray)}
         self._slabs = {i: shared[id(value)] for i, value in enumerate(case.arguments) if id(value) in shared}
         self._copies = copies
+        for position in case.written:
+            self._slabs[position].all[...] = case.arguments[position]
+        self._in_place = [position for position in case.written if position < len(case.inputs)]
         self.load(case)
 
+    @property
+    def is_in_place(self) -> bool:
+        """Whether a call overwrites an input."""
+        return bool(self._in_place)
+
     def load(self, case: Case, guard: int = 0xFF) -> None:
-        """Put a case's values into every copy, and fill the guards with the byte ``guard``.
+        """Put a case's inputs into every copy, and fill the guards with the byte ``guard``.
 
         Bytes of 0xFF, the default, are NaN when read as floats, so that an out-of-bounds read spoils the answer.
         """
         self.case, self.guard = case, guard
         for position, slab in self._slabs.items():
-            slab.all[...] = case.arguments[position]
+            if position < len(case.inputs):
+                slab.all[...] = case.inputs[position]
             for edge in slab.guards:
                 edge[...] = guard
         columns = [
@@ -67,11 +90,10 @@ class Buffers:
         ]
         self.sets: list[tuple[Any, ...]] = list(zip(*columns, strict=True)) or [()]
 
-    def restore_in_place(self) -> None:
-        """Undo what calls did to the inputs that are outputs too."""
-        for position in self.case.written:
-            if position < len(self.case.inputs):
-                self._slabs[position].all[...] = self.case.inputs[position]
+    def restore_in_place(self, first: int = 0, count: int = 1) -> None:
+        """Undo what calls did to the inputs that are outputs too, in some consecutive copies."""
+        for position in self._in_place:
+            self._slabs[position].all[first : first + count] = self.case.inputs[position]
 
     def with_guards(self, position: int) -> np.ndarray:
         """Return the bytes of an argument's first copy, between `GUARD` bytes on each side."""
@@ -96,3 +118,9 @@ def cold_copies(footprint: int, written: int, cache_bytes: int) -> int:
     """
     evicting = max(footprint - written, footprint // 4, GUARD)
     return 1 if evicting >= 4 * cache_bytes else 1 + -(-2 * cache_bytes // evicting)
+
+
+def fresh_copies(case: Case) -> int:
+    """Return how many copies of its arrays a warm case gets. Calls that work in place each use one, between refills."""
+    is_in_place = min(case.written, default=len(case.inputs)) < len(case.inputs)
+    return max(1, min(_MOST_FRESH_COPIES, _FRESH_BYTES // max(case.footprint, 1))) if is_in_place else 1

@@ -31,9 +31,8 @@ class DeviceCopy(ABC):
                 views[id(value)] = self.view(memory, value)
         self.sets = [tuple(views.get(id(value), value) for value in buffers.sets[0])]
 
-    def restore(self) -> None:
-        case = self._buffers.case
-        if any(position < len(case.inputs) for position in case.written):
+    def restore(self, first: int, count: int) -> None:
+        if self._buffers.is_in_place:
             self._buffers.restore_in_place()
             self._upload_all()
 

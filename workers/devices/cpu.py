@@ -33,8 +33,8 @@ class _HostMemory:
         self._buffers = buffers
         self.sets = buffers.sets
 
-    def restore(self) -> None:
-        self._buffers.restore_in_place()
+    def restore(self, first: int, count: int) -> None:
+        self._buffers.restore_in_place(first, count)
 
     def call(self, function: Callable[..., Any], arguments: Arguments) -> Any:
         return function(*arguments)

@@ -87,11 +87,11 @@ class ArrayFacts(NamedTuple):
 class Placement(Protocol):
     """A case's buffers in the memory that a device works on."""
 
-    #: One tuple of arguments for each copy of the buffers. Only a cold case on the CPU has more than one.
+    #: One tuple of arguments for each copy of the buffers. Only the CPU has more than one.
     sets: list[Arguments]
 
-    def restore(self) -> None:
-        """Undo what calls did to the inputs that are also outputs."""
+    def restore(self, first: int, count: int) -> None:
+        """Undo what calls did to the inputs that are also outputs, in some consecutive copies."""
 
     def call(self, function: Callable[..., Any], arguments: Arguments) -> Any:
         """Call a variant for verification: copy the host's arrays to the device, call it, and copy them back."""

@@ -2,9 +2,9 @@
 
 import functools
 import math
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from time import perf_counter_ns  # Bound now, since a variant could replace it in its module.
 from typing import Any, Protocol
 
 NATIVE, PYTHON, DEVICE = "native", "python", "device"
@@ -46,6 +46,8 @@ class Timing:
     #: The time of one call, as the warm-up found it.
     call_ns: float = 0.0
     samples: list[float] = field(default_factory=list)
+    #: What a batch of no calls measures, which is the time of reading the clock.
+    empty_ns: float = 0.0
 
 
 class NativeCode(Protocol):
@@ -61,10 +63,10 @@ def python_timer(function: Callable[..., Any]) -> Timer:
     def bind(sets: Sequence[Arguments]) -> Batch:
         def batch(first: int, calls: int) -> int:
             turns = [sets[(first + i) % len(sets)] for i in range(calls)] if len(sets) > 1 else [sets[0]] * calls
-            start = time.perf_counter_ns()
+            start = perf_counter_ns()
             for arguments in turns:
                 function(*arguments)
-            return time.perf_counter_ns() - start
+            return perf_counter_ns() - start
 
         return batch
 

@@ -22,7 +22,7 @@ class CompiledFunction:
     """A compiled variant that has been loaded. It is a `NativeCode`, and can be called from Python too."""
 
     def __init__(self, loaded: LoadedFunction, declaration: Declaration, describe: Describe) -> None:
-        self._loaded, self._declaration, self._describe = loaded, declaration, describe
+        self.loaded, self._declaration, self._describe = loaded, declaration, describe
         returns = declaration.returns
         self._returns_number = returns.dtype is not None and not returns.is_pointer
         self._result = np.zeros(1, returns.dtype if self._returns_number else np.uint64)
@@ -60,12 +60,20 @@ class CompiledFunction:
         self._once(self._function_pointer, row, self._result_pointer)
         return self._result[0] if self._returns_number else None
 
+    def on_dirty_stack(self, *arguments: Any) -> Any:
+        """Call the function with NaN in the stack below it, so that a local array that it never set shows."""
+        self._once = self._caller.on_dirty_stack
+        try:
+            return self(*arguments)
+        finally:
+            self._once = self._caller.once
+
     def timer(self, inline: bool) -> Timer:
         """Return a timer on the native clock. The function is never inlined: it runs as its compiler made it."""
 
         def bind(sets: Sequence[Arguments]) -> Batch:
             assert sets is self._sets
-            return _batch(self._caller, self._loaded.address, self._table)
+            return _batch(self._caller, self.loaded.address, self._table)
 
         return Timer(NATIVE, bind, _floor, may_inline=False)
 

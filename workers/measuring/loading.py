@@ -11,7 +11,7 @@ from kernelfleet.kernels.hashing.fingerprint import Hashes, hashes_of
 from kernelfleet.workers.model.plan import Task
 from kernelfleet.workers.model.records import digest
 from kernelfleet.workers.model.tuning import variant_of
-from kernelfleet.workers.system import user_files
+from kernelfleet.workers.system import process_state, user_files
 
 
 class LoadedBenchmark:
@@ -71,5 +71,6 @@ class LoadedBenchmarks:
             declared = catalog.load_file(user_files.locate(origin, self._files[origin]))
         else:
             declared = catalog.load_module(origin)
+        process_state.restore()
         wanted = self._names.get(origin, declared)
         self._loaded[origin] = {name: LoadedBenchmark(declared[name]) for name in wanted if name in declared}

@@ -59,6 +59,20 @@ define void @once(ptr %function, ptr %row, ptr %result) {{
   ret void
 }}
 
+declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
+
+define internal void @dirty() noinline {{
+  %stack = alloca [32768 x i8]
+  call void @llvm.memset.p0.i64(ptr %stack, i8 -1, i64 32768, i1 true)
+  ret void
+}}
+
+define void @on_dirty_stack(ptr %function, ptr %row, ptr %result) {{
+  call void @dirty()
+  call void @once(ptr %function, ptr %row, ptr %result)
+  ret void
+}}
+
 define i64 @loop(ptr %function, ptr %table, ptr %end, ptr %first, i64 %calls) align 64 {{
 entry:
   %start = call i64 @now()
@@ -89,6 +103,8 @@ class Caller(NamedTuple):
 
     #: Makes one call. Its three pointers come from ``ctypes.c_void_p.from_param``, which cuts ctypes' cost to a third.
     once: Callable[..., None]
+    #: Like ``once``, after filling the unused part of the stack with bytes of 0xFF.
+    on_dirty_stack: Callable[..., None]
     #: ``loop(function, table, table_end, first_row, calls)`` returns the nanoseconds that the calls took.
     loop: Callable[[int, int, int, int, int], int]
     #: The address of an empty function, for measuring the loop's own cost.
@@ -113,6 +129,7 @@ def caller(returns: str, parameters: tuple[str, ...]) -> Caller:
     address, count = ctypes.c_void_p, ctypes.c_int64
     return Caller(
         ctypes.PYFUNCTYPE(None)(address_of("once")),
+        ctypes.PYFUNCTYPE(None)(address_of("on_dirty_stack")),
         ctypes.CFUNCTYPE(count, address, address, address, address, count)(address_of("loop")),
         address_of("nothing"),
     )

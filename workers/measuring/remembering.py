@@ -141,17 +141,18 @@ class RememberingTest:
 
     def _refuse_stale_answer(self, run: VariantRun, changed: Case) -> None:
         """Catch a variant that looks at only a part of its inputs to decide that they are the same."""
+        assert run.variant.reference
+        truth = verification.true_scales(run.variant.reference, changed)
         answers = []
         for case in (self._case, changed):
             self._buffers.load(case)
             run.attach(self._buffers)
-            answers.append([answer.copy() for answer in verification.answers_of(run.call(), self._buffers)])
+            answers.append([answer.copy() for answer in verification.answers_of(run.call(), self._buffers, truth)])
         if all(map(verification.same_bits, *answers)):
-            assert run.variant.reference
-            truth = verification.true_scales(run.variant.reference, changed)
+            run.refill()
             try:
                 verification.verify(run.call, self._buffers, truth, run.variant.tolerance)
-            except verification.Overrun:
+            except verification.Damage:
                 raise
             except verification.Wrong as wrong:
                 reason = f"it remembers its answer when a part of its input changes: {wrong}"

@@ -62,6 +62,8 @@ class Pools:
         self._module_count = 0
         self._count = 0
         self._idle_clocks: dict[int, int] = {}
+        #: What `settle` last returned.
+        self.was_idle = True
 
     def release(self) -> None:
         """Let the pools and this thread use all the measuring CPUs, between measurements.
@@ -134,8 +136,10 @@ class Pools:
 
         A thread pool that is still spinning can make the next variant six times slower.
         """
-        if not _LINUX:
-            return _settle_by_process_time()
+        self.was_idle = self._settle_by_threads() if _LINUX else _settle_by_process_time()
+        return self.was_idle
+
+    def _settle_by_threads(self) -> bool:
         # A pool that has not run since it was last found idle needs no further watching.
         if helper_clocks() == self._idle_clocks and not any(map(_is_runnable, self._idle_clocks)):
             return True

@@ -2,7 +2,6 @@
 
 import gc
 import random
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -10,9 +9,9 @@ from typing import Any, NamedTuple
 from kernelfleet.kernels import Benchmark, Case, Unavailable
 from kernelfleet.kernels.errors import InfrastructureError, one_line
 from kernelfleet.workers.building.errors import CannotMeasure
-from kernelfleet.workers.devices.buffers import GUARD, Buffers, cold_copies
+from kernelfleet.workers.devices.buffers import GUARD, Buffers, cold_copies, fresh_copies
 from kernelfleet.workers.devices.interface import Monitor
-from kernelfleet.workers.measuring import compiling, verification
+from kernelfleet.workers.measuring import compiling, conduct, verification
 from kernelfleet.workers.measuring.eligibility import skip_reason
 from kernelfleet.workers.measuring.loading import LoadedBenchmark
 from kernelfleet.workers.measuring.remembering import RememberingTest
@@ -24,6 +23,7 @@ from kernelfleet.workers.measuring.watch import Watch
 from kernelfleet.workers.model.plan import Settings, Task
 from kernelfleet.workers.model.records import CPU, Machine, Result, Status
 from kernelfleet.workers.stats.medians import FEWEST, estimate
+from kernelfleet.workers.system import process_state
 
 # Peak memory, as a multiple of a case's arrays: two sets of input values, the old and new buffers during a
 # reallocation, and the reference's float64 results.
@@ -71,8 +71,6 @@ class Trial:
         self._benchmark = loaded.benchmark
         self._cold = False
         self._rng = random.Random()
-        #: How long each variant's call took when it was last verified.
-        self._verified_ns: dict[VariantRun, int] = {}
         rotation = Rotation()
         variants = [loaded.variant(name, task) for name in task.variants]
         short_samples = task.short_samples and self._benchmark.cold is False
@@ -106,11 +104,16 @@ class Trial:
             self._copies_within(memory, int(benchmark.footprint(**params)))
         case = verification.build(benchmark, self._task)
         self._copies = self._copies_within(memory, case.footprint, sum(out.nbytes for out in case.outputs))
+        if not self._cold and all(run.variant.device == CPU for run in self._alive):
+            self._copies = fresh_copies(case)
         self._buffers = Buffers(case, self._copies, self._rng)
         self._verify("")
         host = None
         if self._alive and not self._context.settings.check:
             host = self._time()
+        self._for_each(self._alive, lambda run: conduct.finish_checks(run, self._buffers))
+        for run in self._alive:
+            run.spot_checks = None  # They hold the true answers, which may be large.
         if any(run.variant.reference for run in self._alive):
             self._context.pools.release()
             # A different guard byte catches an out-of-bounds write that happened to match the first one.
@@ -129,7 +132,7 @@ class Trial:
             buffers, lambda draw: verification.with_new_values(self._benchmark, self._task, case, draw), self._rng
         )
         verified = [run for run in self._alive if run.variant.reference]
-        self._for_each(verified, lambda run: test.check(run, self._verified_ns[run]))
+        self._for_each(verified, lambda run: test.check(run, run.last_call_ns))
 
     def _copies_within(self, memory: int, footprint: int, written: int = 0) -> int:
         """Return how many copies of the buffers the case needs, or raise MemoryError if they do not fit."""
@@ -196,6 +199,7 @@ class Trial:
         buffers, pools = self._buffers, self._context.pools
         expected: dict[Any, list[Scales] | None] = {None: None}
         pools.release()
+        process_state.restore()  # The builder may have changed it.
         for reference in dict.fromkeys(run.variant.reference for run in self._alive if run.variant.reference):
             try:
                 expected[reference] = verification.true_scales(reference, buffers.case)
@@ -206,29 +210,12 @@ class Trial:
                     self._fail(run, "crashed", f"{when}its reference raised {one_line(error)}")
         pools.settle()
 
-        def check(run: VariantRun) -> None:
-            def call() -> Any:
-                start = time.perf_counter_ns()
-                returned = run.call()
-                self._verified_ns[run] = time.perf_counter_ns() - start
-                return returned
-
-            try:
-                buffers.restore_in_place()
-                run.attach(buffers)
-                error = verification.verify(call, buffers, expected[run.variant.reference], run.variant.tolerance)
-            except BaseException:
-                buffers.load(buffers.case, buffers.guard)  # The next variant gets clean inputs.
-                raise
-            if error is not None:
-                run.errors.append(error)
-
-        self._for_each(self._alive, check, when)
+        self._for_each(self._alive, lambda run: conduct.verify(run, buffers, expected[run.variant.reference]), when)
 
     def _skip_if_unable(self, run: VariantRun) -> None:
         context = self._context
         hardware, timed = context.machine.hardware, not context.settings.check
-        with self._watch.setting_up(run.variant.name):
+        with run.setting_up():
             reason = skip_reason(run.variant, self._task.params, hardware, len(context.pools.cpus), timed)
         if reason:
             self._fail(run, "skipped", str(reason))
@@ -240,7 +227,7 @@ class Trial:
                 step(run)
             except verification.Wrong as wrong:
                 self._fail(run, "wrong", f"{when}{wrong}")
-                if isinstance(wrong, verification.Overrun):
+                if isinstance(wrong, verification.Damage):
                     raise ProcessPoisoned from wrong
             except CannotMeasure as failure:
                 self._fail(run, failure.status, f"{when}{failure.reason}")

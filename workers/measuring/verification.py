@@ -1,14 +1,16 @@
 """Check a variant's answer against the reference. This is done before timing, and again afterwards on new inputs."""
 
+import random
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernelfleet.kernels import Benchmark, Case
 from kernelfleet.workers.devices.buffers import Buffers
 from kernelfleet.workers.measuring.scales import CHUNK, Scales, Sensitivity
+from kernelfleet.workers.measuring.snapshots import snapshot
 from kernelfleet.workers.model.plan import Task
 from kernelfleet.workers.model.records import case_key
 
@@ -17,8 +19,12 @@ class Wrong(Exception):
     """A variant gave a wrong answer. The message says how."""
 
 
-class Overrun(Wrong):
-    """A variant wrote outside its arrays, so nothing else in this process can be trusted."""
+class Damage(Wrong):
+    """A variant did what cannot be undone, such as writing outside its arrays. The others need a new process."""
+
+
+#: How many elements of an output are read the moment that a call returns.
+_WATCHED = 128
 
 
 def build(benchmark: Benchmark, task: Task, draw: int = 0) -> Case:
@@ -78,6 +84,8 @@ def same_bits(first: Any, second: Any) -> bool:
     """Compare arrays bit for bit, so that a NaN equals itself. Return True if ``first`` is not an array."""
     if not isinstance(first, np.ndarray):
         return True
+    if first.dtype != second.dtype:
+        return False
     bits = np.dtype(f"u{first.itemsize}" if first.itemsize in (1, 2, 4, 8) else f"V{first.itemsize}")
     return bool(np.array_equal(first.view(bits), second.view(bits)))
 
@@ -104,40 +112,86 @@ def true_scales(reference: Callable[..., Any], case: Case) -> list[Scales]:
     return [Scales(right, sensitivity, index) for index, right in enumerate(truth)]
 
 
-def answers_of(returned: Any, buffers: Buffers) -> list[np.ndarray]:
-    """Return a call's outputs: the output arrays in the buffers' first copy, or ``returned`` if the case has none."""
-    return [buffers.sets[0][position] for position in buffers.case.written] or _as_arrays(returned)
+def answers_of(returned: Any, buffers: Buffers, truth: list[Scales], copy: int = 0) -> list[np.ndarray]:
+    """Return a call's outputs: the output arrays in a copy of the buffers, or ``returned`` if the case has none.
+
+    Raise `Wrong` if they are not numbers in the shapes of ``truth``.
+    """
+    if buffers.case.outputs:
+        return [buffers.sets[copy][position] for position in buffers.case.written]
+    if returned is None:
+        raise Wrong("returned nothing, and the case has no out; return the answer, or give Case an out= array")
+    answers = _as_arrays(returned)
+    shapes, true_shapes = [answer.shape for answer in answers], [scales.right.shape for scales in truth]
+    if shapes != true_shapes:
+        raise Wrong(f"returned shapes {shapes}, not {true_shapes}")
+    if any(answer.dtype.hasobject for answer in answers):
+        raise Wrong("returned Python objects, and not numbers")
+    return answers
 
 
 def _as_arrays(answer: Any) -> list[np.ndarray]:
     return [np.asarray(part) for part in (answer if isinstance(answer, tuple) else (answer,))]
 
 
-def verify(call: Callable[[], Any], buffers: Buffers, truth: list[Scales] | None, tolerance: float) -> float | None:
-    """Call a variant once, and return its largest relative error or raise `Wrong`.
+class Verified(NamedTuple):
+    #: The largest error of any element, relative to its scale.
+    error: float
+    answers: list[np.ndarray]
 
-    With no ``truth``, only the guard bytes are checked.
+
+def verify(
+    call: Callable[[], Any],
+    buffers: Buffers,
+    truth: list[Scales] | None,
+    tolerance: float,
+    settle: Callable[[], object] = lambda: None,
+) -> Verified | None:
+    """Call a variant once, and return its answers and their error or raise `Wrong`.
+
+    With no ``truth``, only the guard bytes are checked. ``settle`` waits until the variant's threads are idle.
     """
     case, arguments = buffers.case, buffers.sets[0]
-    buffers.restore_in_place()
     for position, scales in zip(case.written, truth or [], strict=False):
         if position >= len(case.inputs):
             _poison(arguments[position], scales.right)
+    places = [watched_places(scales.right.size, random.Random()) for scales in truth or []]
+    containers = {at: snapshot(value) for at, value in enumerate(case.inputs) if not isinstance(value, np.ndarray)}
     returned = call()
-    if overrun := buffers.overrun():
-        raise Overrun(overrun)
+    try:
+        answers = answers_of(returned, buffers, truth) if truth else []
+        seen = [answer.flat[at] for answer, at in zip(answers, places, strict=True)]
+    finally:
+        settle()
+        if overrun := buffers.overrun():
+            raise Damage(overrun)
     if truth is None:
         return None
-    for position, value in enumerate(case.inputs):
-        if position not in case.written and not same_bits(arguments[position], value):
-            raise Wrong(f"changed its input, argument {position + 1}")
-    if not case.outputs and returned is None:
-        raise Wrong("returned nothing, and the case has no out; return the answer, or give Case an out= array")
-    answers = answers_of(returned, buffers)
-    shapes, true_shapes = [answer.shape for answer in answers], [scales.right.shape for scales in truth]
-    if shapes != true_shapes:
-        raise Wrong(f"returned shapes {shapes}, not {true_shapes}")
-    return max(compare(answer, scales, tolerance) for answer, scales in zip(answers, truth, strict=True))
+    refuse_late_writes(seen, [answer.flat[at] for answer, at in zip(answers, places, strict=True)])
+    for position, before in containers.items():
+        if snapshot(arguments[position]) != before:  # Only arrays have originals from which they can be restored.
+            raise Damage(f"changed its input, argument {position + 1}")
+    if (changed := changed_input(buffers)) is not None:
+        raise Wrong(f"changed its input, argument {changed + 1}")
+    errors = [compare(answer, scales, tolerance) for answer, scales in zip(answers, truth, strict=True)]
+    return Verified(max(errors), answers)
+
+
+def changed_input(buffers: Buffers, copy: int = 0) -> int | None:
+    """Return the position of an array that should have been only read, and no longer holds the case's values."""
+    case = buffers.case
+    read_only = (position for position in range(len(case.inputs)) if position not in case.written)
+    return next((at for at in read_only if not same_bits(buffers.sets[copy][at], case.inputs[at])), None)
+
+
+def watched_places(size: int, rng: random.Random) -> np.ndarray:
+    """Choose flat indices of an output at random. The last is always one, since it is usually written last."""
+    return np.array([size - 1, *rng.sample(range(size - 1), min(size - 1, _WATCHED))] if size else [], np.intp)
+
+
+def refuse_late_writes(on_return: Sequence[np.ndarray], later: Sequence[np.ndarray]) -> None:
+    if not all(map(same_bits, on_return, later)):
+        raise Damage("its output changed after it had returned: it leaves work running in a thread")
 
 
 def _poison(out: np.ndarray, right: np.ndarray) -> None:

@@ -19,7 +19,7 @@ def judge(formula, variant, inputs, tolerance=1e-5):
     """Verify a variant against a formula that is worked out in float64."""
     case = Case(*inputs)
     truth = verification.true_scales(lambda *values: formula(*(value.astype("float64") for value in values)), case)
-    return verification.verify(lambda: variant(*inputs), Buffers(case, 1, random.Random(0)), truth, tolerance)
+    return verification.verify(lambda: variant(*inputs), Buffers(case, 1, random.Random(0)), truth, tolerance).error
 
 
 def operands(seed):
