@@ -16,7 +16,7 @@ from kernelfleet.kernels.api import case_id
 from kernelfleet.kernels.errors import InfrastructureError, InputError
 from kernelfleet.workers.detection.caps import parse_isas
 from kernelfleet.workers.host.worker import Worker, check_this_host
-from kernelfleet.workers.measuring.call_overhead import overhead_warnings
+from kernelfleet.workers.measuring.run_verdict import verdict_on_run
 from kernelfleet.workers.model.events import Waiting
 from kernelfleet.workers.model.plan import Plan, Settings
 from kernelfleet.workers.model.project import is_bookkeeping
@@ -24,7 +24,6 @@ from kernelfleet.workers.model.records import FILE_FORMAT, FILE_VERSION, Result,
 from kernelfleet.workers.planning.projects import refuse_unmatched_filters
 from kernelfleet.workers.planning.provenance import commit_warning, parse_labels, provenance
 from kernelfleet.workers.planning.reading import read_run
-from kernelfleet.workers.stats.standings import exit_code, too_slow
 from kernelfleet.workers.system.kernel_files import cpu_list
 
 
@@ -82,12 +81,10 @@ def _measure(plan: Plan, labels: dict[str, str], file: TextIO) -> int:
     # A reader treats a file without this line as truncated.
     write("end", {})
     refuse_unmatched_filters(plan, results)
-    for warning in overhead_warnings(results, plan):
-        _say(f"warning: {warning}")
-    slow = too_slow(results, plan.must_beat)
-    for result, other in slow:
-        _say(f"finding: {case_id(result.benchmark, result.params)}/{result.variant} does not beat {other}")
-    return exit_code((result.status for result in results), bool(slow))
+    verdict = verdict_on_run(results, plan)
+    for line in verdict.lines:
+        _say(line)
+    return verdict.exit_code
 
 
 def main() -> int:

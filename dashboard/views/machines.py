@@ -7,7 +7,7 @@ from kernelfleet.dashboard.visit import Visit
 from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.panels import machines, roofline
 from kernelfleet.orchestrator.panels.blocks import Answer, Heading, Hint, Notes, SideBySide
-from kernelfleet.orchestrator.services import ceilings, history
+from kernelfleet.orchestrator.services import history
 from kernelfleet.orchestrator.services.fastest import Fastest, Ranked, fastest
 from kernelfleet.orchestrator.services.machines import a_few_of, list_machines
 from kernelfleet.orchestrator.services.roofline import on_a_roofline, rooflines
@@ -27,7 +27,7 @@ def view(visit: Visit) -> None:
     if not names:
         return show(Answer("Choose a machine."))
     left, middle, right = st.columns(3)
-    benchmarks = sorted({row["benchmark"] for row in visit.ask(history.catalogue)} - set(ceilings.BENCHMARKS))
+    benchmarks = sorted({row["benchmark"] for row in visit.ask(history.catalogue, False, False)})
     benchmark = choose.one("Benchmark", "benchmark", [_ALL, *benchmarks], where=left)
     branch = choose.one("Branch", "branch", [_TRUNK, *visit.ask(history.branches)], where=middle)
     scope = Scope(

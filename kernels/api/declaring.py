@@ -126,7 +126,7 @@ class Variant:
     tolerance: float
     prepare: Function | None
     skip: Callable[..., str | None] | None
-    must_beat: str | None
+    must_beat: str | Callable[..., str | None] | None
     device: Device = "cpu"
     #: The configurations that ``kernelfleet tune`` searches, with the default first.
     tune: tuple[Params, ...] = ()
@@ -192,7 +192,7 @@ class Benchmark:
         tolerance: float | None = None,
         prepare: Function | None = None,
         skip: Callable[..., str | None] | None = None,
-        must_beat: str | None = None,
+        must_beat: str | Callable[..., str | None] | None = None,
         device: Device = "cpu",
         tune: Iterable[Params] | None = None,
         arrays: ArrayLibrary | None = None,
@@ -204,7 +204,8 @@ class Benchmark:
 
         ``role`` says how it is compared. Speed-ups are given over the ``baseline``, and over the fastest ``peer``,
         which is another library's code. A ``yardstick`` does different work, is timed only for comparison, and never
-        wins. If this variant is not faster than the one that ``must_beat`` names, the run exits with code 1.
+        wins. If this variant is not faster than the one that ``must_beat`` names, the run exits with code 1, and with 3
+        if that one was skipped. ``must_beat(**params)`` may instead return the name for each case, or None.
 
         ``reference`` and ``tolerance`` replace the benchmark's. ``prepare(*arguments)`` returns the arguments that the
         variant is really called with; it is untimed, and runs again whenever the inputs change. ``skip(**params)``
@@ -224,7 +225,7 @@ class Benchmark:
             raise unknown("role", role, get_args(Role))
         if threads != "all" and not (isinstance(threads, int) and threads >= 1):
             raise InputError(f"threads must be a positive integer or 'all', not {threads!r}")
-        if must_beat is not None and must_beat not in self.variants:
+        if must_beat is not None and not callable(must_beat) and must_beat not in self.variants:
             raise InputError(f"must_beat names {must_beat!r}, which is not an earlier variant of {self.name}")
         if device not in DEVICE_KINDS:
             raise unknown("device", device, DEVICE_KINDS)

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from kernelfleet.orchestrator.model.results import Share
-from kernelfleet.workers.model.records import Hardware, Result
+from kernelfleet.workers.model.records import CEILING, Hardware, Result
 
 _PEAKS = ("peak_f32", "peak_bf16", "peak_int8", "peak_quantized")
 _MOVES = ("read", "write", "copy")
@@ -38,13 +38,13 @@ class Ceilings:
 
 
 def ceilings_of(results: Iterable[Result]) -> dict[bool, Ceilings]:
-    """Derive one machine's ceilings: under False for one core, and under True for all cores.
+    """Derive one machine's ceilings from its results of `BENCHMARKS`: under False for one core, and True for all.
 
     Noise nearly always slows a measurement, so the best figure of all the results is kept.
     """
     found: dict[bool, Ceilings] = {}
     for result in results:
-        if result.benchmark not in BENCHMARKS or not (result.median_ns and result.best_ns and result.cpu_ghz):
+        if not (result.median_ns and result.best_ns and result.cpu_ghz):
             continue
         limits = found.setdefault(result.benchmark.endswith(_ALL), Ceilings(result.threads or 1))
         limits.ghz = max(limits.ghz, result.cpu_ghz)
@@ -81,7 +81,7 @@ def share_of(result: Result, ceilings: dict[bool, Ceilings], hardware: Hardware)
     """
     threaded = (result.threads or 1) > 1
     limits = ceilings.get(threaded)
-    if not (limits and result.median_ns and result.cpu_ghz) or result.benchmark in BENCHMARKS:
+    if not (limits and result.median_ns and result.cpu_ghz) or result.role == CEILING:
         return None
     minimum_ns: dict[str, float] = {}
     try:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from kernelfleet.orchestrator.model.results import Share
-from kernelfleet.workers.model.records import Result
+from kernelfleet.workers.model.records import CEILING, Result
 
 BENCHMARKS = ("gpu_bandwidth", *(f"gpu_peak_{kind}" for kind in ("f32", "tf32", "fp16", "bf16", "int8")))
 
@@ -20,7 +20,7 @@ class GpuCeilings:
         is_tf32 = result.backend == "GPU_TENSOR_CORE" and result.arithmetic == "f32"
         kind = "tf32" if is_tf32 else str(result.arithmetic)
         unknown = (result.flops and kind not in self.ops_per_ns) or (result.bytes and not self.bytes_per_ns)
-        if unknown or result.benchmark in BENCHMARKS or not (result.median_ns and (result.flops or result.bytes)):
+        if unknown or result.role == CEILING or not (result.median_ns and (result.flops or result.bytes)):
             return None
         least = {f"GPU {kind} peak": result.flops / self.ops_per_ns[kind]} if result.flops else {}
         if result.bytes:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from kernelfleet.workers.model.records import Result
-from kernelfleet.workers.stats.standings import paths_of, shared_path, speed_up
+from kernelfleet.workers.stats.standings import paths_of, shared_path, speed_up, timed_together
 
 #: A speed-up is consistent with the two median times if it is within this factor of their quotient.
 _AGREEMENT = 1.03
@@ -39,26 +39,24 @@ def time_on(result: Result, path: str | None) -> float:
     return statistics.median(paths_of(result)[path])
 
 
-def lead_over(result: Result, rivals: Iterable[Result]) -> Lead | None:
-    """Return a result's lead over the fastest of some rivals, or None if it can be compared with none of them."""
+def lead_over(result: Result, rivals: Iterable[Result], path: str | None = None) -> Lead | None:
+    """Return a result's lead over the fastest of some rivals, or None if it can be compared with none of them.
+
+    With no call path given, each rival is compared on the one that it shares with the result.
+    """
     leads = []
     for rival in rivals:
-        if ratio := speed_up(result, rival):
-            path = shared_path(paths_of(result), paths_of(rival))
-            leads.append(Lead(rival, path, time_on(result, path), time_on(rival, path), ratio.median))
+        shared = path or shared_path([result, rival])
+        if ratio := speed_up(result, rival, shared):
+            leads.append(Lead(rival, shared, time_on(result, shared), time_on(rival, shared), ratio.median))
     return min(leads, key=lambda lead: lead.ratio, default=None)
 
 
-def timed_together(case: Sequence[Result]) -> list[Result]:
-    """Return the results of a case that were timed in shared rounds. Imported ones were not."""
-    return [result for result in case if result.samples_ns and result.clock]
+def over_baseline(result: Result, case: Sequence[Result], path: str | None = None) -> Lead | None:
+    return lead_over(result, (other for other in timed_together(case) if other.role == "baseline"), path)
 
 
-def over_baseline(result: Result, case: Sequence[Result]) -> Lead | None:
-    return lead_over(result, (other for other in timed_together(case) if other.role == "baseline"))
-
-
-def over_peer(result: Result, case: Sequence[Result]) -> Lead | None:
+def over_peer(result: Result, case: Sequence[Result], path: str | None = None) -> Lead | None:
     """Return the lead over the fastest peer with the same number of threads."""
     peers = (other for other in timed_together(case) if other.role == "peer")
-    return lead_over(result, (peer for peer in peers if peer.threads == result.threads))
+    return lead_over(result, (peer for peer in peers if peer.threads == result.threads), path)

@@ -34,6 +34,8 @@ _KNOWN_CAUSE = 10
 _MAY_MOVE = 3
 #: The newest time has jumped if it is `_FAR_OUT` standard deviations above the `_RECENT_POINTS` before it.
 _FAR_OUT, _RECENT_POINTS = 8, 20
+#: This many disturbed results in a row count for enough to make a change.
+_MOST_DISTURBED = 12
 
 
 class ChangeFacts(SeriesName):
@@ -159,6 +161,19 @@ def has_just_jumped(points: Sequence[Point], threshold: float) -> bool:
     logs = np.log(recent)
     level = max(noise.quantile(logs, 0.5), min(logs[-2:]))  # The last two may be the start of a new level.
     return math.log(points[-1].median_ns) - level > _FAR_OUT * noise.spread(np.diff(logs)) / math.sqrt(2)
+
+
+def has_unexplained_slow_end(points: Sequence[Point], changes: Sequence[SeriesChange], threshold: float) -> bool:
+    """Return whether two or more of the newest times have each jumped, and ``changes`` has no slowdown for that.
+
+    That happens if they were disturbed, and so count for too little to make a change.
+    """
+    for length in range(2, min(_MOST_DISTURBED, len(points) - FEWEST_POINTS + 1) + 1):
+        before, end = points[-length - _RECENT_POINTS : -length], points[-length:]
+        if any(point.noise for point in end) and all(has_just_jumped([*before, point], threshold) for point in end):
+            slowdowns = (change for change in changes if change.facts["kind"] == "slower")
+            return not any(change.span[1] >= end[0].measured_at for change in slowdowns)
+    return False
 
 
 def failure_of(series: Series, environments: Environments) -> SeriesChange | None:

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from kernelfleet.orchestrator.model.outcome import Outcome, Unjudged, listed
+from kernelfleet.orchestrator.model.outcome import GateOptions, Outcome, Unjudged, listed
 from kernelfleet.orchestrator.model.verdicts import VerdictRow
 from kernelfleet.workers.model.records import FAILED
+from kernelfleet.workers.stats.significance import SAME_WITHIN, margin_for
 
 _VERDICTS = ("slower", "faster", "inconclusive", "same")
-_NOT_COMPARED, _MISSING, _LOST = "not compared", "missing from head", "lost"
+_NOT_COMPARED, _MISSING, _SKIPPED, _LOST = "not compared", "missing from head", "skipped in head", "lost"
 
 
 def is_finding(row: VerdictRow) -> bool:
@@ -19,50 +20,85 @@ def is_finding(row: VerdictRow) -> bool:
 def outcome_of(
     rows: Sequence[VerdictRow],
     title: str,
+    options: GateOptions,
     *,
-    strict: bool,
     may_be_missing: Sequence[bool],
     missing_is_a_gap: bool = False,
+    must_settle: bool = False,
     gaps: Sequence[str] = (),
 ) -> Outcome[VerdictRow]:
     """Count what was judged and what was not, and put the most urgent rows first.
 
-    ``may_be_missing`` says, for each row, whether it is fine for head to lack it. Any other row that head lacks counts
-    as not judged. With ``missing_is_a_gap``, a single such row makes the outcome incomplete.
+    ``may_be_missing`` says, for each row, whether it is fine for head to lack it or skip it. Any other row that head
+    skips makes the outcome incomplete. One that head lacks counts as not judged, and with ``missing_is_a_gap`` it
+    makes the outcome incomplete too.
+
+    A row that is not slower, and whose interval does not rule out a slowdown of `margin_for` the threshold, is not
+    judged. With ``must_settle`` it makes the outcome incomplete, and otherwise only if it looks slower.
 
     ``gaps`` are further reasons why the outcome is incomplete, such as a run that did not finish.
     """
     compared = [row for row in rows if row["ratio"]]
     failing = [row for row in rows if not row["ratio"] and row["head_status"] in FAILED]
-    unjudged = []
+    inconclusive = [row for row in compared if row["verdict"] == "inconclusive"]
+    margin = margin_for(options.threshold)
+    unsettled = [row for row in compared if row["verdict"] != "slower" and (row["ratio_high"] or 0) >= 1 + margin]
+    unjudged = [Unjudged(_name(row), "inconclusive", is_current=False) for row in unsettled]
     for row, is_optional in zip(rows, may_be_missing, strict=True):
         if not row["ratio"] and row["head_status"] not in FAILED and not is_skipped_on_both(row):
             why = _why_not_judged(row)
-            is_current = why != _MISSING or not is_optional
-            unjudged.append(Unjudged(f"{row['id']} on {row['machine']}", why, is_current))
-    gaps = list(gaps)
-    missing = [entry for entry in unjudged if entry.why == _MISSING and entry.is_current]
-    if lost := [entry for entry in unjudged if entry.why == _LOST]:
+            unjudged.append(Unjudged(_name(row), why, is_current=not (is_optional and why in (_MISSING, _SKIPPED))))
+    gaps, notes = list(gaps), []
+    missing, skipped, lost = (
+        [entry for entry in unjudged if entry.why == why and entry.is_current] for why in (_MISSING, _SKIPPED, _LOST)
+    )
+    if lost:
         gaps.append(f"some results were lost: {listed(lost)}")
+    if skipped:
+        gaps.append(f"head skipped what base can measure: {listed(skipped)}")
     if not compared:
         gaps.append("no case has comparable times on both sides, on the same machine")
     elif missing and missing_is_a_gap:
         gaps.append(f"head lacks what base has: {listed(missing)}")
+    looks_slower = max(SAME_WITHIN, options.threshold)
+    if must_settle and unsettled:
+        gaps.append(
+            f"the times are too noisy to rule out a slowdown of {100 * margin:g}%; raise --extra-time or --threshold, "
+            f"or use a quieter host: {_listed(unsettled)}"
+        )
+    elif not must_settle and (suspects := [row for row in inconclusive if (row["ratio"] or 0) > 1 + looks_slower]):
+        gaps.append(
+            f"some results look over {100 * looks_slower:g}% slower, and are too few or too noisy to tell; measure "
+            f"both sides again, or use `kernelfleet ab`: {_listed(suspects)}"
+        )
+    worst = max(inconclusive, key=lambda row: row["ratio_high"] or 0, default=None)
+    if worst and (unseen := (worst["ratio_high"] or 0) - 1) > options.threshold:
+        notes.append(f"a slowdown of up to {unseen:.0%} could have gone unseen, in {_name(worst)}")
     outcome = Outcome(
         sorted(rows, key=_urgency),
         f"{title}: {_tally(rows)}",
         "results",
-        judged=len(compared),
+        judged=len(compared) - len(unsettled),
         unjudged=unjudged,
         failing=len(failing),
+        current=len(compared) + len(failing),
         findings=sum(is_finding(row) for row in rows),
-        inconclusive=sum(row["verdict"] == "inconclusive" for row in compared),
+        inconclusive=len(inconclusive),
         gaps=gaps,
-        strict=strict,
+        notes=notes,
+        strict=options.strict,
     )
-    if compared and missing and outcome.incomplete_because:
-        return replace(outcome, notes=["if head is meant to lack some of base's cases, give --allow-missing"])
+    if compared and (missing or skipped) and outcome.incomplete_because:
+        return replace(outcome, notes=[*notes, "if head is meant to lack some of base's cases, give --allow-missing"])
     return outcome
+
+
+def _name(row: VerdictRow) -> str:
+    return f"{row['id']} on {row['machine']}"
+
+
+def _listed(rows: Sequence[VerdictRow]) -> str:
+    return listed([Unjudged(_name(row), "inconclusive") for row in rows])
 
 
 def is_skipped_on_both(row: VerdictRow) -> bool:
@@ -79,8 +115,10 @@ def _why_not_judged(row: VerdictRow) -> str:
         return "new in head"
     if row["base_status"] in FAILED:
         return "failing in base"
-    if "skipped" in (row["base_status"], row["head_status"]):
-        return "skipped on one side"
+    if row["head_status"] == "skipped":
+        return _SKIPPED
+    if row["base_status"] == "skipped":
+        return "skipped in base"
     return "with a changed definition or hardware"
 
 

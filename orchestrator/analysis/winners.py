@@ -1,7 +1,7 @@
 """The verdict on one case: which variant is the fastest, by how much, and how sure that is."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kernelfleet.orchestrator.analysis import leads
 from kernelfleet.orchestrator.analysis.leads import Lead
@@ -15,7 +15,10 @@ _NOTABLE_SPEED_UP = 1.25
 
 @dataclass(frozen=True)
 class CaseVerdict:
+    #: The variant with the lowest time on ``path``. If any is ``undecided``, it may not really be the fastest.
     winner: Result
+    #: The one call path on which the variants are ranked, and on which the verdict's times are given.
+    path: str | None
     #: The winner's lead over the best peer, or else the baseline, or else the next fastest. If the winner is itself a
     #: peer, the lead is over the fastest variant that is not one.
     lead: Lead | None
@@ -28,11 +31,6 @@ class CaseVerdict:
     faster_natively: Result | None
     #: The case's other timed variants, the fastest first.
     others: list[Result]
-
-    @property
-    def path(self) -> str | None:
-        """The call path on which the verdict's times are given."""
-        return self.lead.path if self.lead else self.winner.clock
 
     @property
     def time_ns(self) -> float:
@@ -50,36 +48,34 @@ def verdict_on(case: Sequence[Result]) -> CaseVerdict | None:
     timed = [result for result in case if result.median_ns]
     if not timed:
         return None
-    ranks = standings.standings(case)
-    unbeaten = [result for result in timed if result.variant in ranks and ranks[result.variant].rank]
-    candidates = unbeaten or [result for result in timed if result.role != "yardstick"] or timed
-    common_path = "python" if any(result.clock == "python" for result in candidates) else "native"
-    winner = min(candidates, key=lambda result: leads.time_on(result, common_path))
-    others = [result for result in timed if result is not winner]
-    lead = _lead_of(winner, [result for result in leads.timed_together(others) if result.role != "yardstick"])
-    tied = [result for result in unbeaten if result is not winner]
-    undecided = [result for result in tied if standings.is_undecided(standings.speed_up(winner, result))]
-    path = lead.path if lead else winner.clock
+    candidates = [result for result in timed if result.role != "yardstick"] or timed
+    path, ranks = standings.ranking_path(case), standings.ranks(case)
+    winner = min(candidates, key=lambda result: leads.time_on(result, path))
+    others = sorted((result for result in timed if result is not winner), key=lambda r: leads.time_on(r, path))
+    rivals = [result for result in standings.timed_together(others) if result.role != "yardstick"]
     return CaseVerdict(
         winner=winner,
-        lead=lead,
-        ties=[result for result in tied if result not in undecided],
-        undecided=undecided,
+        path=path or winner.clock,
+        lead=_lead_of(winner, rivals, path) if path else None,
+        ties=[result for result in rivals if ranks.get(result.variant) == "tie"],
+        undecided=[result for result in rivals if ranks.get(result.variant) == "undecided"],
         faster_natively=_faster_natively(timed, leads.time_on(winner, path)) if path == "python" else None,
-        others=sorted(others, key=lambda result: leads.time_on(result, path)),
+        others=others,
     )
 
 
-def _lead_of(winner: Result, others: Sequence[Result]) -> Lead | None:
+def _lead_of(winner: Result, others: Sequence[Result], path: str) -> Lead | None:
     if winner.role == "peer":
-        non_peers = [result for result in others if result.role != "peer"]
-        return leads.lead_over(winner, non_peers) or leads.lead_over(winner, others)
-    return (
-        leads.over_peer(winner, others)
-        or leads.lead_over(winner, [result for result in others if result.role == "peer"])
-        or leads.over_baseline(winner, others)
-        or leads.lead_over(winner, others)
-    )
+        lead = leads.lead_over(winner, [result for result in others if result.role != "peer"], path)
+    else:
+        lead = (
+            leads.over_peer(winner, others, path)
+            or leads.lead_over(winner, [result for result in others if result.role == "peer"], path)
+            or leads.over_baseline(winner, others, path)
+        )
+    lead = lead or leads.lead_over(winner, others, path)
+    # Where the rounds contradict the two medians, the case is a tie or undecided, and the lead is that of the medians.
+    return replace(lead, ratio=lead.rival_ns / lead.own_ns) if lead and lead.ratio < 1 else lead
 
 
 def _faster_natively(timed: Sequence[Result], time_from_python: float) -> Result | None:

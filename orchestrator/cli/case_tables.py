@@ -10,9 +10,9 @@ from kernelfleet.orchestrator.formats.text import duration, figure, is_rough, pl
 from kernelfleet.orchestrator.formats.winners import devices_used
 from kernelfleet.orchestrator.model.results import Record
 from kernelfleet.orchestrator.panels.blocks import Block, Heading, Line, Notes, table
-from kernelfleet.orchestrator.services.ceilings import BENCHMARKS as CEILINGS
 from kernelfleet.orchestrator.services.results import Report
 from kernelfleet.orchestrator.services.winners import ComparedRow, compared_rows
+from kernelfleet.workers.model.records import CEILING
 
 _NUMBERS = ("time", "from Python", "rate", "cycles/op", "vs baseline", "vs peer", "of ceiling")
 
@@ -23,8 +23,8 @@ def draw(report: Report, rows: Sequence[Record]) -> Iterator[Block]:
         if devices := devices_used((result for result in report.results if result.machine == machine.name), machine):
             yield Line(f"Other devices: {devices}")
     # Beside other benchmarks, the dozens of tiny ceiling cases show as one table, and only their failures as cases.
-    has_ceilings = any(row.benchmark in CEILINGS and row.median_ns for row in rows)
-    others = [row for row in rows if row.benchmark not in CEILINGS or row.status not in ("ok", "skipped")]
+    has_ceilings = any(row.role == CEILING and row.median_ns for row in rows)
+    others = [row for row in rows if row.role != CEILING or row.status not in ("ok", "skipped")]
     if has_ceilings and report.ceilings.cpus:
         yield Heading("ceilings")
         yield ceilings.draw(report.ceilings.rows())
@@ -45,12 +45,12 @@ def draw(report: Report, rows: Sequence[Record]) -> Iterator[Block]:
 
 def _footnotes(lines: Sequence[ComparedRow]) -> Iterator[str]:
     if any(line.python_ns for line in lines):
-        yield "A ratio or a rank against a Python callable uses the times from Python, call overhead included."
+        yield "Ranks, and ratios to a Python callable, use the times from Python if any rival can be called only so."
     if any(lead and lead.uncertain_range for line in lines for lead in line.leads):
         yield wording.RANGE_NOTE
     if any(is_rough(line.row.median_ns or 0, line.row.spread_ns) for line in lines):
         yield wording.ROUGH_NOTE
-    if any(line.is_undecided for line in lines):
+    if any(line.row.standing.rank == "undecided" for line in lines):
         yield "Undecided variants may differ by over 5%, but were too noisy to rank. A larger --budget can settle that."
     if flags := [flag for line in lines for flag in line.row.noise]:
         yield wording.noise_note(flags, "where a result is marked noisy")
@@ -107,7 +107,7 @@ def _note(line: ComparedRow) -> Line:
         return Line(plain(f"{row.status}: {row.reason}"), "faint" if row.status == "skipped" else "bad")
     if not row.median_ns:
         return Line("no reference" if row.error is None else f"verified, error {row.error:.1g}")
-    rank = "undecided" if line.is_undecided else row.standing.rank
+    rank = row.standing.rank
     parts = [rank, f"{row.threads} threads" if (row.threads or 1) > 1 else "", "noisy" if row.noise else ""]
-    is_doubtful = line.is_undecided or row.noise
+    is_doubtful = rank == "undecided" or row.noise
     return Line(", ".join(filter(None, parts)), "warning" if is_doubtful else "good" if rank else "plain")

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from kernelfleet.orchestrator.cli.gating import AllowMissing, Strict, Threshold, gate_options
 from kernelfleet.orchestrator.cli.measure import Address, Selection, with_selection
@@ -31,7 +31,7 @@ def compare(
     """Say whether B's stored results are slower than A's.
 
     A change must stand out from the usual noise between runs. The exit code is 1 if anything is slower or fails in B,
-    and 3 if too little could be compared.
+    and 3 if too little could be compared, or if anything looks over 5% slower and is too noisy to tell.
     """
     from kernelfleet.orchestrator.services import compare as service
     from kernelfleet.orchestrator.services.database import connect
@@ -51,14 +51,22 @@ def ab(
     threshold: Threshold = None,
     strict: Strict = False,
     allow_missing: AllowMissing = False,
+    extra_time: Annotated[
+        float | None,
+        Option(
+            metavar="SECONDS",
+            min=0,
+            help="How long to go on measuring what is too noisy to judge. Default: as long again, and at least 300.",
+        ),
+    ] = None,
     db: Db = None,
     shown: ShownByGate = GateFormat.table,
 ) -> None:
     """Measure two versions in turns; say what got slower.
 
     For example, `kernelfleet ab main . bench.py` compares the work tree with main. Name the benchmark files relative to
-    each version's folder. The exit code is 1 if anything is slower or fails in HEAD, and 3 if too little could be
-    compared.
+    each version's folder. The exit code is 1 if anything is slower or fails in HEAD. It is 3 if HEAD skips what BASE
+    measures, or if noise could hide a slowdown of 10%.
     """
     from kernelfleet.orchestrator.cli.progress import LiveProgress
     from kernelfleet.orchestrator.services import ab as service
@@ -66,5 +74,5 @@ def ab(
     selection.refuse("ab", "check", "resume", "gguf")
     order, options = selection.order(), gate_options(threshold, strict)
     with LiveProgress() as progress:
-        outcome = service.ab(db, base, head, order, progress, address, options, allow_missing)
+        outcome = service.ab(db, base, head, order, progress, address, options, allow_missing, extra_time)
     present(outcome, shown)

@@ -14,7 +14,7 @@ Threshold = Annotated[
 ]
 Strict = Annotated[bool, Option("--strict", help="Exit with 3 if anything is inconclusive or could not be judged.")]
 AllowMissing = Annotated[
-    bool, Option("--allow-missing", help="Pass even if the new side lacks some cases of the old side.")
+    bool, Option("--allow-missing", help="Pass even if the new side lacks or skips some cases of the old side.")
 ]
 _LEAST_PERCENT, _MOST_PERCENT = 0.1, 10_000
 

@@ -172,10 +172,8 @@ def carry_out(request: "RunRequest", address: str | None, db: str | None) -> "Re
 def finish(report: "Report") -> NoReturn:
     """Say what is wrong with a run's results, and exit with its code."""
     report.refuse_unmatched_filters()
-    for finding in report.findings:
-        say(f"finding: {finding}")
-    for warning in report.overhead_warnings:
-        say(f"warning: {warning}")
+    for line in report.verdict.lines:
+        say(line)
     for row in report.impossible_shares:
         reading = f"{row.machine}: {row.id} reads {row.ceiling_share:.0%} of {row.ceiling}"
         say(f"warning: {reading}; check the case's flops and bytes, and `run ceilings` again on a quiet host")

@@ -29,7 +29,7 @@ def outliers(
     """Find hosts that are slower than identical ones.
 
     It needs three or more machines with the same hardware, called twins. The exit code is 1 if one is slower than its
-    twins, or has a failing variant.
+    twins, or has a failing variant, and 3 if too few hosts have twins or the history has stopped.
     """
     from kernelfleet.orchestrator.services import outliers as service
     from kernelfleet.orchestrator.services.database import connect

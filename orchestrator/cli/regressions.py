@@ -51,7 +51,7 @@ def regressions(
     """Find what got slower or began to fail, and when.
 
     Changes with one cause are grouped into a finding, which names the commits or the software that changed. The exit
-    code is 1 while a finding is open, and 3 if the history is too short to judge.
+    code is 1 while a finding is open, and 3 if the history is too short to judge or has stopped.
     """
     if (ack is None) != (note is None) or None not in (ack, reopen):
         raise InputError("give --ack FINDING with --note TEXT, or else --reopen FINDING")

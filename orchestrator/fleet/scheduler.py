@@ -5,19 +5,22 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from typing import Protocol
 
 from kernelfleet.orchestrator.fleet.hosts import Deliver, Node
 from kernelfleet.orchestrator.fleet.recorder import Recorder
 from kernelfleet.orchestrator.model.runs import Run
 from kernelfleet.workers.model.events import Ended, Event
-from kernelfleet.workers.model.records import Key, Machine, Result
+from kernelfleet.workers.model.records import Key, Machine, Result, now
 
 #: A node that does not answer for this long is given up, because Ray does not notice a frozen actor. A healthy worker
 #: answers every few seconds, whatever it is measuring.
 SILENT_SECONDS = 30.0
 _TICK_SECONDS = 0.25
 _EVENTS_AT_A_TIME = 2_000
+_CLOCKS_AGREE_WITHIN = timedelta(minutes=1)
 
 
 class Observer(Protocol):
@@ -46,6 +49,8 @@ class Scheduler:
         self._asked: dict[Node, float] = {}
         #: The nodes that delivered everything.
         self.finished: set[Node] = set()
+        #: The machines whose clocks are ahead.
+        self._ahead: set[str] = set()
 
     def give_up(self, machine: str, reason: str) -> None:
         """Record what is left of a machine's work as lost."""
@@ -87,11 +92,24 @@ class Scheduler:
                 self._end(node, event.failure)
                 return
             if isinstance(event, Result):
-                self._recorder.add([event])
+                self._recorder.add([self._dated_no_later_than_now(event)])
                 self._done[event.machine].add(event.key)
             self._observer.notice(event)
         self._asked[node] = time.monotonic()
         node.link.collect(self._deliverer(node))
+
+    def _dated_no_later_than_now(self, result: Result) -> Result:
+        """Correct the time of a result from a host whose clock is ahead, since it would count as newer than it is."""
+        ahead = datetime.fromisoformat(result.measured_at) - datetime.now(UTC)
+        if ahead < _CLOCKS_AGREE_WITHIN:
+            return result
+        if result.machine not in self._ahead:
+            self._ahead.add(result.machine)
+            self._observer.say(
+                f"warning: {result.machine}: its clock reads {result.measured_at[:16]} UTC, which is in the future, "
+                "so its results are dated by this host's"
+            )
+        return replace(result, measured_at=now())
 
     def _drop_silent(self) -> None:
         while self._asked and time.monotonic() - self._asked[node := next(iter(self._asked))] > SILENT_SECONDS:

@@ -8,7 +8,8 @@ from typing import Any
 from kernelfleet.kernels.api.spelling import composed
 from kernelfleet.orchestrator.model import upgrading
 from kernelfleet.orchestrator.model.transfer import SeriesAlias
-from kernelfleet.workers.model.records import case_key
+from kernelfleet.workers.model.records import CEILING, case_key
+from kernelfleet.workers.model.secrets import Secrets
 
 Line = dict[str, Any]
 
@@ -26,6 +27,8 @@ class OldFile:
                     links.append(_link_of(line))
         self._hashes = upgrading.current_hashes(links)
         self._aliases = dict.fromkeys(upgrading.aliases_of(links, renamed))
+        #: Those of the run that is being read.
+        self._secrets = Secrets({}, {})
 
     def upgraded(self, line: Line) -> Iterator[Line]:
         """Yield what stands for a line."""
@@ -35,6 +38,7 @@ class OldFile:
         elif kind == "result":
             yield self._result(line)
         elif kind == "run" and line.get("plan"):
+            self._secrets = Secrets(line["plan"].get("projects", {}), {})
             yield line | {"plan": upgrading.upgraded_plan(line["plan"])}
         elif kind == "end":
             yield from map(_alias_line, self._aliases)
@@ -53,6 +57,10 @@ class OldFile:
             self._aliases[alias] = None
         for name in ("definition_hash", "code_hash") if self._hashes else ():
             line[name] = self._hashes.get((case_key(benchmark, params), variant, line.get(name, "")), line.get(name))
+        if line.get("role") and upgrading.is_ceiling(benchmark, params):
+            line["role"] = CEILING
+        if line.get("reason"):
+            line["reason"] = self._secrets.hidden_in(line["reason"])
         if line["status"] == "skipped":
             kinds = (
                 kind for words, kind in upgrading.SKIP_KINDS.items() if (line.get("reason") or "").startswith(words)

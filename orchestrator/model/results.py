@@ -168,7 +168,7 @@ _OF_A_RUN = """
     arithmetic cold error cpu_ghz noise threads core_class definition_hash code_hash needs compiler config program
     verified=was_verified measuring_s samples=sample_count hardware_class gflops gbytes_per_s items_per_s cycles
     best_cycles cycles_per_multiply_add ceiling ceiling_share cycles_per_op over_baseline=standing.over_baseline
-    over_peer=standing.over_peer rank=standing.rank break_even_k
+    over_peer=standing.over_peer rank=standing.rank break_even_k doubts
 """
 RESULTS_VIEW = JsonView(_OF_A_RUN.format(samples=""))
 SAMPLES_VIEW = JsonView(_OF_A_RUN.format(samples="samples_ns python_samples_ns"))

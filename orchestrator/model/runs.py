@@ -17,7 +17,7 @@ class Run:
     id: int
     uid: str
     status: str
-    #: An imported run's plan is empty.
+    #: Empty for a run from another tool's file. It lacks the values of programs' ``env``, once it has been stored.
     plan: Plan
     #: A hash of kernelfleet's own measuring code when the run began. A result's ``code_hash`` is of its variant.
     code_hash: str
@@ -26,6 +26,8 @@ class Run:
     #: ``measure``, ``check``, ``ab``, ``import``, ``tune`` (the search), or ``tuned`` (the run that then times its
     #: winners).
     kind: str = "measure"
+    #: Whether it came from a file. Anyone may have written that, so nothing that its plan names may be executed.
+    is_imported: bool = False
 
 
 class RunHead(TypedDict):

@@ -27,6 +27,8 @@ class RunRecord(TypedDict, total=False):
     plan: dict[str, Any] | None
     hosts: dict[str, Any] | None
     excluded: str | None
+    #: Only a database's own record has this. It is never read from a file.
+    imported: bool | None
 
 
 class Setting(NamedTuple):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from kernelfleet.kernels.api.spelling import composed, composed_params
 from kernelfleet.orchestrator.model.transfer import SeriesAlias, alias_key
 from kernelfleet.workers.model.records import SkipKind, case_key
+from kernelfleet.workers.model.secrets import without_env_values
 
 #: A skip's kind was told by the first words of its reason.
 SKIP_KINDS: dict[str, SkipKind] = {
@@ -15,6 +16,9 @@ SKIP_KINDS: dict[str, SkipKind] = {
     "its time is unusable: ": "unusable_time",
 }
 _SERIES_ON = "series on "
+_CPU_CEILINGS = ("peak_f32", "peak_bf16", "peak_int8", "peak_quantized", "read", "write", "copy")
+_GPU_CEILINGS = ("gpu_bandwidth", *(f"gpu_peak_{kind}" for kind in ("f32", "tf32", "fp16", "bf16", "int8")))
+_CEILINGS = {*_CPU_CEILINGS, *(f"{name}_all" for name in _CPU_CEILINGS), *_GPU_CEILINGS}
 
 
 class FormerHash(NamedTuple):
@@ -72,12 +76,20 @@ def spelling_alias(benchmark: str, params: dict[str, Any], variant: str) -> Seri
     return None if today == stored else SeriesAlias(alias_key(*today), "", "", *stored)
 
 
+def is_ceiling(benchmark: str, params: Mapping[str, Any]) -> bool:
+    """Tell a built-in ceiling, which had no role of its own, from a user's benchmark of the same name."""
+    return benchmark in _CEILINGS and "take" in params and params.keys() <= {"take", "level", "mib"}
+
+
 def upgraded_plan(plan: dict[str, Any]) -> dict[str, Any]:
-    """Return a plan in which every GPU variant has its kind of GPU. Plans had none while CUDA was the only kind."""
+    """Return a plan without the values of ``env``, in which every GPU variant has its kind of GPU.
+
+    Plans had no kinds while CUDA was the only one.
+    """
     tasks = [
         task | {"gpu_kinds": dict.fromkeys(task["on_gpu"], "cuda")}
         if task.get("on_gpu") and not task.get("gpu_kinds")
         else task
         for task in plan["tasks"]
     ]
-    return plan | {"tasks": tasks}
+    return without_env_values(plan | {"tasks": tasks})

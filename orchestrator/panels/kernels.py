@@ -75,7 +75,7 @@ def _winners(cases: Sequence[CaseSummary]) -> Iterator[Block]:
     yield Table("winners", [_winner(case) for case in cases], columns)
     if any(case.verdict.is_retimed_from_python for case in cases):
         note = (
-            "Where one variant can only be called from Python, both are compared from there, call overhead included. "
+            "Where one variant can only be called from Python, all are compared from there, call overhead included. "
             "The shares and the charts use each variant's own time, which for compiled code has no such overhead."
         )
         yield Notes([note])
@@ -109,7 +109,7 @@ def _results(compared: Sequence[ComparedRow]) -> Table:
         of_row("variant", _variant_of),
         Column("time", "row.median_ns", span),
         Column("from Python", "python_ns", span),
-        Column("rank", lambda entry: "undecided" if entry.is_undecided else entry.row.standing.rank),
+        Column("rank", "row.standing.rank"),
         Column("over baseline", "row.standing.over_baseline", times),
         Column("over best peer", "row.standing.over_peer", times),
         of_row("share", lambda row: row.telling_share and row.ceiling_share, percent),

@@ -33,12 +33,15 @@ def ab(
     address: str | None,
     options: GateOptions,
     allow_missing: bool = False,
+    extra_seconds: float | None = None,
 ) -> Outcome[VerdictRow]:
     """Measure two folders or git refs, and store the run in the database at ``where``.
 
     The database is opened only once both sides have been read, so that a mistake in either creates no file.
     """
     with _request_for(base, head, order, observer, address, options) as request, connect(where, write=True) as database:
+        assert request.plan and request.plan.duel
+        request.plan.duel["extra_seconds"] = extra_seconds
         run = carry_out(database, request, observer, address)
         outcome = ab_outcome(database, run.id, f"{head} against {base}", options, allow_missing)
     if order.filters and not outcome.rows and run.status == COMPLETE:
@@ -56,7 +59,9 @@ def ab_outcome(
     for row in rows:
         row["run"] = run_id
     gaps = [] if report.run.status == COMPLETE else [str(UnfinishedRun(run_id, report.run.status))]
-    return outcome_of(rows, title, strict=options.strict, gaps=gaps, may_be_missing=[allow_missing] * len(rows))
+    # Head's side of a row has no status only if head's project no longer declares it.
+    may_be_missing = [allow_missing or row["head_status"] is None for row in rows]
+    return outcome_of(rows, title, options, gaps=gaps, may_be_missing=may_be_missing, must_settle=True)
 
 
 @contextmanager

@@ -271,7 +271,10 @@ def bisect_finding(
 
 def _files_of(database: Database, run_id: int, benchmark: str) -> list[str]:
     """Return the files or benchmark names that repeat a run's benchmark. For an imported run, the list is empty."""
-    plan = runs.find_run(database, run_id).plan
+    run = runs.find_run(database, run_id)
+    if run.is_imported:
+        return []
+    plan = run.plan
     if ONLY in plan.projects:
         project = plan.projects[ONLY]
         return [relative_to_here(Path(project["folder"], Path(project["file"]).name))]

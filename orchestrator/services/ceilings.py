@@ -13,8 +13,7 @@ from kernelfleet.orchestrator.store.results import recent_results
 from kernelfleet.workers.devices.registry import runs_on_the_cpu
 from kernelfleet.workers.model.records import CPU, Machine, Result
 
-#: The benchmarks that measure a machine, and not a kernel.
-BENCHMARKS = ceilings.BENCHMARKS + gpu_ceilings.BENCHMARKS
+_BENCHMARKS = ceilings.BENCHMARKS + gpu_ceilings.BENCHMARKS
 #: A ceiling is the best of this many runs, since a busy host can spoil any one of them.
 _RUNS = 5
 
@@ -76,7 +75,7 @@ def load_ceilings(
     database: Database, run_id: int | None = None, machines: Sequence[str] | None = None
 ) -> FleetCeilings:
     """Return the ceilings of some machines, or of all, as they were at the time of a run or else as they are now."""
-    recent = recent_results(database, run_id, BENCHMARKS, _RUNS, machines)
+    recent = recent_results(database, run_id, _BENCHMARKS, _RUNS, machines, of_ceilings=True)
     on_cpu: dict[str, list[Result]] = {}
     for result in recent:
         if result.benchmark in ceilings.BENCHMARKS:

@@ -47,7 +47,7 @@ def compare(
     return outcome_of(
         rows,
         f"{head} against {base}",
-        strict=options.strict,
+        options,
         gaps=[str(run) for run in unfinished],
         may_be_missing=[allow_missing or is_retired for _, is_retired in paired],
         # Our own runs record a crash as a result. Another tool's file may just leave the case out, so if head was
@@ -108,6 +108,7 @@ def _compare_machines(
     rows = verdicts(comparisons, options.threshold)
     for row in rows:
         row["base_machine"] = base.value
-    outcome = outcome_of(rows, f"{head} against {base}", strict=options.strict, may_be_missing=[True] * len(rows))
+    outcome = outcome_of(rows, f"{head} against {base}", options, may_be_missing=[True] * len(rows))
     unjudged = [replace(entry, is_current=False) for entry in outcome.unjudged]
-    return replace(outcome, findings=0, unjudged=unjudged, gaps=[] if outcome.judged else outcome.gaps)
+    gaps = [] if any(row["ratio"] for row in rows) else outcome.gaps
+    return replace(outcome, findings=0, unjudged=unjudged, gaps=gaps)

@@ -80,7 +80,8 @@ def _likely_targets(where: str | None, wanted: str) -> list[str]:
     benchmark = re.split(r"[\[/]", wanted)[0]
     with suppress(InputError), connect(where) as database:
         for run_id in run_lists.runs_that_timed(database, benchmark, None):
-            for task in runs.find_run(database, run_id).plan.tasks:
+            run = runs.find_run(database, run_id)
+            for task in () if run.is_imported else run.plan.tasks:
                 if task.benchmark == benchmark and is_file(task.origin) and Path(task.origin).is_file():
                     return [task.origin]
     return [*([PROJECT_FILE] if Path(PROJECT_FILE).is_file() else usual_files(Path.cwd())), FULL]

@@ -16,8 +16,10 @@ from kernelfleet.orchestrator.model.history import series_key, trailing_failures
 from kernelfleet.orchestrator.model.results import JsonView, Record, Row
 from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.services import ceilings
+from kernelfleet.orchestrator.services.freshness import future_notes
 from kernelfleet.orchestrator.services.machines import prices_by_machine
 from kernelfleet.orchestrator.store import Database, history, machines, run_lists
+from kernelfleet.workers.model.records import CEILING, CPU
 
 _MOST_FAILURES_LISTED = 10
 _NS_PER_HOUR = 3.6e12
@@ -95,7 +97,7 @@ class Fastest:
         if undecided := len(self.contests) - len(decided):
             cases = count(undecided, "further case" if decided else "case")
             sentences.append(f"On {cases}, the times are too noisy to tell which machine is the fastest.")
-        return " ".join(sentences)
+        return " ".join([*sentences, *_unequal_threads(self.contests)])
 
     @property
     def default_baseline(self) -> str | None:
@@ -128,6 +130,18 @@ def _most_wins(contests: Sequence[Sequence[Ranked]]) -> str:
         return f"{leaders[0]} is {score}."
     rivals = in_a_sentence(sorted({name for names in ties for name in names}))
     return f"{leaders[0]} is {score}. On {len(ties):,} of those it ties with {rivals}."
+
+
+def _unequal_threads(contests: Sequence[Sequence[Ranked]]) -> list[str]:
+    """Say so if the machines' best variants use different numbers of threads, and give the widest example."""
+    on_cpus = ([row for row in ranked if row.device == CPU and row.threads] for ranked in contests)
+    by_threads = [sorted(ranked, key=lambda row: row.threads or 0) for ranked in on_cpus if ranked]
+    unequal = [(ranked[-1], ranked[0]) for ranked in by_threads if ranked[0].threads != ranked[-1].threads]
+    if not unequal:
+        return []
+    widest = max(unequal, key=lambda pair: (pair[0].threads or 1) / (pair[1].threads or 1))
+    most, fewest = (f"{row.variant} with {count(row.threads or 1, 'thread')} on {row.machine}" for row in widest)
+    return [f"On {count(len(unequal), 'case')} the numbers of threads differ, as with {most} against {fewest}."]
 
 
 def _by_ranking(rows: Sequence[Ranked]) -> list[list[Ranked]]:
@@ -177,7 +191,7 @@ def _candidates(database: Database, scope: Scope) -> tuple[dict[str, list[Record
             failing[series_key(series.name)] = failures[-1].status
     cases: defaultdict[str, list[Record]] = defaultdict(list)
     for row in history.read_latest(database, scope):
-        if row.role != "yardstick" and row.benchmark not in ceilings.BENCHMARKS:
+        if row.role not in ("yardstick", CEILING):
             cases[case_id(row.benchmark, _without_thread_count(row))].append(row)
     branches = run_lists.branches_by_use(database)
     failed, on_other_branches, outdated = [], 0, 0
@@ -199,7 +213,7 @@ def _candidates(database: Database, scope: Scope) -> tuple[dict[str, list[Record
         notes.append(f"left out {count(on_other_branches, 'result')} on other branches; --branch chooses one")
     if outdated:
         notes.append(f"left out {count(outdated, 'result')} of an older definition of the case")
-    return cases, notes
+    return cases, notes + future_notes(database)
 
 
 def _counts_its_threads(row: Record) -> bool:

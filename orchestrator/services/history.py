@@ -31,9 +31,9 @@ def latest(database: Database, scope: Scope) -> list[Record]:
     return history.read_latest(database, scope)
 
 
-def catalogue(database: Database, failing_too: bool = False) -> list[CatalogueEntry]:
+def catalogue(database: Database, failing_too: bool = False, ceilings_too: bool = True) -> list[CatalogueEntry]:
     """Return each variant of each case that has a time on some machine, or with ``failing_too`` a failure."""
-    return history.catalogue(database, failing_too)
+    return history.catalogue(database, failing_too, ceilings_too)
 
 
 def branches(database: Database) -> list[str]:

@@ -19,6 +19,7 @@ from kernelfleet.workers.detection.identity import code_hash, host_name
 from kernelfleet.workers.host.worker import check_this_host
 from kernelfleet.workers.model.plan import Plan, Settings
 from kernelfleet.workers.planning.forecast import CaseSeconds
+from kernelfleet.workers.planning.projects import with_env_values
 from kernelfleet.workers.planning.provenance import commit_warning, provenance
 from kernelfleet.workers.planning.reading import read_run
 
@@ -171,14 +172,17 @@ def _resumable(database: Database, name: str) -> Run:
         return run
     if run.kind == "ab":
         raise InputError(f"run {run.id} was made by `kernelfleet ab`, whose sides are measured together; repeat that")
-    if not run.plan.tasks:
-        raise InputError(f"run {run.id} was imported, so it has no plan to resume; import the whole file instead")
+    if run.is_imported or not run.plan.tasks:
+        raise InputError(
+            f"run {run.id} was imported, and code from a file of results is never executed; resume it where it was "
+            "started, and import the whole file"
+        )
     if run.code_hash != code_hash():
         raise InputError(
             f"run {run.id} cannot be resumed: another version of kernelfleet started it, and one run must not mix "
             "two versions' measurements. Its results so far are kept; start a new run without --resume"
         )
-    return run
+    return replace(run, plan=with_env_values(run.plan))
 
 
 def _unfinished_machines(database: Database, run: Run) -> list[str]:

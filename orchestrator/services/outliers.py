@@ -16,6 +16,7 @@ from kernelfleet.orchestrator.formats.text import count
 from kernelfleet.orchestrator.model.history import series_key
 from kernelfleet.orchestrator.model.outcome import GateOptions, Outcome, Unjudged
 from kernelfleet.orchestrator.model.scope import Scope
+from kernelfleet.orchestrator.services.freshness import checked_for_age
 from kernelfleet.orchestrator.services.regressions import failing_series
 from kernelfleet.orchestrator.store import Database, history, machines, run_lists
 from kernelfleet.workers.model.records import Machine
@@ -65,7 +66,7 @@ def outliers(database: Database, scope: Scope, options: GateOptions = DEFAULTS) 
     headline = f"{count(slow, 'host')} sick, of {len(judged):,} with twins"
     if with_failures := sum(bool(row["failing"]) for row in sick.values()):
         headline += f"; {count(with_failures, 'host')} with a failing variant"
-    return Outcome(
+    outcome = Outcome(
         sorted(sick.values(), key=lambda row: (-(row["ratio"] or 0), row["machine"])),
         headline,
         "hosts",
@@ -77,6 +78,7 @@ def outliers(database: Database, scope: Scope, options: GateOptions = DEFAULTS) 
         notes=notes,
         strict=options.strict,
     )
+    return checked_for_age(outcome, database, scope)
 
 
 def _about_unknown_hardware(groups: list[list[str]]) -> str:

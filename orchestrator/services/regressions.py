@@ -13,6 +13,7 @@ from kernelfleet.orchestrator.analysis.series_changes import (
     changes_of_time,
     failure_of,
     has_just_jumped,
+    has_unexplained_slow_end,
     one_point_per_run,
     segments,
 )
@@ -20,6 +21,7 @@ from kernelfleet.orchestrator.formats.text import count
 from kernelfleet.orchestrator.model.history import Acknowledgement, Subject, timed
 from kernelfleet.orchestrator.model.outcome import GateOptions, Outcome, Unjudged, listed
 from kernelfleet.orchestrator.model.scope import Scope
+from kernelfleet.orchestrator.services.freshness import checked_for_age
 from kernelfleet.orchestrator.services.notifying import Target, notify
 from kernelfleet.orchestrator.store import Database, annotations, history, machines, run_lists
 from kernelfleet.orchestrator.store.acknowledgements import read_acknowledgements, replace_acknowledgements
@@ -36,6 +38,8 @@ class _Searched:
     sound_programs: set[Subject]
     #: The series whose newest result alone is far slower than those before it.
     jumped: set[Subject]
+    #: The series whose newest few results are all far slower, but count for too little because they were disturbed.
+    slow_but_disturbed: set[Subject]
 
 
 def regressions(
@@ -67,6 +71,12 @@ def regressions(
     jumps = [Unjudged(series.name, "jumped") for series in newest if series.subject in search.jumped]
     if jumps:
         notes.append(f"the newest result alone is far slower, and the next run will tell if it lasts: {listed(jumps)}")
+    still_open = sum(finding.has_status("open") for finding in search.findings)
+    doubtful = [Unjudged(series.name, "disturbed") for series in newest if series.subject in search.slow_but_disturbed]
+    if doubtful:
+        (notes if still_open else gaps).append(
+            f"the newest results are far slower, but the host was disturbed; measure them again: {listed(doubtful)}"
+        )
     if gone := len(search.series) - len(newest):
         notes.append(f"{gone:,} of the series are no longer measured, so their newest results are old")
     if not by_class and coverage.classes_would_help(search.series, current):
@@ -74,9 +84,8 @@ def regressions(
     judged = {series.subject for series in search.series if series.state in (coverage.JUDGED, coverage.TOO_SHORT)}
     judged |= search.sound_programs
     notes += [notify(database, target, search.findings, judged) for target in targets]
-    still_open = sum(finding.has_status("open") for finding in search.findings)
     rows = [row for finding in search.findings for row in finding.rows]
-    return Outcome(
+    outcome = Outcome(
         rows,
         count(still_open, "open finding"),
         "series",
@@ -90,12 +99,13 @@ def regressions(
         notes=notes,
         strict=options.strict,
     )
+    return checked_for_age(outcome, database, scope)
 
 
 def _search(database: Database, scope: Scope, by_class: bool, threshold: float) -> _Searched:
     environments = machines.environments_by_id(database)
     changes: list[SeriesChange] = []
-    covered, sound_programs, jumped = [], set(), set()
+    covered, sound_programs, jumped, slow_but_disturbed = [], set(), set(), set()
     searched = 0
     for series in history.read_series(database, scope, by_class=by_class, intervals=False):
         points = one_point_per_run(timed(series.points)) if by_class else timed(series.points)
@@ -107,6 +117,8 @@ def _search(database: Database, scope: Scope, by_class: bool, threshold: float) 
             sound_programs.add(series.subject)
         if parts and not failure and has_just_jumped(parts[-1], threshold):
             jumped.add(series.subject)
+        if parts and not failure and has_unexplained_slow_end(parts[-1], time_changes, threshold):
+            slow_but_disturbed.add(series.subject)
         searched += len(points) >= FEWEST_POINTS
         if found := coverage.coverage_of(series, parts, is_failing=failure is not None):
             covered.append(found)
@@ -120,7 +132,7 @@ def _search(database: Database, scope: Scope, by_class: bool, threshold: float) 
     for finding in grouped:
         for row in finding.rows:
             row["culprit"] = culprits.get(finding.name)
-    return _Searched(grouped, covered, sound_programs, jumped)
+    return _Searched(grouped, covered, sound_programs, jumped, slow_but_disturbed)
 
 
 def failing_series(database: Database, scope: Scope) -> list[RegressionRow]:

@@ -9,11 +9,11 @@ from kernelfleet.orchestrator.analysis import break_even
 from kernelfleet.orchestrator.analysis.break_even import BlockCosts
 from kernelfleet.orchestrator.analysis.ceilings import IMPOSSIBLE
 from kernelfleet.orchestrator.model.outcome import INCOMPLETE
-from kernelfleet.orchestrator.model.results import RESULTS_VIEW, SAMPLES_VIEW, Record, Row, record_of, result_id
+from kernelfleet.orchestrator.model.results import RESULTS_VIEW, SAMPLES_VIEW, Record, Row, record_of
 from kernelfleet.orchestrator.model.runs import ABANDONED, COMPLETE, DRIVER_DIED, Run
 from kernelfleet.orchestrator.services.ceilings import FleetCeilings, load_ceilings
 from kernelfleet.orchestrator.store import Database, machines, results, runs
-from kernelfleet.workers.measuring.call_overhead import overhead_warnings
+from kernelfleet.workers.measuring.run_verdict import RunVerdict, verdict_on_run
 from kernelfleet.workers.model.id_filter import matching
 from kernelfleet.workers.model.project import is_bookkeeping
 from kernelfleet.workers.model.records import Machine, Result, case_key
@@ -40,16 +40,9 @@ class Report:
             found.setdefault(result.machine, []).append(result)
         return found
 
-    @property
-    def findings(self) -> list[str]:
-        """Return a message for each variant that is required to be faster than another (``must_beat``), and is not."""
-        slow = standings.too_slow(self.results, self.run.plan.must_beat)
-        return [f"{result.machine}: {result_id(result)} is not faster than {other}" for result, other in slow]
-
-    @property
-    def overhead_warnings(self) -> list[str]:
-        """Return a warning, with advice, for each Python callable whose time is mostly call overhead."""
-        return overhead_warnings(self.results, self.run.plan)
+    @functools.cached_property
+    def verdict(self) -> RunVerdict:
+        return verdict_on_run(self.results, self.run.plan)
 
     @property
     def impossible_shares(self) -> list[Record]:
@@ -64,9 +57,7 @@ class Report:
 
     @property
     def exit_code(self) -> int:
-        if self.run.status != COMPLETE:
-            return INCOMPLETE
-        return standings.exit_code((result.status for result in self.results), bool(self.findings))
+        return self.verdict.exit_code if self.run.status == COMPLETE else INCOMPLETE
 
     def rows(self, samples: bool = False, filters: Sequence[str] = ()) -> list[Row]:
         """Return `records` as JSON has them. ``samples`` adds the raw samples."""

@@ -87,7 +87,7 @@ def describe(head: RunHead) -> str:
 
 def resume_command(database: Database, run: Run, address: str | None = None, as_job: bool = False) -> str | None:
     """Return the command that measures what a run is missing. An `ab` or an import cannot be resumed, and has none."""
-    if run.plan.duel or not run.plan.tasks:
+    if run.plan.duel or run.is_imported or not run.plan.tasks:
         return None
     words = ["submit", "--address", "URL"] if as_job else ["tune" if run.plan.tuning else "run"]
     if address and not as_job:

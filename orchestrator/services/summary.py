@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from kernelfleet.orchestrator.analysis.skips import Skips, count_skips
 from kernelfleet.orchestrator.formats.winners import devices_used
 from kernelfleet.orchestrator.model.runs import Run
-from kernelfleet.orchestrator.services.ceilings import BENCHMARKS as CEILINGS
 from kernelfleet.orchestrator.services.ceilings import CeilingRow
 from kernelfleet.orchestrator.services.results import Report
 from kernelfleet.orchestrator.services.winners import CaseSummary, winners_of
-from kernelfleet.workers.model.records import CPU, Machine, Result
+from kernelfleet.workers.model.records import CEILING, CPU, Machine, Result
 from kernelfleet.workers.planning.provenance import installed_version
 
 
@@ -69,7 +68,7 @@ def summarise(report: Report) -> RunSummary:
 
 def _machine(report: Report, name: str, results: list[Result], ceilings: list[CeilingRow]) -> MachineSummary:
     machine, costs = report.machines.get(name), report.block_costs.get(name)
-    cases = winners_of(report, [result for result in results if result.benchmark not in CEILINGS])
+    cases = winners_of(report, [result for result in results if result.role != CEILING])
     limits = _main_limits([row for row in ceilings if row["machine"] == name])
     remarks = costs.sentences()[:1] if costs else []
     return MachineSummary(name, machine, devices_used(results, machine), limits, cases, remarks)

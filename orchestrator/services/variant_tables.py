@@ -15,7 +15,6 @@ from kernelfleet.orchestrator.analysis.dispatch import trees
 from kernelfleet.orchestrator.analysis.dispatch.choices import ChoiceTimes, choice_times
 from kernelfleet.orchestrator.analysis.dispatch.regrets import CasePicks, Picked, Regrets, case_picks, regrets_of
 from kernelfleet.orchestrator.formats.variant_header import class_rule, to_header
-from kernelfleet.orchestrator.services import ceilings
 from kernelfleet.orchestrator.services.policies import (
     RUNS,
     DispatchReport,
@@ -88,12 +87,12 @@ def machines_with(database: Database, benchmark: str) -> list[str]:
 def dispatchable(database: Database) -> list[str]:
     """Return the benchmarks that have enough cases, and enough variants or a tuned one, for a table of their own."""
     cases, variants = defaultdict(set), defaultdict(set)
-    for entry in history.catalogue(database):
+    for entry in history.catalogue(database, ceilings_too=False):
         cases[entry["benchmark"]].add(case_id(entry["benchmark"], entry["params"]))
         variants[entry["benchmark"]].add(entry["variant"])
     found = {name for name in cases if len(cases[name]) >= FEWEST_CASES and len(variants[name]) > 1}
     found |= tuned_benchmarks(database)
-    return sorted(name for name in found if name not in ceilings.BENCHMARKS and not name.startswith("dispatch_"))
+    return sorted(name for name in found if not name.startswith("dispatch_"))
 
 
 def classes_with(database: Database, benchmark: str) -> list[str]:

@@ -32,10 +32,8 @@ class ComparedRow:
     row: Record
     #: Its lead over the baseline, and its lead over the best peer.
     leads: tuple[Lead | None, Lead | None]
-    #: Its time from Python, if its own time is on another call path.
+    #: Its time from Python, if any variant of the case was timed on a second call path to be compared so.
     python_ns: float | None
-    #: Whether it is ranked as a tie only because the measurement was too noisy to separate the variants.
-    is_undecided: bool
 
 
 def winners_of(report: Report, results: Sequence[Result]) -> list[CaseSummary]:
@@ -66,14 +64,13 @@ def _case_of(row: Record) -> tuple[str, str, str]:
 
 def _compared(row: Record, case: Sequence[Result]) -> ComparedRow:
     result = next(other for other in case if other.variant == row.variant)
-    verdict = verdict_on(case) if row.standing.rank == "tie" else None
+    is_compared_from_python = "python" in paths_of(result) and any(other.python_samples_ns for other in case)
     over_baseline = leads.over_baseline(result, case) if row.standing.over_baseline else None
     over_peer = leads.over_peer(result, case) if row.standing.over_peer else None
     return ComparedRow(
         row,
         leads=(over_baseline, over_peer),
-        python_ns=leads.time_on(result, "python") if result.python_samples_ns else None,
-        is_undecided=bool(verdict and verdict.undecided and result not in verdict.ties),
+        python_ns=leads.time_on(result, "python") if is_compared_from_python else None,
     )
 
 
@@ -100,10 +97,15 @@ def _most_wins(verdicts: Sequence[CaseVerdict]) -> str:
     contested = [verdict for verdict in verdicts if verdict.lead]
     if not contested:
         return f"{cases} timed, with no rival variants to rank"
-    wins = Counter(result.variant for verdict in contested for result in (verdict.winner, *verdict.ties))
+    decided = [verdict for verdict in contested if not verdict.undecided]
+    noisy = f"on {count(len(contested) - len(decided), 'case')} the times are too noisy to tell which is the fastest"
+    if not decided:
+        return noisy
+    wins = Counter(result.variant for verdict in decided for result in (verdict.winner, *verdict.ties))
     leaders = [name for name, won in wins.items() if won == max(wins.values())]
     who = f"{leaders[0]} is" if len(leaders) == 1 else f"{in_a_sentence(leaders)} are each"
-    return f"{who} the fastest, alone or tied, on {wins[leaders[0]]} of {cases}"
+    score = f"{who} the fastest, alone or tied, on {wins[leaders[0]]} of {cases}"
+    return score if len(decided) == len(contested) else f"{score}; {noisy}"
 
 
 def _against_the_cpu(device: str, verdicts: Sequence[CaseVerdict], on_cpu: Sequence[CaseVerdict]) -> str:

@@ -15,8 +15,19 @@ from kernelfleet.orchestrator.model.runs import RUNNING
 from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.store import schema
 from kernelfleet.orchestrator.store.database import Database
-from kernelfleet.orchestrator.store.schema import BRANCH, HISTORY_ORDER, IN_HISTORY, IS_FAILED, results, runs, series
+from kernelfleet.orchestrator.store.schema import (
+    BRANCH,
+    HISTORY_ORDER,
+    IN_HISTORY,
+    IS_CEILING,
+    IS_FAILED,
+    IS_PAST,
+    results,
+    runs,
+    series,
+)
 from kernelfleet.orchestrator.store.scope import Condition, ResolvedScope, resolve
+from kernelfleet.workers.model.records import horizon
 
 _COMPUTED: dict[str, Any] = {
     "branch": BRANCH,
@@ -54,13 +65,13 @@ def read_series_with_failures(database: Database, scope: Scope) -> Iterator[Seri
     key = results.c["case_id", "machine_id", "variant"]
     failed_ids = sa.select(results.c.id).where(IS_FAILED).correlate(None)
     failed = sa.select(*key).join(runs).where(results.c.id.in_(failed_ids))
-    # If the scope includes each series' newest result, a failure matters only when no timed result follows it.
-    if not _hides_newest(scope):
-        is_its_series = [series.c[column.name] == column for column in _SERIES_KEY]
-        is_later = sa.tuple_(series.c.history_time, series.c.measured_at) > sa.tuple_(*HISTORY_ORDER[:2])
-        timed_later = sa.select(series).where(*is_its_series, series.c.timed, is_later).exists()
-        failed = failed.where(~timed_later)
+    is_its_series = [series.c[column.name] == column for column in _SERIES_KEY]
+    is_later = sa.tuple_(series.c.history_time, series.c.measured_at) > sa.tuple_(*HISTORY_ORDER[:2])
+    timed_later = sa.select(series).where(*is_its_series, series.c.timed, is_later).exists()
     with database.reading() as connection:
+        # If the scope includes each series' newest result, a failure matters only when no timed result follows it.
+        if not _hides_newest(connection, scope):
+            failed = failed.where(~timed_later)
         wanted = sa.tuple_(*key).in_(failed.correlate(None))
         yield from _read(connection, resolve(connection, scope), wanted, _POINT, by_class=False)
 
@@ -72,7 +83,7 @@ def _read(
     owner = results.c.hardware_class_id if by_class else results.c.machine_id
     owner_names = scope.classes if by_class else scope.machines
     query = sa.select(*columns).select_from(results.join(runs))
-    query = query.where(IN_HISTORY, wanted, owner.is_not(None), *scope.conditions)
+    query = query.where(IN_HISTORY, IS_PAST, wanted, owner.is_not(None), *scope.conditions)
     # This is the order of an index. Sorting each series by commit afterwards is quicker than asking the database to.
     query = query.order_by(results.c.case_id, owner, results.c.variant, results.c.measured_at, results.c.id)
     if connection.dialect.name == "postgresql":  # Otherwise it plans for reading only the first tenth of the rows.
@@ -108,18 +119,26 @@ def _commit_times(connection: sa.Connection) -> dict[int, datetime]:
     return {run: datetime.fromisoformat(committed_at) for run, committed_at in rows}
 
 
-def _hides_newest(scope: Scope) -> bool:
+def _hides_newest(connection: sa.Connection, scope: Scope) -> bool:
     """Return whether a series' newest result may lie outside a scope that holds older ones."""
-    return bool(scope.labels or scope.until or scope.hardware_classes)
+    # A driver whose own clock was far ahead has pointed its series at results that are now in the future.
+    ahead = sa.select(runs.c.id).where(runs.c.started_at > horizon()).limit(1)
+    return bool(scope.labels or scope.until or scope.hardware_classes or connection.scalar(ahead))
 
 
 def read_latest(database: Database, scope: Scope) -> list[Record]:
     """Return the newest timed result of each series within a scope. A run counts once it has ended."""
     with database.reading() as connection:
-        if _hides_newest(scope):
+        if _hides_newest(connection, scope):
             resolved = resolve(connection, scope)
             place = sa.func.row_number().over(partition_by=_SERIES_KEY, order_by=[c.desc() for c in HISTORY_ORDER])
-            counted = (IN_HISTORY, runs.c.status != RUNNING, results.c.median_ns.is_not(None), *resolved.conditions)
+            counted = (
+                IN_HISTORY,
+                IS_PAST,
+                runs.c.status != RUNNING,
+                results.c.median_ns.is_not(None),
+                *resolved.conditions,
+            )
             ranked = sa.select(results.c.id, place.label("place")).join(runs).where(*counted).subquery()
             query = sa.select(*_LATEST).select_from(results.join(runs))
             query = query.where(results.c.id.in_(sa.select(ranked.c.id).where(ranked.c.place == 1)))
@@ -146,10 +165,12 @@ def read_latest(database: Database, scope: Scope) -> list[Record]:
     return rows
 
 
-def catalogue(database: Database, failing_too: bool = False) -> list[CatalogueEntry]:
+def catalogue(database: Database, failing_too: bool = False, ceilings_too: bool = True) -> list[CatalogueEntry]:
     """Return each case and variant that has a time on some machine, or with ``failing_too`` a failure."""
     cases = schema.cases
     wanted = schema.WAS_TRIED if failing_too else series.c.timed
+    if not ceilings_too:
+        wanted &= ~sa.exists().where(results.c.id == series.c.result_id, IS_CEILING)
     timed = sa.select(series.c.case_id, series.c.variant).where(wanted).distinct().subquery()
     query = sa.select(cases.c.benchmark, cases.c.params, timed.c.variant).join(timed, timed.c.case_id == cases.c.id)
     with database.reading() as connection:

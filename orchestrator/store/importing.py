@@ -15,6 +15,7 @@ from kernelfleet.orchestrator.store.machines import present_names
 from kernelfleet.orchestrator.store.scope import among
 from kernelfleet.orchestrator.store.upserts import add_new, ids_for, stored_ids
 from kernelfleet.workers.model.many_results import case_keys
+from kernelfleet.workers.model.records import horizon
 
 STANDALONE_TABLES: dict[StandaloneKind, sa.Table] = {
     "acknowledgement": schema.acknowledgements,
@@ -85,10 +86,14 @@ class _Importer:
         self._batch_size = 0
         self._last_result_before = connection.scalar(sa.select(sa.func.max(schema.results.c.id))) or 0
         self._runs_with_replaced: set[int] = set()
+        self._horizon = horizon()
+        #: The times of the results that are dated in the future.
+        self._ahead: list[str] = []
 
     def take(self, item: Item) -> None:
         if isinstance(item, Incoming):
             self.stored.results += len(item.results)
+            self._ahead += [result.measured_at for result in item.results if result.measured_at > self._horizon]
             self._batch.append(item)
             self._batch_size += 1 + len(item.results)
             if self._batch_size >= _RESULTS_PER_BATCH:
@@ -147,6 +152,8 @@ class _Importer:
             run = _with_defaults(given)
             if not run["committed_at"] and run["git_commit"] in times:
                 run["committed_at"] = min(times[run["git_commit"] or ""], run["started_at"])
+            if (run["committed_at"] or "") > self._horizon:
+                run["committed_at"] = run["started_at"]
             completed[run["uid"]] = run
         return completed
 
@@ -165,7 +172,7 @@ class _Importer:
             machine, at = by_name[row.name].machine, by_name[row.name].at
             was_detected = row.hardware and row.hardware["memory_bytes"]
             may_replace = trusted or machine.hardware.memory_bytes or not was_detected
-            if row.last_seen is None or (row.last_seen < at and may_replace):
+            if row.last_seen is None or (row.last_seen < at <= self._horizon and may_replace):
                 newer.append((replace(machine, name=row.name), at))
         bulk.put_last_seen(self._connection, newer)
 
@@ -225,6 +232,11 @@ class _Importer:
     def finish(self) -> None:
         """Store the last batch, and bring the table of series up to date."""
         self._flush()
+        if self._ahead:
+            self.stored.warnings.append(
+                f"results that are dated in the future are stored, but left out of the history: {len(self._ahead):,}, "
+                f"up to {max(self._ahead)[:10]}. Check the clock of the host that measured them"
+            )
         if self.stored.added:
             series.refresh(self._connection, schema.results.c.id > self._last_result_before)
         if self._runs_with_replaced:
@@ -250,6 +262,7 @@ def _with_defaults(run: RunRecord) -> RunRecord:
         "plan": None,
         "hosts": None,
         "excluded": None,
+        "imported": True,
         **run,
     }
 

@@ -16,7 +16,7 @@ from kernelfleet.orchestrator.store.upserts import stored_ids
 from kernelfleet.workers.model.records import Result
 
 #: The columns that change while a run is being measured.
-_PROGRESS = ("status", "heartbeat_at", "finished_at", "driver", "plan", "hosts")
+_PROGRESS = ("status", "heartbeat_at", "finished_at", "driver", "plan", "hosts", "imported")
 
 
 def _tags(run: Mapping[Any, Any]) -> dict[str, str]:

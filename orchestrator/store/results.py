@@ -9,6 +9,8 @@ import sqlalchemy as sa
 from kernelfleet.orchestrator.store.database import Database
 from kernelfleet.orchestrator.store.schema import (
     IN_HISTORY,
+    IS_CEILING,
+    IS_PAST,
     IS_TUNED,
     RUN_ORDER,
     cases,
@@ -65,13 +67,14 @@ def recent_results(
     run_count: int,
     machine_names: Sequence[str] | None = None,
     in_full: bool = False,
+    of_ceilings: bool = False,
 ) -> list[Result]:
     """Return the timed results of some benchmarks from a few runs of each machine, the oldest first.
 
     Without ``run_id``, they come from each machine's newest ``run_count`` runs on its present hardware. With it, they
     come from the last ``run_count`` runs up to that one, on that run's machines and hardware; a series with no result
     by then gets its first later one. ``in_full`` adds the samples, and the failed results, including those of
-    ``--check`` runs.
+    ``--check`` runs. ``of_ceilings`` chooses the built-in ceilings, in place of users' benchmarks of the same names.
     """
     if run_id:
         hosts = sa.select(*run_machines.c["machine_id", "hardware_class_id"]).where(run_machines.c.run_id == run_id)
@@ -82,6 +85,8 @@ def recent_results(
     is_failed = (IN_HISTORY | is_check) & results.c.status.in_(FAILED)
     conditions = [
         is_timed | is_failed if in_full else is_timed,
+        IS_CEILING if of_ceilings else ~IS_CEILING,
+        IS_PAST,
         results.c.case_id.in_(sa.select(cases.c.id).where(cases.c.benchmark.in_(benchmarks))),
         sa.tuple_(results.c.machine_id, results.c.hardware_class_id).in_(hosts),
     ]

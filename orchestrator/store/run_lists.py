@@ -21,6 +21,7 @@ from kernelfleet.orchestrator.store.database import Database
 from kernelfleet.orchestrator.store.runs import LAST_STARTED_FIRST, STATUS_COLUMNS, status_of
 from kernelfleet.orchestrator.store.schema import (
     IN_HISTORY,
+    IS_PAST,
     IS_TUNED,
     RUN_ORDER,
     acknowledgements,
@@ -36,7 +37,7 @@ from kernelfleet.orchestrator.store.schema import (
 from kernelfleet.orchestrator.store.scope import among, ids_matching, resolve, run_conditions
 from kernelfleet.workers.model.plan import Plan
 from kernelfleet.workers.model.project import PROGRAM
-from kernelfleet.workers.model.records import FAILED, PLANNED_DEVICES, STATUSES, digest
+from kernelfleet.workers.model.records import FAILED, PLANNED_DEVICES, STATUSES, digest, horizon
 
 #: Runs that start within this time of each other count as one night's, as when each host has a run of its own.
 ONE_NIGHT = timedelta(hours=12)
@@ -208,7 +209,7 @@ def unfinished_runs(database: Database, scope: Scope, run_ids: Collection[int] |
     with database.reading() as connection:
         resolved = resolve(connection, scope)
         query = sa.select(*STATUS_COLUMNS, runs.c.started_at, run_machines.c.machine_id).join(run_machines)
-        query = query.where(IN_HISTORY, *run_conditions(connection, scope))
+        query = query.where(IN_HISTORY, runs.c.started_at <= horizon(), *run_conditions(connection, scope))
         if run_ids is not None:
             query = query.where(among(runs.c.id, run_ids))
         if scope.machines:
@@ -241,6 +242,26 @@ def unfinished_runs(database: Database, scope: Scope, run_ids: Collection[int] |
             ):
                 found.append(UnfinishedRun(run_id, row.status))
         return found
+
+
+def runs_ahead(database: Database) -> list[int]:
+    """Return the runs that are left out of the history because they are dated in the future."""
+    with database.reading() as connection:
+        return list(connection.scalars(sa.select(runs.c.id).where(IN_HISTORY, runs.c.started_at > horizon())))
+
+
+def times_of_runs(database: Database, scope: Scope, most: int) -> list[datetime]:
+    """Return when the last runs that tried anything in a scope began, the oldest first, and then its newest result."""
+    with database.reading() as connection:
+        was_tried = (results.c.status.in_(("ok", *FAILED)), IS_PAST, *resolve(connection, scope).conditions)
+        has_result = sa.exists().where(results.c.run_id == runs.c.id, *was_tried).correlate(runs)
+        query = sa.select(runs.c.id, runs.c.started_at).where(IN_HISTORY, has_result)
+        last = connection.execute(query.order_by(*LAST_STARTED_FIRST).limit(most)).all()
+        if not last:
+            return []
+        newest = sa.select(sa.func.max(results.c.measured_at)).join(runs).where(runs.c.id == last[0].id, *was_tried)
+        times = [*(row.started_at for row in last), connection.scalar(newest)]
+    return sorted(map(datetime.fromisoformat, times))
 
 
 def stamp(database: Database) -> str:

@@ -21,6 +21,7 @@ from kernelfleet.orchestrator.store.schema import results, run_machines, runs
 from kernelfleet.workers.detection.identity import boot_id
 from kernelfleet.workers.model.plan import Plan
 from kernelfleet.workers.model.records import now
+from kernelfleet.workers.model.secrets import without_env_values
 
 #: What `status_of` needs of a row.
 STATUS_COLUMNS = runs.c["id", "status", "driver", "heartbeat_at"]
@@ -71,7 +72,7 @@ def start_run(
         "version": provenance["version"],
         "code_hash": provenance["code_hash"],  # Of kernelfleet's own measuring code, and not of any variant.
         "driver": _this_driver(),
-        "plan": plan.to_json(),
+        "plan": without_env_values(plan.to_json()),
         "hosts": hosts,
     }
     with database.writing() as connection:
@@ -122,7 +123,7 @@ def _first(database: Database, query: sa.Select[Any]) -> Run | None:
     if row is None:
         return None
     plan = Plan.from_json(row.plan) if row.plan else Plan([])
-    return Run(row.id, row.uid, status_of(row), plan, row.code_hash, row.hosts or {}, row.kind)
+    return Run(row.id, row.uid, status_of(row), plan, row.code_hash, row.hosts or {}, row.kind, bool(row.imported))
 
 
 def take_over(database: Database, run: Run) -> None:

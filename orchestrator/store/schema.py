@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from kernelfleet.workers.model.records import FAILED
+from kernelfleet.workers.model.records import CEILING, FAILED, horizon
 
 metadata = sa.MetaData(
     naming_convention={
@@ -115,6 +115,8 @@ runs = sa.Table(
     sa.Column("excluded", sa.Text),
     # When its commit was made, if that is known. The history is in this order.
     sa.Column("committed_at", Timestamp),
+    # Whether it came from a file. Anyone may have written its plan, so that is never carried out.
+    sa.Column("imported", sa.Boolean),
 )
 
 #: The machines that a run is to measure, each as it was then.
@@ -164,7 +166,7 @@ results = sa.Table(
     sa.Column("item_unit", sa.Text),
     *_optional(sa.Text, "needs", "program", "compiler", "skip_kind"),
     sa.Column("verified", sa.Boolean),
-    *_optional(JsonText, "config", "search"),
+    *_optional(JsonText, "config", "search", "doubts"),
     *_optional(Samples, "samples_ns", "python_samples_ns"),
     sa.UniqueConstraint(*RESULT_KEY),
     sa.Index("ix_results_series", "case_id", "machine_id", "variant", "measured_at"),
@@ -229,6 +231,9 @@ notices = sa.Table(
 
 #: The runs that make up the history, which analyses read. This leaves out ``ab``, ``tune`` and ``--check`` runs.
 IN_HISTORY = sa.and_(runs.c.excluded.is_(None), runs.c.kind.in_(("measure", "import")))
+#: Leaves out the results that a wrong clock has dated in the future. They would otherwise stay the newest.
+IS_PAST = results.c.measured_at <= sa.bindparam("horizon", type_=Timestamp, callable_=horizon)
+IS_CEILING = results.c.role.is_not_distinct_from(CEILING)
 #: The series that have a time, or whose newest result failed. The others have only ever been skipped.
 WAS_TRIED = sa.or_(series.c.timed, sa.exists().where(results.c.id == series.c.result_id, results.c.status.in_(FAILED)))
 #: The runs in which ``tune`` timed its winning configurations together with the other variants.

@@ -14,6 +14,10 @@ from kernelfleet.kernels import Case
 
 #: The size of each guard, in bytes.
 GUARD = 1024
+#: The byte that fills the guards of the inputs, and that of the outputs. As floats, the first pair is NaN, so that a
+#: read out of bounds spoils the answer. The second is huge and about 0.75, so that a write out of bounds shows even if
+#: it adds to a guard, or copies one.
+FIRST_GUARDS, SECOND_GUARDS = (0xFF, 0xFF), (0x7F, 0x3F)
 _PAGE, _LINE, _ALLOCATORS_ALIGNMENT = 4096, 64, 16
 #: The most bytes of all the copies of a warm case that works in place. They must stay in the smallest cache.
 _FRESH_BYTES, _MOST_FRESH_COPIES = 16 << 10, 64
@@ -65,6 +69,7 @@ class Buffers:
         self._copies = copies
         for position in case.written:
             self._slabs[position].all[...] = case.arguments[position]
+        self._written = {self._slabs[position] for position in case.written}
         self._in_place = [position for position in case.written if position < len(case.inputs)]
         self.load(case)
 
@@ -73,17 +78,14 @@ class Buffers:
         """Whether a call overwrites an input."""
         return bool(self._in_place)
 
-    def load(self, case: Case, guard: int = 0xFF) -> None:
-        """Put a case's inputs into every copy, and fill the guards with the byte ``guard``.
-
-        Bytes of 0xFF, the default, are NaN when read as floats, so that an out-of-bounds read spoils the answer.
-        """
-        self.case, self.guard = case, guard
+    def load(self, case: Case, guards: tuple[int, int] = FIRST_GUARDS) -> None:
+        """Put a case's inputs into every copy, and fill the guards."""
+        self.case, self.guards = case, guards
         for position, slab in self._slabs.items():
             if position < len(case.inputs):
                 slab.all[...] = case.inputs[position]
             for edge in slab.guards:
-                edge[...] = guard
+                edge[...] = guards[slab in self._written]
         columns = [
             self._slabs[i].views if i in self._slabs else [value] * self._copies
             for i, value in enumerate(case.arguments)
@@ -104,7 +106,7 @@ class Buffers:
         """Say which guard has been written to, if any."""
         for position, slab in self._slabs.items():
             for side, edge in zip(("before the start", "past the end"), slab.guards, strict=True):
-                if (edge != self.guard).any():
+                if (edge != self.guards[slab in self._written]).any():
                     return f"wrote {side} of argument {position + 1}"
         return None
 

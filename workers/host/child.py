@@ -45,6 +45,9 @@ def _serve(connection: Connection, memory: mmap.mmap, setup: ChildSetup) -> None
             check_cache()
         connection.send({"type": "result", "result": vars(result)})
 
+    def report_fallback(result: Result) -> None:
+        connection.send({"type": "fallback", "result": vars(result)})
+
     def wait_for_turn() -> bool:
         connection.send({"type": "ready"})
         return bool(connection.recv()["go_on"])
@@ -52,7 +55,9 @@ def _serve(connection: Connection, memory: mmap.mmap, setup: ChildSetup) -> None
     hardware = setup.machine.hardware
     HOST.threads, HOST.caches, HOST.all_caches = len(setup.cpus), hardware.caches, hardware.all_caches
     library = LoadedBenchmarks(setup.benchmarks, setup.files)
-    context = Context(setup.machine, setup.settings, setup.core_class, Pools(setup.cpus), report, wait_for_turn)
+    context = Context(
+        setup.machine, setup.settings, setup.core_class, Pools(setup.cpus), report, report_fallback, wait_for_turn
+    )
     peak_when_collected = _peak_kib()
     while True:
         message = connection.recv()

@@ -17,6 +17,7 @@ from kernelfleet.workers.detection.identity import host_name
 from kernelfleet.workers.model.events import Event, Waiting
 from kernelfleet.workers.model.plan import Plan, Task
 from kernelfleet.workers.model.records import Key, Result
+from kernelfleet.workers.model.secrets import Secrets
 from kernelfleet.workers.runners.choice import runner_for
 from kernelfleet.workers.runners.interface import Assignment
 from kernelfleet.workers.system.lock import HostLock
@@ -29,7 +30,7 @@ class _HostBusy(Exception):
 class Worker:
     def __init__(self, plan: Plan) -> None:
         """Detect the host. ISA caps that it cannot run are left out, and listed in ``impossible_isas``."""
-        self._plan = plan
+        self._plan, self._secrets = plan, Secrets(plan.projects, os.environ)
         _regain_priority()
         hardware = detect_hardware()
         self._core_class, self._cpus = choose_cpus(hardware, plan.settings.cpus)
@@ -64,6 +65,7 @@ class Worker:
                     for event in events:
                         if isinstance(event, Result):
                             done.add(event.key)
+                            event = self._secrets.hidden_in_result(event)
                         yield event
         except _HostBusy:
             reason = f"another run held this host for more than {self._plan.settings.wait:g} s; raise --wait"

@@ -47,7 +47,7 @@ def verify(run: VariantRun, buffers: Buffers, truth: list[Scales] | None) -> Non
         if lingering[0] > _LINGERING_SECONDS:  # A first call may only have started a library's threads.
             _refuse_lingering(run)
     except BaseException:
-        buffers.load(buffers.case, buffers.guard)  # The next variant gets clean inputs.
+        buffers.load(buffers.case, buffers.guards)  # The next variant gets clean inputs.
         raise
 
 

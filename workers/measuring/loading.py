@@ -9,15 +9,19 @@ from kernelfleet.kernels.api import catalog
 from kernelfleet.kernels.api.spelling import composed_params
 from kernelfleet.kernels.hashing.fingerprint import Hashes, hashes_of
 from kernelfleet.workers.model.plan import Task
-from kernelfleet.workers.model.records import digest
+from kernelfleet.workers.model.records import CEILING, digest
 from kernelfleet.workers.model.tuning import variant_of
 from kernelfleet.workers.system import process_state, user_files
 
 
 class LoadedBenchmark:
-    def __init__(self, benchmark: Benchmark) -> None:
-        self.benchmark = benchmark
+    def __init__(self, benchmark: Benchmark, is_users: bool = False) -> None:
+        self.benchmark, self.is_users = benchmark, is_users
         self.hashes = {name: hashes_of(benchmark, variant) for name, variant in benchmark.variants.items()}
+
+    def role_of(self, variant: Variant) -> str:
+        family = catalog.families()["ceilings"].rpartition(".")[0]
+        return CEILING if getattr(self.benchmark.build, "__module__", "").startswith(f"{family}.") else variant.role
 
     def variant(self, name: str, task: Task) -> Variant:
         """Return one of a task's variants, which may be a configuration of a declared one."""
@@ -73,4 +77,6 @@ class LoadedBenchmarks:
             declared = catalog.load_module(origin)
         process_state.restore()
         wanted = self._names.get(origin, declared)
-        self._loaded[origin] = {name: LoadedBenchmark(declared[name]) for name in wanted if name in declared}
+        self._loaded[origin] = {
+            name: LoadedBenchmark(declared[name], origin in self._files) for name in wanted if name in declared
+        }

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from kernelfleet.workers.measuring.variant_run import VariantRun
 from kernelfleet.workers.stats.medians import FEWEST, estimate
-from kernelfleet.workers.stats.standings import Paths, is_undecided, ratio_on_shared_path
+from kernelfleet.workers.stats.standings import rank_against
 
 #: Sampling can stop when the median's confidence interval is within this fraction of the median, on either side.
 NARROW = 0.005
@@ -160,12 +160,8 @@ class _BudgetShares:
         return max(run.sampling_s, self._budget / 2)
 
 
-def _paths(run: VariantRun) -> Paths:
-    return {timing.timer.clock: timing.samples for timing in run.timings}
-
-
 def _may_be_as_fast(run: VariantRun, leader: VariantRun) -> bool:
-    return run is not leader and is_undecided(ratio_on_shared_path(_paths(leader), _paths(run)))
+    return run is not leader and rank_against(leader.timings[-1].samples, run.timings[-1].samples) == "undecided"
 
 
 def _wants_more(run: VariantRun, shares: _BudgetShares) -> bool:

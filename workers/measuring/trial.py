@@ -4,17 +4,20 @@ import gc
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
+
+import numpy as np
 
 from kernelfleet.kernels import Benchmark, Case, Unavailable
 from kernelfleet.kernels.errors import InfrastructureError, one_line
 from kernelfleet.workers.building.errors import CannotMeasure
-from kernelfleet.workers.devices.buffers import GUARD, Buffers, cold_copies, fresh_copies
+from kernelfleet.workers.devices.buffers import GUARD, SECOND_GUARDS, Buffers, cold_copies, fresh_copies
 from kernelfleet.workers.devices.interface import Monitor
-from kernelfleet.workers.measuring import compiling, conduct, verification
+from kernelfleet.workers.measuring import compiling, conduct, doubts, verification
 from kernelfleet.workers.measuring.eligibility import skip_reason
 from kernelfleet.workers.measuring.loading import LoadedBenchmark
 from kernelfleet.workers.measuring.remembering import RememberingTest
+from kernelfleet.workers.measuring.reporting import HostState, with_times, with_work
 from kernelfleet.workers.measuring.sampling import Sampler
 from kernelfleet.workers.measuring.scales import Scales
 from kernelfleet.workers.measuring.threads import Pools
@@ -22,7 +25,6 @@ from kernelfleet.workers.measuring.variant_run import Rotation, VariantRun
 from kernelfleet.workers.measuring.watch import Watch
 from kernelfleet.workers.model.plan import Settings, Task
 from kernelfleet.workers.model.records import CPU, Machine, Result, Status
-from kernelfleet.workers.stats.medians import FEWEST, estimate
 from kernelfleet.workers.system import process_state
 
 # Peak memory, as a multiple of a case's arrays: two sets of input values, the old and new buffers during a
@@ -46,19 +48,12 @@ class Context:
     pools: Pools
     #: Sends a result as soon as it is known, so that a later crash cannot lose it.
     report: Callable[[Result], None]
+    #: Sends the result to use if the process dies now. The cause of death then completes its last doubt.
+    report_fallback: Callable[[Result], None]
     #: In ``ab``, waits for this process's turn, and says whether to take another round.
     wait_for_turn: Callable[[], bool]
     #: In ``ab``, the benchmarks that have had the extra warm-up that compiles their timing loops in this process.
     rehearsed: set[Benchmark] = field(default_factory=set)
-
-
-class _HostState(NamedTuple):
-    """What was seen of the host while a case was timed."""
-
-    ghz: float | None
-    disturbances: list[str]
-    #: By kind of device.
-    device_disturbances: dict[str, list[str]]
 
 
 class Trial:
@@ -71,6 +66,8 @@ class Trial:
         self._benchmark = loaded.benchmark
         self._cold = False
         self._rng = random.Random()
+        #: For each reference, a few of its answers from each verification.
+        self._extracts: dict[Any, list[list[np.ndarray]]] = {}
         rotation = Rotation()
         variants = [loaded.variant(name, task) for name in task.variants]
         short_samples = task.short_samples and self._benchmark.cold is False
@@ -116,14 +113,41 @@ class Trial:
             run.spot_checks = None  # They hold the true answers, which may be large.
         if any(run.variant.reference for run in self._alive):
             self._context.pools.release()
-            # A different guard byte catches an out-of-bounds write that happened to match the first one.
-            self._buffers.load(verification.with_new_values(benchmark, self._task, case), guard=0x7F)
+            self._buffers.load(verification.with_new_values(benchmark, self._task, case), SECOND_GUARDS)
             self._verify("on new inputs, ")
+            if self._loaded.is_users:
+                self._note_weaknesses(case, self._buffers.case)
             if host:
                 self._refuse_remembered_answers()
-        for run in list(self._alive):
-            result = _with_work(self._result(run, "ok"), run, case)
-            self._end(run, _with_times(result, run, host) if host else result)
+        results = {run: with_work(self._result(run, "ok"), run, case) for run in self._alive}
+        if self._loaded.is_users and self._context.settings.check:
+            self._try_unusual_inputs(results)
+        for run, result in results.items():
+            self._end(run, with_times(result, run, host) if host else result)
+
+    def _note_weaknesses(self, first: Case, second: Case) -> None:
+        self._context.pools.release()
+        found: dict[tuple[Any, float], list[str]] = {}
+        for run in self._alive:
+            if (reference := run.variant.reference) is None:
+                continue
+            tolerance = run.variant.tolerance
+            if (reference, tolerance) not in found:
+                weak = doubts.weakness(reference, tolerance, (first, second), self._extracts[reference])
+                if not weak and self._context.settings.check:
+                    weak = doubts.weak_arguments(reference, tolerance, first, second)
+                found[reference, tolerance] = weak
+            run.doubts += found[reference, tolerance]
+
+    def _try_unusual_inputs(self, results: dict[VariantRun, Result]) -> None:
+        def announce(doing: str) -> None:
+            for run, result in results.items():
+                self._context.report_fallback(replace(result, doubts=[*run.doubts, doing]))
+
+        trials = doubts.UnusualTrials(self._alive, announce)
+        for run in trials.damaging(self._benchmark, self._task, self._buffers):
+            self._end(run, results[run])
+            raise ProcessPoisoned
 
     def _refuse_remembered_answers(self) -> None:
         case = self._buffers.case
@@ -147,7 +171,7 @@ class Trial:
             raise MemoryError(f"it needs about {needed / 2**30:.2f} GiB, and {memory / 2**30:.2f} GiB can be used")
         return copies
 
-    def _time(self) -> _HostState:
+    def _time(self) -> HostState:
         context, task = self._context, self._task
         # Measuring the core's frequency first compiles a small loop with LLVM. ``ab`` (``in_step``) starts many short
         # processes and compares them only with each other, so it monitors the host only if a variant is jitted.
@@ -176,8 +200,8 @@ class Trial:
         probe()
         device_flags = {kind: each_monitor.flags() for kind, each_monitor in device_monitors.items()}
         if monitor is None:
-            return _HostState(None, [], device_flags)
-        return _HostState(monitor.ghz, monitor.flags(), device_flags)
+            return HostState(None, [], device_flags)
+        return HostState(monitor.ghz, monitor.flags(), device_flags)
 
     def _device_monitors(self) -> dict[str, Monitor]:
         """Start monitoring each kind of device in use.
@@ -202,7 +226,8 @@ class Trial:
         process_state.restore()  # The builder may have changed it.
         for reference in dict.fromkeys(run.variant.reference for run in self._alive if run.variant.reference):
             try:
-                expected[reference] = verification.true_scales(reference, buffers.case)
+                expected[reference] = truth = verification.true_scales(reference, buffers.case)
+                self._extracts.setdefault(reference, []).append(doubts.extract(truth))
             except (MemoryError, InfrastructureError):
                 raise
             except BaseException as error:
@@ -249,7 +274,7 @@ class Trial:
 
     def _end(self, run: VariantRun, result: Result) -> None:
         self._alive.remove(run)
-        self._context.report(result)
+        self._context.report(replace(result, doubts=run.doubts) if run.doubts and result.status == "ok" else result)
 
     def _result(self, run: VariantRun, status: Status) -> Result:
         variant, benchmark = run.variant, self._benchmark
@@ -261,7 +286,7 @@ class Trial:
             variant.name,
             status,
             device=self._task.device_of(variant.name),
-            role=variant.role,
+            role=self._loaded.role_of(variant),
             backend=run.backend.name,
             arithmetic=benchmark.arithmetic,
             cold=self._cold,
@@ -272,39 +297,3 @@ class Trial:
             compiler=run.compiler,
             config=self._task.configs.get(variant.name, variant.config or None),
         )
-
-
-def _with_work(result: Result, run: VariantRun, case: Case) -> Result:
-    return replace(
-        result,
-        flops=case.flops,
-        bytes=case.bytes,
-        items=case.items,
-        written_bytes=sum(out.nbytes for out in case.outputs),
-        footprint_bytes=case.footprint,
-        error=max(run.errors, default=None),
-        threads=run.threads,
-    )
-
-
-def _with_times(result: Result, run: VariantRun, host: _HostState) -> Result:
-    main, *from_python = run.timings
-    summary = estimate(main.samples)
-    noise = host.disturbances + host.device_disturbances.get(run.variant.device, []) + sorted(run.noise)
-    if len(main.samples) < FEWEST:
-        noise.append("few samples")
-    return replace(
-        result,
-        clock=main.timer.clock,
-        floor_ns=main.timer.floor(),
-        samples_ns=main.samples,
-        python_samples_ns=from_python[0].samples if from_python else [],
-        calls_per_sample=main.calls_per_sample,
-        median_ns=summary.median,
-        low_ns=summary.low,
-        high_ns=summary.high,
-        best_ns=min(main.samples),
-        cpu_ghz=host.ghz if run.is_on_cpu else None,
-        noise=noise,
-        measuring_s=run.measuring_s,
-    )

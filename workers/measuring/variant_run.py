@@ -92,6 +92,7 @@ class VariantRun:
         self.timings: list[Timing] = []
         #: The largest relative error found by each verification.
         self.errors: list[float] = []
+        self.doubts: list[str] = []
         #: Noise flags for this variant's result. ``spinning`` means that its threads stayed busy after it returned.
         self.noise: set[str] = set()
         self.threads = self._wanted_threads
@@ -328,7 +329,7 @@ class VariantRun:
             self.spot_checks.around(keep, buffers, copy, self.pools.settle, last)
         except Wrong as wrong:
             changed = changed_input(buffers, copy)
-            buffers.load(buffers.case, buffers.guard)
+            buffers.load(buffers.case, buffers.guards)
             if not may_forgive or changed is None:
                 reason = wrong if changed is None else f"it changed its input, argument {changed + 1}"
                 raise type(wrong)(f"in a repeated call, {reason}") from None

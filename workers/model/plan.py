@@ -99,7 +99,8 @@ class Plan:
     #: For each user's file, its text, the modules that it imports from beside it, and the files of its compiled
     #: variants, by relative path. `planning.user_files` makes and reads these.
     files: dict[str, dict[str, str]] = field(default_factory=dict)
-    #: For each benchmark, the variants that must be faster than another: ``{"linear": {"simd": "scalar"}}``.
+    #: For each benchmark, the variants that must be faster than another: ``{"linear": {"simd": "scalar"}}``. A rule for
+    #: one case is under its `case_key`.
     must_beat: dict[str, dict[str, str]] = field(default_factory=dict)
     #: The settings of an ``ab`` run: the threshold, and both sides' code (see `sides`). None for any other run.
     duel: dict[str, Any] | None = None

@@ -5,7 +5,7 @@ import hashlib
 import json
 import math
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, get_args
 
 from kernelfleet.kernels.api import GPU_NEEDS
@@ -27,6 +27,10 @@ CPU, FIRST_GPU = PLANNED_DEVICES[:2]
 Key = tuple[str, str, str]
 STATUSES = get_args(Status)
 FAILED = ("wrong", "crashed", "timeout")
+#: The `Result.role` of the built-in benchmarks that measure a machine's limits. A user's may have the same names.
+CEILING = "ceiling"
+#: How a doubt starts if it is about the benchmark, and not about the variant.
+WEAK = "the benchmark is weak: "
 
 
 def digest(value: Any) -> str:
@@ -37,6 +41,11 @@ def digest(value: Any) -> str:
 def now() -> str:
     """Return the time in ISO 8601, in UTC."""
     return datetime.now(UTC).isoformat()
+
+
+def horizon() -> str:
+    """Return the latest time that can be believed. It allows a day, for a file that names no time zone."""
+    return (datetime.now(UTC) + timedelta(days=1)).isoformat()
 
 
 def nominal_gib(size: int) -> float:
@@ -132,7 +141,8 @@ class Result:
     reason: str | None = None
     device: str = "cpu"
     measured_at: str = field(default_factory=now)
-    #: The variant's role (``kernel``, ``baseline``, ``peer`` or ``yardstick``), or ``program`` for a whole program.
+    #: The variant's role (``kernel``, ``baseline``, ``peer`` or ``yardstick``), ``program`` for a whole program, or
+    #: `CEILING`.
     role: str | None = None
     backend: str | None = None
     #: How ``samples_ns`` were timed: ``native``, ``python`` or ``device``. ``floor_ns`` is an empty call on that clock.
@@ -187,6 +197,8 @@ class Result:
     #: Seconds of warming up and sampling spent on it.
     measuring_s: float | None = None
     skip_kind: SkipKind | None = None
+    #: Why an ``ok`` may prove little: it fails on inputs that its builder does not make, or its benchmark is `WEAK`.
+    doubts: list[str] | None = None
 
     @property
     def key(self) -> Key:

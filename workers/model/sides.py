@@ -1,8 +1,8 @@
 """The two sides of ``ab``, as a plan holds them.
 
 The plan of an ``ab`` run is an ordinary one whose variants are ``base:NAME`` and ``head:NAME``. Its other settings are
-in the dictionary `Plan.duel`: the least change that counts as slower or faster, under ``threshold``, and a `SideCode`
-under each of ``base`` and ``head``.
+in the dictionary `Plan.duel`: the least change that counts as slower or faster, under ``threshold``; ``--extra-time``,
+under ``extra_seconds``; and a `SideCode` under each of ``base`` and ``head``.
 """
 
 from typing import TypedDict

@@ -36,19 +36,19 @@ def ab_plan(
     settings: Settings,
     fleet: bool,
     threshold: float = THRESHOLD,
-    targets_of_each: Sequence[Sequence[str]] = (),
 ) -> Plan:
-    """Plan a comparison of two sides. With ``fleet``, the plan carries their code, for hosts that do not have it.
-
-    ``targets`` are the suites or files for both sides. ``targets_of_each``, if given, replaces them with a separate
-    list for each side.
-    """
+    """Plan a comparison of some suites or files on two sides."""
     if any(Path(target).is_absolute() for target in targets):
         raise InputError("name benchmark files relative to each side; an absolute path would be the same file on both")
     with ThreadPoolExecutor() as pool:
-        side_plans = list(
-            pool.map(plan_of_side, sides, targets_of_each or [targets] * 2, [filters] * 2, [settings] * 2)
-        )
+        side_plans = list(pool.map(lambda side: plan_of_side(side, targets, filters, settings), sides))
+    return merged_plan(sides, side_plans, settings, fleet, threshold)
+
+
+def merged_plan(
+    sides: Sequence[Side], side_plans: Sequence[Plan], settings: Settings, fleet: bool, threshold: float
+) -> Plan:
+    """Join each side's own plan. With ``fleet``, the result carries their code, for hosts that do not have it."""
     tasks: dict[str, Task] = {}
     stored: dict[str, Any] = {"threshold": threshold}
     for name, side, side_plan in zip(SIDES, sides, side_plans, strict=True):
@@ -86,7 +86,12 @@ def is_kernelfleet(side: Side) -> bool:
 def usual_files(folder: Path) -> list[str]:
     """Return the files in a folder that match ``bench*.py`` or ``bench*/*.py`` and seem to declare a benchmark."""
     found = sorted(path for pattern in _USUAL_FILES for path in folder.glob(pattern))
-    return [str(path) for path in found if b"kernelfleet" in path.read_bytes() and b"benchmark(" in path.read_bytes()]
+    return [str(path) for path in found if declares_benchmarks(path)]
+
+
+def declares_benchmarks(path: Path) -> bool:
+    """Say whether a file seems to declare a benchmark, without running it."""
+    return path.is_file() and all(word in path.read_bytes() for word in (b"kernelfleet", b"benchmark("))
 
 
 def plan_of_side(side: Side, targets: Sequence[str], filters: Sequence[str], settings: Settings) -> Plan:

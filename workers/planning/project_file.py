@@ -2,6 +2,7 @@
 
 import math
 import shlex
+import tarfile
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -45,6 +46,14 @@ def read_project_file(path: Path) -> ProjectFile:
         raise InputError(f"{path}: {error}") from None
 
 
+def read_packed_project_file(archive: Path, member: str) -> ProjectFile:
+    """Read the project file that is in the archive of a project's files."""
+    with tarfile.open(archive) as packed:
+        file = packed.extractfile(member)
+        assert file
+        return _project(tomllib.loads(file.read().decode("utf-8-sig")))
+
+
 def _project(table: Mapping[str, Any]) -> ProjectFile:
     _refuse_unknown_keys(table, _TOP_KEYS)
     declared = table.get("programs", {})
@@ -67,7 +76,7 @@ def _project(table: Mapping[str, Any]) -> ProjectFile:
 
 def _program(entry: Mapping[str, Any], cases: list[Params]) -> Program:
     _refuse_unknown_keys(entry, _PROGRAM_KEYS)
-    command, output_format = _text(entry, "command"), _text(entry, "format")
+    command, output_format = _command(entry, "command"), _text(entry, "format")
     if command is None:
         raise InputError('it lacks a command, such as command = "build/bench"')
     if output_format is None:
@@ -87,7 +96,7 @@ def _program(entry: Mapping[str, Any], cases: list[Params]) -> Program:
         command=command,
         format=output_format,  # type: ignore[typeddict-item]
         needs=str(Needs.parse(entry.get("needs", ""))),
-        check=_text(entry, "check"),
+        check=_command(entry, "check"),
         timeout=timeout,
         threads=threads,
         env=_variables(entry.get("env", {})),
@@ -140,6 +149,13 @@ def _text(table: Mapping[str, Any], key: str) -> str | None:
     if value is not None and not (isinstance(value, str) and value.strip() and "\0" not in value):
         raise InputError(f"{key} must be text in quotes, not {value!r}")
     return value.strip() if value else None
+
+
+def _command(table: Mapping[str, Any], key: str) -> str | None:
+    command = _text(table, key)
+    if command and not bare(command).strip():
+        raise InputError(f"{key} is only a comment, so it would always pass; give a command, or remove it")
+    return command
 
 
 def _texts(table: Mapping[str, Any], key: str) -> list[str]:

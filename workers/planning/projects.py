@@ -1,8 +1,9 @@
 """Plan what a ``kernelfleet.toml`` describes: for ``run``, or on both sides of ``ab``."""
 
 import time
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,9 +14,14 @@ from kernelfleet.workers.model.plan import Plan, Settings, Task
 from kernelfleet.workers.model.project import DEFAULT_VARIANT, ONLY, PROGRAM, PROJECT_FILE, Project
 from kernelfleet.workers.model.records import Result, case_key
 from kernelfleet.workers.model.sides import SIDES, named
-from kernelfleet.workers.planning.ab_plan import ab_plan, plan_of_side
+from kernelfleet.workers.planning.ab_plan import declares_benchmarks, merged_plan, plan_of_side
 from kernelfleet.workers.planning.ab_sides import Side
-from kernelfleet.workers.planning.project_file import ProjectFile, is_project_file, read_project_file
+from kernelfleet.workers.planning.project_file import (
+    ProjectFile,
+    is_project_file,
+    read_packed_project_file,
+    read_project_file,
+)
 from kernelfleet.workers.planning.selection import filtered
 from kernelfleet.workers.system import trees
 from kernelfleet.workers.system.lock import HostLock
@@ -45,6 +51,9 @@ class _Packed:
         cases = self.declared.cases
         return [Task(PROGRAM, name, params, [DEFAULT_VARIANT]) for name in cases for params in cases[name]]
 
+    def build_here(self, settings: Settings, say: Say) -> None:
+        self.project["built_at"] = str(_build_here(self.project, settings, say))
+
     def built_side(self, title: str) -> Side:
         """Return the driver's build of the project as a `Side`, from which `plan_of_side` can read benchmark files."""
         root = Path(str(self.project["built_at"]))
@@ -54,9 +63,11 @@ class _Packed:
 def project_plan(target: str, filters: Sequence[str], settings: Settings, say: Say) -> Plan:
     """Plan a project's programs and benchmark files."""
     file = Path(target).resolve()
-    packed = _pack(file, trees.root_of(file.parent), file.parent, filters, settings, say)
+    declared = read_project_file(file)
+    packed = _pack(file, declared, trees.root_of(file.parent), file.parent, filters)
     plan = Plan([], settings)
-    if packed.declared.benchmarks:
+    if declared.benchmarks:
+        packed.build_here(settings, say)
         plan = plan_of_side(packed.built_side(target), packed.declared.benchmarks, [], settings)
     return _with_programs(plan, packed.program_tasks(), {ONLY: packed.project}, filters)
 
@@ -70,15 +81,18 @@ def project_ab_plan(
         side_file = side.folder / target
         file = side_file if side_file.exists() and not Path(target).is_absolute() else Path(target).resolve()
         folder = side.folder if Path(target).is_absolute() else side_file.parent.resolve()
-        try:
-            packed[name] = _pack(file, side.root, folder, filters, settings, say)
-        except InputError as error:
-            raise InputError(f"{side.title}: {error}") from None
+        with _naming(side):
+            packed[name] = _pack(file, read_project_file(file), side.root, folder, filters)
     plan = Plan([], settings, duel={"threshold": threshold})
-    if all(side_project.declared.benchmarks for side_project in packed.values()):
+    if files := list(dict.fromkeys(file for one in packed.values() for file in one.declared.benchmarks)):
+        for side_project, side in zip(packed.values(), sides, strict=True):
+            with _naming(side):
+                side_project.build_here(settings, say)
         built = [side_project.built_side(side.title) for side_project, side in zip(packed.values(), sides, strict=True)]
-        files = [side_project.declared.benchmarks for side_project in packed.values()]
-        plan = ab_plan(built, [], [], settings, False, threshold, files)
+        listed = [side_project.declared.benchmarks for side_project in packed.values()]
+        with ThreadPoolExecutor() as pool:
+            side_plans = list(pool.map(_plan_of_files, built, listed, [files] * 2, [settings] * 2))
+        plan = merged_plan(built, side_plans, settings, False, threshold)
     programs: dict[str, Task] = {}
     for name, side_project in packed.items():
         for task in side_project.program_tasks():
@@ -86,6 +100,24 @@ def project_ab_plan(
             merged.variants.append(named(name, DEFAULT_VARIANT))
     projects = {name: side_project.project for name, side_project in packed.items()}
     return _with_programs(plan, list(programs.values()), projects, filters)
+
+
+@contextmanager
+def _naming(side: Side) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{side.title}: {error}") from None
+
+
+def _plan_of_files(side: Side, listed: list[str], of_either: list[str], settings: Settings) -> Plan:
+    """Plan the benchmark files that a side lists, and those that only the other lists, if they work on this side."""
+    plan = plan_of_side(side, listed, [], settings) if listed else Plan([])
+    for file in of_either:
+        if file not in listed and declares_benchmarks(side.folder / file):
+            with suppress(InputError):
+                plan, listed = plan_of_side(side, [*listed, file], [], settings), [*listed, file]
+    return plan
 
 
 def _with_programs(plan: Plan, programs: list[Task], projects: dict[str, Project], filters: Sequence[str]) -> Plan:
@@ -99,6 +131,32 @@ def _with_programs(plan: Plan, programs: list[Task], projects: dict[str, Project
     return replace(plan, tasks=tasks, projects=projects)
 
 
+def with_env_values(stored: Plan) -> Plan:
+    """Give a stored plan the values of its programs' ``env``, which are not stored, by reading the project again.
+
+    A cluster's driver lacks the project's own file, and so reads the copy that the run was started with.
+    """
+    project = stored.projects.get(ONLY)
+    if not project or not any(program["env"] for program in project["programs"].values()):
+        return stored
+    file = Path(project["file"])
+    try:
+        if file.exists():
+            declared = read_project_file(file)
+        else:
+            member = Path(project["folder"], file.name).as_posix()
+            declared = read_packed_project_file(trees.archive_path(project["tree"]), member)
+    except (OSError, KeyError):
+        raise InputError(f"{file} is gone, and the values of its env are not stored; start a new run") from None
+    programs = {}
+    for name, program in project["programs"].items():
+        env = declared.programs[name]["env"] if name in declared.programs else {}
+        if env.keys() != program["env"].keys():
+            raise InputError(f"the env of programs.{name} in {file} no longer sets the same variables; start a new run")
+        programs[name] = program | {"env": env}
+    return replace(stored, projects={ONLY: project | {"programs": programs}})
+
+
 def refuse_unmatched_filters(plan: Plan, results: Sequence[Result]) -> None:
     """Raise if ``-k`` matched nothing. With a project's programs, that is known only after the hosts built them."""
     project = plan.projects.get(ONLY)
@@ -110,8 +168,7 @@ def nothing_matches(filters: Sequence[str]) -> InputError:
     return InputError(f"no case or variant of the project matches {' or '.join(map(repr, filters))}")
 
 
-def _pack(file: Path, root: Path, folder: Path, filters: Sequence[str], settings: Settings, say: Say) -> _Packed:
-    declared = read_project_file(file)
+def _pack(file: Path, declared: ProjectFile, root: Path, folder: Path, filters: Sequence[str]) -> _Packed:
     if not folder.is_relative_to(root):
         raise InputError(f"{file} is not inside {root}")
     project = Project(
@@ -123,8 +180,6 @@ def _pack(file: Path, root: Path, folder: Path, filters: Sequence[str], settings
         filters=list(filters),
         built_at=None,
     )
-    if declared.benchmarks:
-        project["built_at"] = str(_build_here(project, settings, say))
     return _Packed(declared, project)
 
 

@@ -52,11 +52,23 @@ def _plan(tasks: list[Task], benchmarks: dict[str, Benchmark], settings: Setting
         for origin in origins
         if is_file(origin)
     }
-    must_beat = {
-        name: {variant.name: variant.must_beat for variant in benchmark.variants.values() if variant.must_beat}
-        for name, benchmark in benchmarks.items()
-    }
-    return Plan(tasks, settings, files, must_beat)
+    return Plan(tasks, settings, files, _required_wins(tasks, benchmarks))
+
+
+def _required_wins(tasks: list[Task], benchmarks: dict[str, Benchmark]) -> dict[str, dict[str, str]]:
+    """Return `Plan.must_beat`."""
+    rules: dict[str, dict[str, str]] = {}
+    for task in tasks:
+        variants = benchmarks[task.benchmark].variants
+        for name in task.variants:
+            rule = variants[name].must_beat
+            if rival := rule(**task.params) if callable(rule) else rule:
+                if rival not in variants:
+                    raise InputError(f"must_beat gave {rival!r}, which is not a variant of {task.benchmark}")
+                rules.setdefault(case_key(task.benchmark, task.params) if callable(rule) else task.benchmark, {})[
+                    name
+                ] = rival
+    return rules
 
 
 def _variants_from(origin: str, tasks: list[Task], benchmarks: dict[str, Benchmark]) -> list[Variant]:

@@ -14,6 +14,14 @@ _PLACEHOLDER = re.compile(r"\{\{([A-Za-z_]\w*)\}\}|(?<!\$)\{([A-Za-z_]\w*)\}")
 #: A placeholder, or a character that only a shell understands.
 _MARK = re.compile(rf"{_PLACEHOLDER.pattern}|[|&;<>()$`*?\[~#\n]")
 _SEPARATORS = (";", "&", "|", "\n")
+#: Makes bash stop with a failure at any command that fails, also within a pipeline. A command that only lost its
+#: reader, as in ``bench | head``, has not failed: its code is 141, and the pipeline's last is 0.
+_STRICTLY = (
+    "set -Eo pipefail; "
+    "trap '_code=$? _last=${PIPESTATUS[@]: -1}; ((_code == 141 && _last == 0)) || exit $_code; _piped=1' ERR; "
+    "trap '(($? == 141 && ${_piped:-0})) && exit 0' EXIT; "
+)
+_SHELLS = (["/bin/sh", "-c"], ["/bin/bash", "-c"])
 
 Values = Mapping[str, object]
 
@@ -40,9 +48,11 @@ def filled(text: str, values: Values) -> str:
 def arguments_of(command: str, values: Values) -> list[str]:
     """Return the arguments that run a command. `with_options` can add more, which go to the command's last program.
 
-    A command is run by ``sh`` only if it uses the shell's syntax, so that a plain command's time does not include a
-    shell's.
+    A command is run by a shell only if it uses the shell's syntax, so that a plain command's time does not include a
+    shell's. If it has several lines, statements or stages, a failure of any of them is the command's.
     """
+    if any(piece.quote == "" and piece.text in ";|\n" for piece in _pieces(command)):
+        return ["/bin/bash", "-c", _STRICTLY + _filled_for_shell(command, values), "sh"]
     sets_a_variable = re.match(r"\s*\w+=", command)
     if sets_a_variable or bare(command) != command or any(piece.is_shell_syntax for piece in _pieces(command)):
         return ["/bin/sh", "-c", _filled_for_shell(command, values), "sh"]
@@ -51,7 +61,7 @@ def arguments_of(command: str, values: Values) -> list[str]:
 
 def with_options(arguments: list[str], options: list[str]) -> list[str]:
     """Add options to the end of what `arguments_of` returned."""
-    if options and arguments[:2] == ["/bin/sh", "-c"] and arguments[3:] == ["sh"]:
+    if options and arguments[:2] in _SHELLS and arguments[3:] == ["sh"]:
         return [*arguments[:2], f'{arguments[2]} "$@"', "sh", *options]
     return [*arguments, *options]
 

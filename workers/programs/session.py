@@ -75,8 +75,7 @@ class ProgramSession:
         self._program = program = project["programs"][task.benchmark]
         self._threads = len(place.cpus) if program["threads"] == "all" else program["threads"]
         self._values = {"threads": self._threads} | task.params
-        self._words = commands.words_of(program["command"], self._values)
-        self._tool = _TOOLS[program["format"]](self._words)
+        self._tool = _TOOLS[program["format"]](commands.words_of(program["command"], self._values))
         self._is_verified = False
         self._folder = Path()
 
@@ -131,7 +130,7 @@ class ProgramSession:
         if self._program["check"]:
             ended = yield from self._run(commands.arguments_of(self._program["check"], self._values), Options())
             if ended.failure:
-                raise self._failure(ended, "its check", "wrong" if ended.status == "crashed" else ended.status)
+                raise Failed("wrong" if ended.status == "crashed" else ended.status, ended.reason("its check"))
             self._is_verified = True
         if self._place.settings.check:
             if not self._is_verified:
@@ -151,7 +150,7 @@ class ProgramSession:
                 return None
             ended = yield from self._run(self._arguments(), options)
             if ended.failure:
-                raise self._failure(ended, "listing its benchmarks, it")
+                raise Failed(ended.status, ended.reason("listing its benchmarks, it"))
             listing = self._tool.listing(ended.output, Path(scratch))
         if listing is None:
             return None
@@ -196,7 +195,7 @@ class ProgramSession:
             ]
         results = [self._as_measured_here(result, ended.noise) for result in read]
         if ended.failure:
-            raise self._failure(ended, "it", results=self._chosen(results, strictly=False))
+            raise Failed(ended.status, ended.reason("it"), self._chosen(results, strictly=False))
         if problem and part.selector and "Failed to match any benchmarks" in ended.log:
             return []  # The selector was no benchmark, but some other line that the program printed in its listing.
         if problem:
@@ -212,7 +211,7 @@ class ProgramSession:
         ):
             runs.append((yield from self._run(self._arguments(), Options())))
             if runs[-1].failure:
-                raise self._failure(runs[-1], "it")
+                raise Failed(runs[-1].status, runs[-1].reason("it"))
         samples = [float(run.wall_ns) for run in runs[warm_ups:]]
         flags = [flag for run in runs for flag in run.noise]
         median, low, high = estimate(samples)
@@ -242,18 +241,6 @@ class ProgramSession:
             )
         timeout = self._program["timeout"] or self._place.settings.timeout
         return run_command(commands.with_options(arguments, options.arguments), self._folder, variables, cpus, timeout)
-
-    def _failure(self, ended: Exit, what: str, status: Status | None = None, results: Sequence[Result] = ()) -> Failed:
-        """Return the `Failed` to raise for a command that failed. ``what`` is the subject of the reason's sentence.
-
-        The status is ``skipped`` if there are no results and the log names an absolute path, among the command's
-        arguments, that this host lacks.
-        """
-        paths = [word.rpartition("=")[2] for word in self._words[1:]]
-        for path in paths:
-            if path.startswith("/") and path in ended.log and not Path(path).exists() and not results:
-                return Failed("skipped", f"this host has no {path}")
-        return Failed(status or ended.status, ended.reason(what), results)
 
     def _as_measured_here(self, result: Result, noise: list[str]) -> Result:
         """Give a result that a tool reported this machine's name, and the parameters that the tool does not know."""

@@ -6,6 +6,7 @@ two sides never take samples at the same time. `ab_callables` and `ab_programs` 
 """
 
 import itertools
+import math
 import time
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,9 @@ from kernelfleet.workers.model.sides import SIDES
 from kernelfleet.workers.runners.interface import Assignment
 from kernelfleet.workers.runners.paired_times import PairedTimes
 from kernelfleet.workers.stats.paired import SCREENING_PAIRS, PairedTest
+
+#: By default, unsettled comparisons get as long again as the others took, and at least this long.
+_EXTRA_SECONDS = 300.0
 
 
 class Rounds(NamedTuple):
@@ -64,15 +68,24 @@ class BothSides(Protocol):
 
 
 def measure(assignment: Assignment, sides: BothSides) -> Generator[Event, None, None]:
-    """Measure pairs until `PairedTest` has decided every comparison, then yield all the results."""
-    assert assignment.plan.duel
-    test = PairedTest(assignment.plan.duel["threshold"], assignment.machine_count)
+    """Measure pairs until `PairedTest` has decided every comparison, then yield all the results.
+
+    Comparisons that are unsettled after that get more pairs, until they are settled or the time limit is reached.
+    """
+    duel = assignment.plan.duel
+    assert duel
+    test = PairedTest(duel["threshold"], assignment.machine_count)
+    start, deadline = time.monotonic(), math.inf
     for number in itertools.count():
         yield from sides.measure(Pair(number))
         comparisons = sides.comparisons()
-        needs_more = test.undecided([comparison.log_ratios for comparison in comparisons])
-        for comparison, more in zip(comparisons, needs_more, strict=True):
-            comparison.is_decided = comparison.has_failed or not more
-        if all(comparison.is_decided for comparison in comparisons):
+        logs = [comparison.log_ratios for comparison in comparisons]
+        undecided = [more and not one.has_failed for one, more in zip(comparisons, test.undecided(logs), strict=True)]
+        if not any(undecided) and deadline == math.inf:
+            limit = duel.get("extra_seconds")
+            deadline = time.monotonic() + (max(_EXTRA_SECONDS, time.monotonic() - start) if limit is None else limit)
+        for comparison, more, is_unsettled in zip(comparisons, undecided, test.unsettled(logs), strict=True):
+            comparison.is_decided = not (more or is_unsettled)
+        if time.monotonic() >= deadline or all(comparison.is_decided for comparison in comparisons):
             break
     yield from sides.results()

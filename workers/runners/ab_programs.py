@@ -1,5 +1,6 @@
 """How ``ab`` samples a project's programs: in each round, both sides' builds are started once, briefly."""
 
+import itertools
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -35,8 +36,8 @@ class _Unit:
 
     parts: dict[str, Part]
     comparisons: dict[Key, PairedTimes] = field(default_factory=dict)
-    #: The results of benchmarks that only one side has.
-    unmatched: dict[Key, Result] = field(default_factory=dict)
+    #: The results of benchmarks that only one side has, or has reported.
+    unmatched: dict[Key, list[Result]] = field(default_factory=dict)
 
 
 def run(assignment: Assignment, tasks: Sequence[Task]) -> Generator[Event, None, None]:
@@ -92,7 +93,7 @@ def _measure_pair(program: _Program, unit: _Unit, pair: ab.Pair, budget: float) 
         return
     if len(unit.parts) < 2:
         [(side, part)] = unit.parts.items()
-        unit.unmatched = {result.key: _unmatched_result(side, result) for result in part.expected}
+        unit.unmatched = {result.key: [_unmatched(side, result)] for result in part.expected}
         return
     rounds: dict[str, dict[Key, list[Result]]] = {BASE: {}, HEAD: {}}
     for order in pair.turns(_ROUNDS, _BUDGETS_PER_PAIR * budget):
@@ -107,9 +108,11 @@ def _measure_pair(program: _Program, unit: _Unit, pair: ab.Pair, budget: float) 
         if any(starts[-1].status != "ok" for side in rounds.values() for starts in side.values()):
             break
     for side, other in ((BASE, HEAD), (HEAD, BASE)):
-        for key in rounds[side].keys() - rounds[other].keys():
-            unit.comparisons.pop(key, None)
-            unit.unmatched[key] = _unmatched_result(side, rounds[side][key][-1])
+        for key in rounds[side].keys() - rounds[other].keys() - unit.unmatched.keys():
+            was_compared = unit.comparisons.pop(key, None)
+            result = rounds[side][key][-1]
+            was_expected = was_compared or any(listed.key == key for listed in unit.parts[other].expected)
+            unit.unmatched[key] = _unreported(side, other, result) if was_expected else [_unmatched(side, result)]
     for key in (key for key in rounds[BASE] if key in rounds[HEAD] and key not in unit.unmatched):
         comparison = unit.comparisons.setdefault(key, PairedTimes(rounds[BASE][key][0].variant))
         if not comparison.is_decided:
@@ -121,16 +124,22 @@ def _as_rounds(results: Sequence[Result]) -> Result:
     return replace(results[-1], samples_ns=[result.median_ns for result in results if result.median_ns])
 
 
-def _unmatched_result(side: str, result: Result) -> Result:
+def _unmatched(side: str, result: Result) -> Result:
     """Return a skipped result for a benchmark that only ``side`` has."""
     return skipped(result, named(side, result.variant), "the other side lacks it")
+
+
+def _unreported(side: str, other: str, result: Result) -> list[Result]:
+    """Return both sides' results for a benchmark that ``other`` has too, and did not report."""
+    own = skipped(result, named(side, result.variant), f"there is nothing to compare it with: {other} is skipped")
+    return [replace(own, skip_kind="unpaired"), skipped(result, named(other, result.variant), "it was not reported")]
 
 
 def _results_of(program: _Program) -> Iterator[Result]:
     """Yield the results of a program's benchmarks, and then for each side one that says how the program ended."""
     both_sides_ran = not program.failures and len(program.sessions) == 2
     for unit in program.units if both_sides_ran else ():
-        yield from unit.unmatched.values()
+        yield from itertools.chain(*unit.unmatched.values())
         for comparison in unit.comparisons.values():
             yield from comparison.results()
     for side, session in program.sessions.items():

@@ -12,6 +12,7 @@ round while the other side waits. ``go_on`` is True to take the turn, and False 
     task, memory           ->
                            <-        ready     only in ``ab``, before each turn
     turn, go_on            ->
+                           <-        fallback  only with ``--check``: a variant's result if the child dies now
                            <-        result    one for each variant
                            <-        done      or host_failed, with a reason that is no variant's fault
 """

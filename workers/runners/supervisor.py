@@ -61,6 +61,11 @@ def _environment(setup: ChildSetup) -> dict[str, str]:
     return importing_from(setup.import_path, variables) if setup.import_path else variables
 
 
+def _with_cause(fallback: Result, cause: str) -> Result:
+    *earlier, last = fallback.doubts or [""]
+    return replace(fallback, doubts=[*earlier, last + cause])
+
+
 class _Child:
     """One measuring process, with the pipe and the shared memory through which it is supervised."""
 
@@ -71,6 +76,8 @@ class _Child:
         self.has_answered = False
         #: In ``ab``, whether the child is waiting for `answer` to give it its turn.
         self.is_ready = False
+        #: For each variant of the task that has passed already, its result if the child dies on an unusual input.
+        self.fallbacks: dict[str, Result] = {}
         self._resources = ExitStack()
         self._connection, childs_end = Pipe()
         self._resources.enter_context(self._connection)
@@ -102,6 +109,7 @@ class _Child:
         """
         settings = self._setup.settings
         watch.Watch(self._memory, task.variants, settings.timeout)  # Sets the first deadline.
+        self.fallbacks.clear()
         self._log.seek(0)
         self._log.truncate()
         resident = self._resident_bytes()
@@ -130,6 +138,8 @@ class _Child:
                     return
                 if message["type"] == "result":
                     yield from_plain(Result, message["result"])
+                elif message["type"] == "fallback":
+                    self.fallbacks[message["result"]["variant"]] = from_plain(Result, message["result"])
                 elif message["type"] == "ready":
                     self.is_ready = True
                     while self.is_ready:
@@ -224,7 +234,9 @@ class Supervisor:
                     if not child.has_answered:  # Importing another file may have killed it, so preload none.
                         self._setup = replace(self._setup, benchmarks={})
                 failed = replace(task, variants=blamed)
-                yield from failed.unmeasured(self._setup.machine.name, failure.status, failure.reason)
+                for result in failed.unmeasured(self._setup.machine.name, failure.status, failure.reason):
+                    passed = child.fallbacks.get(result.variant)
+                    yield _with_cause(passed, failure.reason) if passed else result
                 remaining = [name for name in remaining if name not in blamed]
             task = replace(task, variants=remaining)
 

@@ -20,6 +20,11 @@ THRESHOLD = round(TIE - 1, 6)
 SAME_WITHIN = 0.05
 
 
+def margin_for(threshold: float) -> float:
+    """Return the slowdown that a row's interval must rule out, if the row is to count as judged and not be slower."""
+    return max(0.1, 2 * threshold)
+
+
 def t_tail(t: float, degrees_of_freedom: int) -> float:
     """Return the chance of a value above ``|t|``, by the finite series for whole degrees of freedom."""
     angle = math.atan(abs(t) / math.sqrt(degrees_of_freedom))

@@ -1,19 +1,22 @@
 """Rank the variants of one case on one machine.
 
-A variant is timed from a native loop, from Python or by a device's clock. That is its call path, and a ratio only ever
-compares times from the same one.
+A variant is timed from a native loop, from Python or by a device's clock. That is its call path. A ratio only ever
+compares times from the same one, and all of a case's variants are ranked on one path that they share.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+import statistics
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
-from kernelfleet.workers.model.records import FAILED, Result
+from kernelfleet.workers.model.records import Result
 from kernelfleet.workers.stats.medians import FEWEST, Estimate, paired_ratio
 from kernelfleet.workers.stats.significance import THRESHOLD
 
 #: A variant's samples on each call path that it was timed on. Its own path comes first.
 Paths = dict[str | None, list[float]]
-#: If a ratio's interval allows a larger gap than this, the variants are too noisy to rank, and are not called a tie.
+#: ``undecided`` is for variants that may differ by more than `WIDEST_TIE`, but are too noisy to rank.
+Rank = Literal["winner", "tie", "undecided"]
 WIDEST_TIE = 0.05
 
 
@@ -25,8 +28,8 @@ class Standing:
     over_baseline: float | None = None
     #: The speed-up relative to the fastest peer with the same number of threads.
     over_peer: float | None = None
-    #: ``winner``, ``tie``, or None for the rest.
-    rank: str | None = None
+    #: None for a variant that is clearly slower than another, or that has no rival.
+    rank: Rank | None = None
 
 
 def paths_of(result: Result) -> Paths:
@@ -34,47 +37,58 @@ def paths_of(result: Result) -> Paths:
     return paths | {"python": result.python_samples_ns} if result.python_samples_ns else paths
 
 
-def shared_path(ours: Paths, theirs: Paths) -> str | None:
-    """Return the first call path in ``ours`` that has samples in ``theirs`` too."""
-    return next((path for path in ours if ours[path] and theirs.get(path)), None)
+def shared_path(results: Sequence[Result]) -> str | None:
+    """Return the call path on which all the results have samples, preferring their own. None if there is none."""
+    first, *others = map(paths_of, results)
+    return next((path for path in first if first[path] and all(other.get(path) for other in others)), None)
 
 
-def ratio_on_shared_path(ours: Paths, theirs: Paths) -> Estimate | None:
-    """Estimate how many times faster our samples are than theirs, or return None if no call path has both."""
-    path = shared_path(ours, theirs)
-    return paired_ratio(theirs[path], ours[path]) if ours.get(path) and theirs.get(path) else None
+def speed_up(result: Result, over: Result, path: str | None = None) -> Estimate | None:
+    """Estimate how many times faster ``result`` is on a call path, by default the one that the two share."""
+    path = path or shared_path([result, over])
+    return paired_ratio(paths_of(over)[path], paths_of(result)[path]) if path else None
 
 
-def speed_up(result: Result, over: Result) -> Estimate | None:
-    """Estimate how many times faster ``result`` is, on a call path that both were timed on."""
-    return ratio_on_shared_path(paths_of(result), paths_of(over))
+def rank_against(leader: Sequence[float], rival: Sequence[float]) -> Rank:
+    """Return the rank that the samples with the lowest median earn against one rival's from the same rounds.
+
+    The ratios within rounds can contradict the medians, if the host's speed changed. Nothing is then decided.
+    """
+    ratio = paired_ratio(rival, leader)
+    has_enough = min(len(leader), len(rival)) >= FEWEST
+    if ratio.low > 1 and ratio.median > (1 + THRESHOLD if has_enough else 2):
+        return "winner"
+    widest = max(ratio.high, 1 / ratio.low, statistics.median(rival) / statistics.median(leader))
+    return "tie" if widest <= 1 + WIDEST_TIE else "undecided"
 
 
-def is_undecided(ratio: Estimate | None) -> bool:
-    """Say whether a ratio is too noisy to rank: its interval includes 1, and also a gap larger than `WIDEST_TIE`."""
-    if ratio is None:
-        return False
-    return ratio.low <= 1 <= ratio.high and max(ratio.high, 1 / ratio.low) > 1 + WIDEST_TIE
+def timed_together(case: Sequence[Result]) -> list[Result]:
+    """Return the results of a case that were timed in shared rounds. Imported ones were not."""
+    return [result for result in case if result.samples_ns and result.clock]
 
 
-def _clearly_faster(result: Result, than: Result) -> bool:
-    ratio = speed_up(result, than)
-    enough = min(len(result.samples_ns), len(than.samples_ns)) >= FEWEST
-    return ratio is not None and ratio.low > 1 and ratio.median > (1 + THRESHOLD if enough else 2)
+def ranking_path(case: Sequence[Result]) -> str | None:
+    """Return the one call path on which a case's variants are ranked: ``python`` if any can be called only so."""
+    rivals = [result for result in timed_together(case) if result.role != "yardstick"]
+    return shared_path(rivals) if rivals else None
+
+
+def ranks(case: Sequence[Result]) -> dict[str, Rank]:
+    """Return the rank of the variant with the lowest median, and after it those of the rivals that it does not beat."""
+    path = ranking_path(case)
+    rivals = [result for result in timed_together(case) if result.role != "yardstick"]
+    if not path or len(rivals) < 2:
+        return {}
+    leader, *others = sorted(rivals, key=lambda result: statistics.median(paths_of(result)[path]))
+    against = {other.variant: rank_against(paths_of(leader)[path], paths_of(other)[path]) for other in others}
+    unbeaten: dict[str, Rank] = {name: rank for name, rank in against.items() if rank != "winner"}
+    own: Rank = "undecided" if "undecided" in unbeaten.values() else "tie" if unbeaten else "winner"
+    return {leader.variant: own} | unbeaten
 
 
 def standings(case: Sequence[Result]) -> dict[str, Standing]:
-    """Return the `Standing` of each variant of one case, by name.
-
-    Only results that were timed in shared rounds are ranked. Imported results were not, and are left out.
-    """
-    timed = [result for result in case if result.samples_ns and result.clock]
-    rivals = [result for result in timed if result.role != "yardstick"]
-    unbeaten = [result for result in rivals if not any(_clearly_faster(other, result) for other in rivals)]
-    comparable = len(rivals) > 1 and all(speed_up(first, other) for first in unbeaten for other in unbeaten)
-    rank = None
-    if comparable:
-        rank = "winner" if len(unbeaten) == 1 else "tie"
+    """Return the `Standing` of each variant of one case that was timed in shared rounds, by name."""
+    timed, ranked = timed_together(case), ranks(case)
 
     def least(result: Result, others: Iterable[Result]) -> float | None:
         return min((ratio.median for other in others if (ratio := speed_up(result, other))), default=None)
@@ -83,7 +97,7 @@ def standings(case: Sequence[Result]) -> dict[str, Standing]:
         result.variant: Standing(
             least(result, (other for other in timed if other.role == "baseline")),
             least(result, (other for other in timed if other.role == "peer" and other.threads == result.threads)),
-            rank if result in unbeaten else None,
+            ranked.get(result.variant),
         )
         for result in timed
     }
@@ -95,27 +109,3 @@ def by_case(results: Iterable[Result]) -> list[list[Result]]:
     for result in results:
         cases.setdefault((*result.key[:2], result.device), []).append(result)
     return list(cases.values())
-
-
-def too_slow(results: Iterable[Result], must_beat: Mapping[str, Mapping[str, str]]) -> list[tuple[Result, str]]:
-    """Return each result that is not faster than the variant it must beat, with that variant's name."""
-    found = []
-    for case in by_case(results):
-        variants = {result.variant: result for result in case}
-        for name, other in must_beat.get(case[0].benchmark, {}).items():
-            ratio = speed_up(variants[name], variants[other]) if name in variants and other in variants else None
-            if ratio and ratio.median <= 1:
-                found.append((variants[name], other))
-    return found
-
-
-def exit_code(statuses: Iterable[str], slow: bool) -> int:
-    """Return a run's exit code, from its results' statuses. ``slow`` says that `too_slow` found something.
-
-    It is 3 if any result was lost or all were skipped. Otherwise it is 1 if a variant failed or ``slow`` is set, and
-    else 0.
-    """
-    seen = set(statuses)
-    if "lost" in seen or not seen - {"skipped"}:
-        return 3
-    return int(slow or not seen.isdisjoint(FAILED))

@@ -60,6 +60,13 @@ def _slow_above(multiply_adds: float) -> Callable[..., str | None]:
     return lambda t, k, n: "too slow to time at this size" if t * k * n > multiply_adds else None
 
 
+_too_slow_for_scalar = _slow_above(3e8)
+
+
+def _scalar_if_timed(**sizes: int) -> str | None:
+    return None if _too_slow_for_scalar(**sizes) else "scalar"
+
+
 def _numpy(x: np.ndarray, w: np.ndarray, out: np.ndarray) -> None:
     np.matmul(x, w.T, out=out)
 
@@ -68,9 +75,9 @@ def _packed(x: np.ndarray, w: np.ndarray, out: np.ndarray) -> tuple[Any, ...]:
     return x, prepacked.pack(w), out
 
 
-linear.variant("scalar", backend=Backend.CPU_SCALAR, role="baseline", skip=_slow_above(3e8))(simple.scalar)
+linear.variant("scalar", backend=Backend.CPU_SCALAR, role="baseline", skip=_too_slow_for_scalar)(simple.scalar)
 linear.variant("dot8", needs="sse2|neon", skip=_slow_above(1.5e9))(simple.dot8)
-linear.variant("simd", needs="sse2|neon", must_beat="scalar", tune=_RAW_BLOCKS)(tiled.projection)
+linear.variant("simd", needs="sse2|neon", must_beat=_scalar_if_timed, tune=_RAW_BLOCKS)(tiled.projection)
 linear.variant("packed", needs="sse2|neon", prepare=_packed, tune=_PACKED_BLOCKS)(prepacked.projection)
 linear.variant("threads", needs="sse2|neon multicore", threads="all")(tiled.threads)
 linear.variant("numpy", needs="module:numpy", role="peer")(_numpy)

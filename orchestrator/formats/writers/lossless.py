@@ -22,7 +22,7 @@ def lines(items: Iterable[Item]) -> Iterator[str]:
 
 
 def _run_lines(item: Incoming) -> Iterator[str]:
-    yield _line("run", item.run)
+    yield _line("run", {name: value for name, value in item.run.items() if name != "imported"})
     for name, machine in item.machines.items():
         yield _line("machine", asdict(machine) if machine else {"name": name, "hardware": None})
 

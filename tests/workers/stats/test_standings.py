@@ -46,17 +46,3 @@ def test_a_threaded_variant_is_set_against_a_threaded_peer():
 def test_a_small_or_unsure_gap_is_a_tie_and_a_yardstick_never_wins(other, ranks):
     case = [timed("a"), timed("b", other), timed("memcpy", [1] * 8, role="yardstick")]
     assert [standing.rank for standing in standings.standings(case).values()] == [*ranks, None]
-
-
-def test_simd_that_is_no_faster_than_scalar_is_a_finding():
-    rule = {"op": {"simd": "scalar"}}
-    assert standings.too_slow([timed("simd"), timed("scalar")], rule)
-    assert not standings.too_slow([timed("simd"), timed("scalar", [30] * 8)], rule)
-
-
-@pytest.mark.parametrize(
-    ("statuses", "code"),
-    [("ok skipped", 0), ("ok wrong", 1), ("timeout", 1), ("crashed lost", 3), ("skipped", 3), ("", 3)],
-)
-def test_incomplete_wins_over_a_finding(statuses, code):
-    assert standings.exit_code(statuses.split(), slow=False) == code

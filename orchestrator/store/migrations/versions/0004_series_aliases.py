@@ -1,4 +1,7 @@
-"""Results get their current hashes and a kind of skip. Links between series' names become aliases."""
+"""Results get their current hashes, a kind of skip, and doubts. Links between series' names become aliases.
+
+Ceilings get a role of their own, and the values of programs' ``env`` are removed.
+"""
 
 import sqlalchemy as sa
 from alembic import op
@@ -6,11 +9,14 @@ from alembic import op
 from kernelfleet.kernels.api.spelling import composed
 from kernelfleet.orchestrator.model import upgrading
 from kernelfleet.orchestrator.model.transfer import SeriesAlias, alias_key
+from kernelfleet.workers.model.secrets import Secrets
 
 revision, down_revision = "0004", "0003"
 
 _results = sa.table(
-    "results", *map(sa.column, ("case_id", "variant", "status", "reason", "skip_kind", "definition_hash", "code_hash"))
+    "results",
+    *map(sa.column, ("id", "run_id", "case_id", "variant", "status", "reason", "role")),
+    *map(sa.column, ("skip_kind", "definition_hash", "code_hash")),
 )
 _cases = sa.table("cases", *map(sa.column, ("id", "key", "benchmark")), sa.column("params", sa.JSON))
 _links = sa.table("former_hashes", *map(sa.column, upgrading.FormerHash._fields))
@@ -20,7 +26,10 @@ _runs = sa.table("runs", sa.column("id"), sa.column("plan", sa.JSON))
 
 def upgrade() -> None:
     connection = op.get_bind()
+    if connection.dialect.name == "sqlite":  # Otherwise the values of env stay in the file's free pages.
+        connection.exec_driver_sql("PRAGMA secure_delete = ON")
     op.add_column("results", sa.Column("skip_kind", sa.Text))
+    op.add_column("results", sa.Column("doubts", sa.Text))
     for words, kind in upgrading.SKIP_KINDS.items():
         is_of_kind = (_results.c.status == "skipped", _results.c.reason.startswith(words, autoescape=True))
         op.execute(_results.update().where(*is_of_kind).values(skip_kind=kind))
@@ -28,10 +37,22 @@ def upgrade() -> None:
     _replace_hashes(connection, links)
     _make_aliases(connection, links)
     op.drop_table("former_hashes")
+    op.add_column("runs", sa.Column("imported", sa.Boolean))
+    ceilings = [row.id for row in connection.execute(sa.select(_cases)) if upgrading.is_ceiling(*row[2:])]
+    op.execute(_results.update().where(_results.c.case_id.in_(ceilings), _results.c.role != "").values(role="ceiling"))
+    _upgrade_plans(connection)
+
+
+def _upgrade_plans(connection: sa.Connection) -> None:
     for run_id in connection.scalars(sa.select(_runs.c.id)).all():
         plan = connection.scalar(sa.select(_runs.c.plan).where(_runs.c.id == run_id))
         if plan and (upgraded := upgrading.upgraded_plan(plan)) != plan:
             connection.execute(_runs.update().where(_runs.c.id == run_id), {"plan": upgraded})
+            secrets = Secrets(plan.get("projects", {}), {})
+            reasons = sa.select(_results.c.id, _results.c.reason).where(_results.c.run_id == run_id)
+            for result_id, reason in connection.execute(reasons).all():
+                if reason and (shown := secrets.hidden_in(reason)) != reason:
+                    connection.execute(_results.update().where(_results.c.id == result_id), {"reason": shown})
 
 
 def _replace_hashes(connection: sa.Connection, links: list[upgrading.FormerHash]) -> None:
