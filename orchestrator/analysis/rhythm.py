@@ -1,6 +1,7 @@
 """How long a history can go without a result before it counts as stopped."""
 
 import itertools
+import statistics
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
@@ -15,12 +16,13 @@ _SILENCE_WITH_NO_RHYTHM = timedelta(days=7)
 def longest_silence(starts: Sequence[datetime]) -> timedelta:
     """Return the limit for runs that began at these times, the oldest first.
 
-    It allows three usual pauses, so that one missed run passes. It also allows half as much again as the long pauses
-    that recur, such as weekends.
+    It allows three usual pauses, so that one missed run passes. It also allows half as much again as a long pause that
+    has recurred in the last month, such as a weekend.
     """
-    gaps = [later - earlier for earlier, later in itertools.pairwise(starts)]
-    pauses = sorted([gap for gap in gaps if gap > _PAUSE][-_RECENT_PAUSES:])
-    least = _LEAST_SILENCE if len(gaps) > 1 else _SILENCE_WITH_NO_RHYTHM
+    least = _LEAST_SILENCE if len(starts) > 2 else _SILENCE_WITH_NO_RHYTHM
+    pauses = {later: later - earlier for earlier, later in itertools.pairwise(starts) if later - earlier > _PAUSE}
     if not pauses:
         return least
-    return max(least, 3 * pauses[(len(pauses) - 1) // 2], 1.5 * pauses[int(0.95 * (len(pauses) - 1))])
+    usual = statistics.median_low(list(pauses.values())[-_RECENT_PAUSES:])
+    of_last_month = sorted(pause for ended, pause in pauses.items() if starts[-1] - ended < timedelta(days=31))
+    return max(least, 3 * usual, *(1.5 * second_longest for second_longest in of_last_month[-2:-1]))

@@ -213,7 +213,7 @@ def _candidates(database: Database, scope: Scope) -> tuple[dict[str, list[Record
         notes.append(f"left out {count(on_other_branches, 'result')} on other branches; --branch chooses one")
     if outdated:
         notes.append(f"left out {count(outdated, 'result')} of an older definition of the case")
-    return cases, notes + future_notes(database)
+    return cases, notes + future_notes(database, scope)
 
 
 def _counts_its_threads(row: Record) -> bool:

@@ -16,7 +16,7 @@ _MOST_RUNS = 5_000
 
 def checked_for_age(outcome: Outcome[R], database: Database, scope: Scope) -> Outcome[R]:
     """Make a passing outcome incomplete if the newest result is overdue. Any other outcome only gets a note."""
-    outcome = replace(outcome, notes=[*outcome.notes, *future_notes(database)])
+    outcome = replace(outcome, notes=[*outcome.notes, *future_notes(database, scope)])
     times = run_lists.times_of_runs(database, scope, _MOST_RUNS)
     if not times:
         return outcome
@@ -34,10 +34,12 @@ def checked_for_age(outcome: Outcome[R], database: Database, scope: Scope) -> Ou
     return replace(outcome, notes=[*outcome.notes, message])
 
 
-def future_notes(database: Database) -> list[str]:
-    """Return a warning if any run is dated in the future."""
+def future_notes(database: Database, scope: Scope) -> list[str]:
+    """Return a warning if results are left out because they are dated in the future."""
     ahead = [f"run {number}" for number in run_lists.runs_ahead(database)]
-    return [f"warning: left out for being dated in the future: {in_a_sentence(ahead)}"] if ahead else []
+    if scope.until or not ahead:
+        return []
+    return [f"warning: left out results that are dated in the future: {in_a_sentence(ahead)}; see `runs exclude`"]
 
 
 def _days(time: timedelta) -> str:

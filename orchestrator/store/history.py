@@ -21,7 +21,6 @@ from kernelfleet.orchestrator.store.schema import (
     IN_HISTORY,
     IS_CEILING,
     IS_FAILED,
-    IS_PAST,
     results,
     runs,
     series,
@@ -83,7 +82,7 @@ def _read(
     owner = results.c.hardware_class_id if by_class else results.c.machine_id
     owner_names = scope.classes if by_class else scope.machines
     query = sa.select(*columns).select_from(results.join(runs))
-    query = query.where(IN_HISTORY, IS_PAST, wanted, owner.is_not(None), *scope.conditions)
+    query = query.where(IN_HISTORY, wanted, owner.is_not(None), *scope.conditions)
     # This is the order of an index. Sorting each series by commit afterwards is quicker than asking the database to.
     query = query.order_by(results.c.case_id, owner, results.c.variant, results.c.measured_at, results.c.id)
     if connection.dialect.name == "postgresql":  # Otherwise it plans for reading only the first tenth of the rows.
@@ -121,8 +120,7 @@ def _commit_times(connection: sa.Connection) -> dict[int, datetime]:
 
 def _hides_newest(connection: sa.Connection, scope: Scope) -> bool:
     """Return whether a series' newest result may lie outside a scope that holds older ones."""
-    # A driver whose own clock was far ahead has pointed its series at results that are now in the future.
-    ahead = sa.select(runs.c.id).where(runs.c.started_at > horizon()).limit(1)
+    ahead = sa.select(series.c.result_id).where(series.c.measured_at > horizon()).limit(1)
     return bool(scope.labels or scope.until or scope.hardware_classes or connection.scalar(ahead))
 
 
@@ -134,7 +132,6 @@ def read_latest(database: Database, scope: Scope) -> list[Record]:
             place = sa.func.row_number().over(partition_by=_SERIES_KEY, order_by=[c.desc() for c in HISTORY_ORDER])
             counted = (
                 IN_HISTORY,
-                IS_PAST,
                 runs.c.status != RUNNING,
                 results.c.median_ns.is_not(None),
                 *resolved.conditions,

@@ -21,7 +21,6 @@ from kernelfleet.orchestrator.store.database import Database
 from kernelfleet.orchestrator.store.runs import LAST_STARTED_FIRST, STATUS_COLUMNS, status_of
 from kernelfleet.orchestrator.store.schema import (
     IN_HISTORY,
-    IS_PAST,
     IS_TUNED,
     RUN_ORDER,
     acknowledgements,
@@ -245,15 +244,16 @@ def unfinished_runs(database: Database, scope: Scope, run_ids: Collection[int] |
 
 
 def runs_ahead(database: Database) -> list[int]:
-    """Return the runs that are left out of the history because they are dated in the future."""
+    """Return the runs in which a series' newest result is dated in the future."""
+    ahead = sa.select(series.c.result_id).where(series.c.measured_at > horizon())
     with database.reading() as connection:
-        return list(connection.scalars(sa.select(runs.c.id).where(IN_HISTORY, runs.c.started_at > horizon())))
+        return sorted(connection.scalars(sa.select(results.c.run_id).where(results.c.id.in_(ahead)).distinct()))
 
 
 def times_of_runs(database: Database, scope: Scope, most: int) -> list[datetime]:
     """Return when the last runs that tried anything in a scope began, the oldest first, and then its newest result."""
     with database.reading() as connection:
-        was_tried = (results.c.status.in_(("ok", *FAILED)), IS_PAST, *resolve(connection, scope).conditions)
+        was_tried = (results.c.status.in_(("ok", *FAILED)), *resolve(connection, scope).conditions)
         has_result = sa.exists().where(results.c.run_id == runs.c.id, *was_tried).correlate(runs)
         query = sa.select(runs.c.id, runs.c.started_at).where(IN_HISTORY, has_result)
         last = connection.execute(query.order_by(*LAST_STARTED_FIRST).limit(most)).all()

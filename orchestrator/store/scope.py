@@ -11,7 +11,16 @@ from kernelfleet.kernels.api import Params, case_id
 from kernelfleet.kernels.api.spelling import composed, spellings
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.orchestrator.model.scope import Scope
-from kernelfleet.orchestrator.store.schema import BRANCH, cases, hardware_classes, machines, results, runs, series
+from kernelfleet.orchestrator.store.schema import (
+    BRANCH,
+    IS_PAST,
+    cases,
+    hardware_classes,
+    machines,
+    results,
+    runs,
+    series,
+)
 from kernelfleet.workers.model.id_filter import matching
 
 Condition = sa.ColumnElement[bool]
@@ -58,6 +67,8 @@ def resolve(connection: sa.Connection, scope: Scope, keyed: sa.Table = results) 
         conditions.append(results.c.measured_at >= scope.since)
     if scope.until:
         conditions.append(results.c.measured_at < scope.until)
+    else:
+        conditions.append(IS_PAST)
     found, pairs = _cases(connection, scope)
     if scope.benchmarks or scope.params or scope.filters:
         conditions.append(among(keyed.c.case_id, found))

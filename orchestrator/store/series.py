@@ -8,7 +8,6 @@ from kernelfleet.orchestrator.store.schema import (
     BRANCH,
     HISTORY_ORDER,
     IN_HISTORY,
-    IS_PAST,
     SERIES_KEY,
     results,
     run_machines,
@@ -31,7 +30,7 @@ def refresh(connection: sa.Connection, new: sa.ColumnElement[bool]) -> None:
     place = sa.func.row_number().over(partition_by=key, order_by=[column.desc() for column in order])
     pointer = [column.label(name) for name, column in zip(_POINTER, order, strict=True)]
     found = sa.select(*key, *pointer, place.label("place")).select_from(results.join(runs))
-    ranked = found.where(new, IN_HISTORY, IS_PAST, results.c.status != "lost").subquery()
+    ranked = found.where(new, IN_HISTORY, results.c.status != "lost").subquery()
     # Rows are written in one order everywhere, so that two writers cannot deadlock.
     newest = sa.select(*ranked.c[SERIES_KEY + _POINTER]).where(ranked.c.place == 1).order_by(*ranked.c[SERIES_KEY])
     statement = insert(connection, series).from_select(SERIES_KEY + _POINTER, newest)

@@ -52,8 +52,8 @@ def test_fleet_opens_on_what_needs_attention_and_each_is_a_link(page, server):
         page, server, ""
     )
     arrivals = {
-        "norm[n=2]/v": "longer since 2030-01-11",
-        "scan/v": "It has been failing since 2030-01-26",
+        "norm[n=2]/v": "longer since 2019-01-11",
+        "scan/v": "It has been failing since 2019-01-26",
         "epyc-4": "Each machine's speed over that of epyc-1",
         "gone": "Run 26 is complete",
     }
@@ -172,22 +172,22 @@ def test_history_gives_each_finding_as_regressions_does(page, server):
     by_series = {row["largest in"]: row for row in grid(page)}
     partly_recovered, on_two_days = by_series["norm[n=2]/v"], by_series["copy_in[n=1]/v"]
     assert partly_recovered["status"] == "open"
-    assert on_two_days["since"] == "2030-01-19"
+    assert on_two_days["since"] == "2019-01-19"
     page.goto(f"{server.url}/{partly_recovered['']}")
-    assert "longer since 2030-01-11" in settled(page), "and not the later speed-up"
-    assert "longer since 2030-01-22" in visit(page, server, "history", benchmark="copy_in", machine="epyc-2")
+    assert "longer since 2019-01-11" in settled(page), "and not the later speed-up"
+    assert "longer since 2019-01-22" in visit(page, server, "history", benchmark="copy_in", machine="epyc-2")
 
 
 def test_history_marks_failures_and_new_definitions(page, server):
-    assert "5 results failed, the last on 2030-01-30." in visit(page, server, "history", benchmark="scan")
+    assert "5 results failed, the last on 2019-01-30." in visit(page, server, "history", benchmark="scan")
     assert chart(page, 0).locator("path[aria-label*='failure: crashed']").count() == 5
-    assert "Times before 2030-01-16 do not compare" in visit(page, server, "history", benchmark="sort")
+    assert "Times before 2019-01-16 do not compare" in visit(page, server, "history", benchmark="sort")
     assert "new definition" in chart(page, 0).text_content()
 
 
 def test_history_compares_commits_on_all_machines(page, server):
     visit(page, server, "history")
-    choose(page, "Base", "commit c0029 on main, first measured 2030-01-30")
+    choose(page, "Base", "commit c0029 on main, first measured 2019-01-30")
     choose(page, "Head", "commit c0028")
     compared = csv.DictReader(downloaded(page, "Download", -1).path().read_text().splitlines())
     assert {row["machine"] for row in compared} == set(MACHINES) - {"gone"}
@@ -244,7 +244,7 @@ def test_each_page_agrees_with_the_cli(page, location):
         assert csv_on_page() == lines(tuned)
 
         newest = rows("runs", "--limit", 1, "--db", location)[0]
-        assert f"Run {newest['run']} is {newest['status']} on 2 machines: {newest['ok']} ok." in visit(
+        assert f"Run {newest['run']} is {newest['status']} on 1 machine: {newest['ok']} ok." in visit(
             page, server, "runs"
         )
 

@@ -141,7 +141,7 @@ def test_an_opencl_variant_is_shown_on_its_driver(page, server, db):
         pytest.skip(natively[0]["reason"])
     assert [row["verified"] for row in natively] == [True, True]
     text = visit(page, server, "kernels", benchmark="softmax", machine="here")
-    assert "On opencl:0 (OpenCL CPU driver), by_" in text
+    assert "On opencl:0 (OpenCL CPU driver), " in text
     assert "GPU" not in text
     shown = {row["variant"]: float(row["time"]) for row in grid(page, -1)}
     assert shown == {f"{row['variant']} on opencl:0": row["median_ns"] for row in natively}

@@ -48,7 +48,9 @@ def joined(request, location):
 def series_with(location, ns, keys=("machine", "id")):
     """Return the times of the series that has this time."""
     [times] = [
-        times for _, group in frames.history(location).groupby(list(keys)) if ns in (times := list(group.median_ns))
+        times
+        for _, group in frames.history(location, until="2031-01-01").groupby(list(keys))
+        if ns in (times := list(group.median_ns))
     ]
     return sorted(times)
 

@@ -1,8 +1,9 @@
-"""The table of 20 small cases that ab_power.py and ab_speed.py compare with itself.
+"""The table of 20 small cases that the ab_*.py scripts compare with itself.
 
 The cases whose work is ``ten`` and ``five`` do 10% and 5% more.
 """
 
+WORK = [passes * int(4000 * 1.6**size) for size in range(10) for passes in (1, 3)]
 BENCHMARK = """
 import numba
 import numpy as np

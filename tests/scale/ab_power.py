@@ -12,7 +12,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from ab_benchmark import BENCHMARK
+from ab_benchmark import BENCHMARK, WORK
 
 from kernelfleet.orchestrator.analysis.ab import verdicts
 from kernelfleet.workers.host.worker import Worker
@@ -21,8 +21,6 @@ from kernelfleet.workers.model.records import Result
 from kernelfleet.workers.planning.ab_plan import ab_plan
 from kernelfleet.workers.planning.ab_sides import sides_of
 from kernelfleet.workers.stats.paired import PairedTest
-
-WORK = [passes * int(4000 * 1.6**size) for size in range(10) for passes in (1, 3)]
 
 
 def attempt(ten, five):

@@ -16,6 +16,9 @@ from numba.cuda.simulator.cudadrv.devices import FakeCUDADevice
 
 from kernelfleet.kernels.suite.transformer.gpu import limits
 from kernelfleet.workers.devices import cuda as device
+from kernelfleet.workers.devices import timers
+from kernelfleet.workers.measuring import conduct
+from kernelfleet.workers.system import process_state
 
 LAUNCH_NS, EMPTY_KERNEL_NS = 30_000, 1_500
 #: One warp of a real card takes several times the 10 ns that a round's chain of dependent steps would suggest.
@@ -77,7 +80,8 @@ def _to_device(array, simulated=cuda.to_device):
 
 def install():
     device._is_simulated = lambda: False
-    time.perf_counter_ns = lambda: GPU.now
+    time.perf_counter_ns = timers.perf_counter_ns = process_state._CLOCKS["perf_counter_ns"] = lambda: GPU.now
+    conduct._PAUSE_NS = 0  # No time would pass in it.
     cuda.event, cuda.synchronize, cuda.to_device, driver.device_memset = Event, GPU.synchronize, _to_device, _memset
     limits.fma = lambda data, rounds: _hold
     limits.nothing = lambda: lambda: GPU.launch(EMPTY_KERNEL_NS)

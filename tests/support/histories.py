@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from kernelfleet.orchestrator import frames
 from kernelfleet.orchestrator.model.transfer import Incoming
 from kernelfleet.orchestrator.services import importing
 from kernelfleet.orchestrator.store import open_database
@@ -14,7 +15,7 @@ from support.fixtures import machine, timed
 
 
 def day(index):
-    return (datetime(2030, 1, 1, tzinfo=UTC) + timedelta(days=index)).isoformat()
+    return (datetime(2019, 1, 1, tzinfo=UTC) + timedelta(days=index)).isoformat()
 
 
 def nightly(days, time, machines=("m",), cases=1, noise=0.005, run=None, environment=None, facts=None):
@@ -46,3 +47,13 @@ def import_text(location, text, **options):
         path = Path(folder, "results")
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
         return importing.import_file(database, importing.open_file(path, importing.ImportOptions(**options)))
+
+
+def end_of(location):
+    """The hour after a made-up history's newest result. As of then, it has not stopped."""
+    return (frames.history(location).measured_at.max() + timedelta(hours=1)).isoformat()
+
+
+def at_its_end(location):
+    """The options that ask a command about a made-up history as of `end_of`."""
+    return "--db", location, "--until", end_of(location)

@@ -28,10 +28,10 @@ def result(benchmark, params, variant, name, ns, **facts):
 
 
 def _ceilings(name):
-    yield result("peak_f32", {"take": 1}, "fma", name, 1000, flops=96_000, arithmetic="f32")
+    yield result("peak_f32", {"take": 1}, "fma", name, 1000, flops=96_000, arithmetic="f32", role="ceiling")
     for kind in ("read", "write", "copy"):
         for level, rate in (("L1", 190), ("L2", 95), ("memory", 20)):
-            yield result(kind, {"level": level, "take": 1}, "simd", name, 1000, bytes=1000 * rate)
+            yield result(kind, {"level": level, "take": 1}, "simd", name, 1000, bytes=1000 * rate, role="ceiling")
 
 
 def _night(night, name, rng):

@@ -2,7 +2,8 @@
 
 Linux's loader loads a soname once. If two variants each link with their own build of ``libscale.so``, both would run
 the build that was loaded first. So the later one gets private copies of its libraries, in which that soname is changed
-to another of the same length.
+to another of the same length. The same goes for two libraries that both define a C++ inline function's static variable,
+of which the loader keeps one for the whole process.
 """
 
 import ctypes
@@ -29,7 +30,11 @@ _SYMBOL_BYTES, _INFO = 24, 4
 #: The binding of a C++ inline function's static variable, which the whole process shares, and one that it does not.
 _UNIQUE, _WEAK = 10, 2
 _OWN_FOLDER = b"$ORIGIN"
+#: The name of a symbol of C++'s standard library, which is the same in every build.
+_OF_STD = re.compile(rb"_Z[A-Z]*St")
 _numbers = itertools.count()
+#: The first library to define each symbol whose binding is `_UNIQUE`.
+_owners: dict[bytes, Path] = {}
 
 
 @contextmanager
@@ -37,6 +42,10 @@ def kept_apart(libraries: tuple[Path, ...]) -> Iterator[tuple[Path, ...]]:
     """Yield the files to load in place of a variant's libraries. Usually they are the same files."""
     files = _files_by_soname(libraries) if sys.platform == "linux" else {}
     taken = {name for name, path in files.items() if _handle(name) not in (None, _handle(bytes(path)))}
+    for name, path in files.items():
+        symbols = _unique_symbols(path) if path in libraries and name not in taken else ()
+        if {_owners.setdefault(symbol, path) for symbol in symbols} - set(files.values()):
+            taken.add(name)
     if not taken:
         yield libraries
         return
@@ -47,11 +56,14 @@ def kept_apart(libraries: tuple[Path, ...]) -> Iterator[tuple[Path, ...]]:
     with using_cache():
         scratch = tempfile.TemporaryDirectory(dir=host_folder("builds"))
     with scratch as folder:
-        stand_ins = {path: Path(folder, os.fsdecode(renamed.get(name, name))) for name, path in files.items()}
+        file_names = {path: renamed.get(name, name).rpartition(b"/")[2] for name, path in files.items()}
+        stand_ins = {path: Path(folder, os.fsdecode(name)) for path, name in file_names.items()}
         for name, path in files.items():
             with using_cache():
                 if name in taken:
                     stand_ins[path].write_bytes(_with_new_names(path, renamed))
+                elif b"/" in name:
+                    stand_ins[path] = path
                 else:
                     stand_ins[path].symlink_to(path)
         for index, path in enumerate(libraries):
@@ -73,12 +85,16 @@ def _files_by_soname(libraries: tuple[Path, ...]) -> dict[bytes, Path]:
         listing = subprocess.run(["ldd", path], capture_output=True, check=False).stdout
         found |= {name: Path(os.fsdecode(file)) for name, file in re.findall(rb"(\S+) => (/.*) \(0x", listing)}
     found |= {name: path for path in libraries for name in _strings(path, _SONAME)}
-    return {name: path for name, path in found.items() if not _RUNTIME.match(name) and b"/" not in name}
+    found = {name: path for name, path in found.items() if not _RUNTIME.match(name) and b"/" not in name}
+    # A library with no soname is known by its path, and can clash with another only through its symbols.
+    return found | {bytes(path): path for path in libraries if path not in found.values() and _unique_symbols(path)}
 
 
 @functools.cache
 def _new_name(name: bytes, files: object) -> bytes:
     """Put a number in place of ``.so``. Thread pools are recognised by how a library's name starts, so that stays."""
+    if b"/" in name:
+        return b"%b/%03x" % (_OWN_FOLDER, next(_numbers))
     at = name.rfind(b".so") if b".so" in name else len(name) - 3
     return b"%b%03x%b" % (name[:at], next(_numbers), name[at + 3 :])
 
@@ -109,12 +125,20 @@ def _strings(path: Path, *tags: int) -> list[bytes]:
     return [sections[b".dynstr"][at:].partition(b"\0")[0] for tag, at in entries if tag in tags]
 
 
+@functools.cache
+def _unique_symbols(path: Path) -> list[bytes]:
+    sections = _sections(path)
+    table, strings = sections.get(b".dynsym", b""), sections.get(b".dynstr", b"")
+    starts = (at for at, info in struct.iter_unpack(f"IB{_SYMBOL_BYTES - _INFO - 1}x", table) if info >> 4 == _UNIQUE)
+    return [name for at in starts if not _OF_STD.match(name := strings[at : strings.index(0, at)])]
+
+
 def _with_new_names(path: Path, renamed: Mapping[bytes, bytes]) -> bytes:
     """Return a library with its sonames replaced, which looks for its dependencies beside itself."""
     sections = _sections(path)
     folders = [text for text in _strings(path, _RPATH, _RUNPATH) if len(text) >= len(_OWN_FOLDER)]
-    new = {text: _OWN_FOLDER.ljust(len(text), b"\0") for text in folders} | dict(renamed)
-    strings = b"\0".join(new.get(text, text) for text in sections[b".dynstr"].split(b"\0"))
+    new = dict.fromkeys(folders, _OWN_FOLDER) | dict(renamed)
+    strings = b"\0".join(new.get(text, text).ljust(len(text), b"\0") for text in sections[b".dynstr"].split(b"\0"))
     symbols = bytearray(sections[b".dynsym"])
     infos = symbols[_INFO::_SYMBOL_BYTES]
     symbols[_INFO::_SYMBOL_BYTES] = bytes(_WEAK << 4 | info & 15 if info >> 4 == _UNIQUE else info for info in infos)

@@ -30,7 +30,7 @@ def _in_order(values: np.ndarray, step: int) -> np.ndarray:
 def _with_outliers(values: np.ndarray, rng: np.random.Generator, at: int) -> np.ndarray:
     """Give the values both signs, and make one in each row far larger than the rest."""
     rows = np.atleast_1d(values * rng.choice((-1, 1), values.shape))
-    rows[..., at] = rng.uniform(200, 400, rows.shape[:-1]) * _typical(values)
+    rows[..., at] = rng.uniform(2_000, 4_000, rows.shape[:-1]) * _typical(values)
     return rows.reshape(values.shape)
 
 

@@ -23,11 +23,11 @@ def result(benchmark, params, variant, ns, **facts):
 
 
 def peak(ns, **facts):
-    return result("peak_f32", {}, "fma", ns, flops=6400, arithmetic="f32", **facts)
+    return result("peak_f32", {}, "fma", ns, flops=6400, arithmetic="f32", role="ceiling", **facts)
 
 
 LIMITS = [peak(100)] + [
-    result(kind, {"level": level}, "v", 100, bytes=100 * rate * factor)
+    result(kind, {"level": level}, "v", 100, bytes=100 * rate * factor, role="ceiling")
     for level, rate in (("L1", 200), ("L2", 100), ("memory", 10))
     for kind, factor in (("read", 1), ("write", 0.5), ("copy", 0.5))
 ]

@@ -147,7 +147,7 @@ def test_neither_ab_nor_bisect_passes_on_what_only_one_side_can_run(tmp_path):
     )
     options = ("HEAD~1", "HEAD", "--threshold", "900%", *QUICKLY)
     done = kernelfleet("ab", *options, "--strict", cwd=tmp_path)
-    assert (done.returncode, done.stderr.splitlines()[-1]) == (3, "judged 1 of 2 results; 1 skipped on one side")
+    assert (done.returncode, done.stderr.splitlines()[-1]) == (3, "judged 1 of 2 results; 1 skipped in head")
     done = kernelfleet("bisect", *options, cwd=tmp_path)
     assert done.returncode == 3
     assert "q/default is not compared: head is skipped" in done.stderr

@@ -49,7 +49,7 @@ def limits():
         for kind in ("read", "write", "copy")
         for level in ("L1", "memory")
     ]
-    return [replace(peak, benchmark="peak_f32"), *moves]
+    return [replace(result, role="ceiling") for result in (replace(peak, benchmark="peak_f32"), *moves)]
 
 
 def test_the_quick_suite_fits_one_screen_with_more_cases_and_every_caveat(printed):

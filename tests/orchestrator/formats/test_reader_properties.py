@@ -59,7 +59,7 @@ WRITERS = {
     "hyperfine": lambda records: made.hyperfine([made.hyperfine_command(f"sort {n}", ns) for n, ns in records]),
     "backend ops": lambda records: made.backend_ops([made.backend_ops_line(f"OP{n + 9}", ns) for n, ns in records]),
     "backend ops sql": lambda records: "".join(made.backend_ops_statement(f"OP{n + 9}", ns) for n, ns in records),
-    "csv": table("time,machine,benchmark,value,unit", lambda n, ns: f"2030-01-01,m,b{n},{ns},ns"),
+    "csv": table("time,machine,benchmark,value,unit", lambda n, ns: f"2019-01-01,m,b{n},{ns},ns"),
 }
 pytestmark = pytest.mark.parametrize("tool", WRITERS)
 

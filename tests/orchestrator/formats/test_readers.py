@@ -205,7 +205,7 @@ def test_unusable_samples_give_way_to_the_tools_own_figure(text):
         (llama([llama_test(1, n_prompt="many"), llama_test(7)]), "unexpected form"),
         (made.llama_lines([llama_test(7), llama_test(1)])[:-30], "left out"),
         (made.nvbench([("a", [{"axis_values": [{}]}, made.nvbench_state(7)])]), "state 1 of 'a'"),
-        ("time,machine,benchmark,value,unit\n2030-01-01,m,a,-1,ns\n2030-01-01,m,b,7,ns\n", "line 2: the value '-1'"),
+        ("time,machine,benchmark,value,unit\n2019-01-01,m,a,-1,ns\n2019-01-01,m,b,7,ns\n", "line 2: the value '-1'"),
     ],
     ids=["no name", "unit", "syntax", "pytest", "llama", "torn line", "nvbench", "CSV"],
 )
@@ -247,7 +247,7 @@ def test_llama_bench_counts_tokens():
 
 
 def test_real_hyperfine_output():
-    found = Read(sample("hyperfine.json"), time="2030-01-02")
+    found = Read(sample("hyperfine.json"), time="2019-01-02")
     medians = [command["median"] * 1e9 for command in json.loads(sample("hyperfine.json"))["results"]]
     assert found.times == pytest.approx(medians)
     assert [(r.benchmark, r.params) for r in found.results] == [("sleep 0.001", {"n": 1}), ("sleep 0.002", {"n": 2})]
@@ -311,7 +311,7 @@ def test_backend_ops_without_perf_says_so():
 def test_a_csv_without_rows_or_with_deep_params_is_refused_and_the_other_files_go_on(tmp_path):
     header = "time,machine,benchmark,value,unit,params\n"
     deep = '"{""a"": ' + "[" * 5000 + "]" * 5000 + '}"'
-    files = {"bare": header, "deep": f"{header}2030-01-01,m,b,1,ns,{deep}\n", "good": f"{header}2030-01-01,m,b,1,ns\n"}
+    files = {"bare": header, "deep": f"{header}2019-01-01,m,b,1,ns,{deep}\n", "good": f"{header}2019-01-01,m,b,1,ns\n"}
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     done = kernelfleet("import", *files, "--format", "json", cwd=tmp_path)
@@ -324,7 +324,7 @@ def test_a_csv_without_rows_or_with_deep_params_is_refused_and_the_other_files_g
 def test_our_own_csv_comes_back_with_any_parameter(tmp_path):
     params = {"long": "x" * 200_000, "large": 1e308}
     cell = json.dumps(params).replace('"', '""')
-    import_text(tmp_path / "h.db", f'time,machine,benchmark,value,unit,params\n2030-01-01,m,b,1,ns,"{cell}"\n')
+    import_text(tmp_path / "h.db", f'time,machine,benchmark,value,unit,params\n2019-01-01,m,b,1,ns,"{cell}"\n')
     import_text(tmp_path / "h.db", pytest_benchmark([pytest_test("t[a b]", 1), pytest_test("t[a  b]", 2)]))
     text = kernelfleet("export", "--format", "csv", "--db", tmp_path / "h.db").stdout
     assert import_text(tmp_path / "h.db", text)["added"] == 0

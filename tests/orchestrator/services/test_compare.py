@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 from support.commands import kernelfleet, rows
-from support.histories import load, nightly
+from support.histories import at_its_end, load, nightly
 
 from kernelfleet.orchestrator import frames
 from kernelfleet.workers.stats.significance import t_beyond, t_tail
@@ -30,7 +30,7 @@ def test_a_verdict_rests_on_the_noise_between_runs(location):
         )
 
     load(location, nightly(20, time, cases=4, noise=0))
-    found = {row["params"]["n"]: row for row in rows("compare", "c0018", "c0019", "--db", location, code=1)}
+    found = {row["params"]["n"]: row for row in rows("compare", "c0018", "c0019", "--db", location, code=3)}
     assert [found[n]["verdict"] for n in range(4)] == ["slower", "inconclusive", "same", "faster"]
     assert found[0]["ratio"] == pytest.approx(1.1)
 
@@ -119,7 +119,7 @@ def test_the_kind_of_trouble_and_the_environment_are_named(tmp_path):
     assert {name: row["trouble"] for name, row in found.items()} == {"hot": "compute", "dimm": "memory", "busy": "busy"}
     assert (found["hot"]["environment"], found["hot"]["slow"]) == ({"governor": ["performance", "powersave"]}, 4)
     assert "its governor is powersave" in kernelfleet("outliers", "--db", path).stdout
-    assert rows("outliers", "--machine", "a", "--db", path) == []
+    assert rows("outliers", "--machine", "a", *at_its_end(path)) == []
 
 
 def test_one_unlucky_result_makes_no_sick_host_and_two_twins_make_no_verdict(tmp_path):

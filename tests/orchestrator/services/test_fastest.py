@@ -15,6 +15,7 @@ from kernelfleet.orchestrator.model.transfer import Incoming
 from kernelfleet.orchestrator.services.ceilings import list_ceilings
 from kernelfleet.orchestrator.services.database import connect
 from kernelfleet.orchestrator.services.fastest import fastest
+from kernelfleet.orchestrator.services.history import catalogue
 from kernelfleet.orchestrator.services.policies import study_of
 
 
@@ -119,7 +120,9 @@ def test_a_wide_interval_is_not_called_a_tie(db):
 def test_importing_old_runs_leaves_the_newest_ceilings_and_policy(location):
     def measured(index, slowness):
         peak = replace(
-            took("m", "fma", 100 * slowness, flops=6400, arithmetic="f32", cpu_ghz=2.0), benchmark="peak_f32"
+            took("m", "fma", 100 * slowness, flops=6400, arithmetic="f32", cpu_ghz=2.0),
+            benchmark="peak_f32",
+            role="ceiling",
         )
         choices = [
             replace(r, median_ns=r.median_ns * slowness, python_samples_ns=[])
@@ -146,3 +149,25 @@ def test_an_old_commit_that_is_measured_late_is_not_the_newest(location):
     assert list(frames.history(location).commit) == ["old", "new"]
     assert list(frames.latest(location).commit) == ["new"]
     assert list(frames.latest(location, until=day(99)).commit) == ["new"]
+
+
+def test_the_headline_says_when_threads_are_ranked_against_one_thread(tmp_path):
+    results = [took("big", "threads", 10, threads=8), took("big", "simd", 60), took("small", "simd", 50)]
+    with connect(load(tmp_path / "h.db", [night(0, *results)])) as database:
+        assert (
+            "threads with 8 threads on big against simd with 1 thread on small" in fastest(database, Scope()).headline
+        )
+        assert "thread" not in fastest(database, Scope(variants=["simd"])).headline
+
+
+@pytest.mark.slow
+def test_a_users_benchmark_may_have_a_ceilings_name(tmp_path):
+    source = "from kernelfleet.kernels import *\ncopy = benchmark(reference=abs, name='copy')(lambda rng: Case(1))\n"
+    (tmp_path / "bench.py").write_text(source + "copy.variant('mine')(abs)")
+    db = ("--db", tmp_path / "h.db")
+    assert "mine" in kernelfleet("run", tmp_path / "bench.py", "--budget", 0.01, *db).stdout
+    assert kernelfleet("run", "ceilings", "-k", "copy[level=L1,take=1]/memcpy", *db).returncode == 0
+    with connect(str(db[1])) as database:
+        assert [row["case"] for row in fastest(database, Scope()).rows] == ["copy"]
+        assert "L1 copy" in {row["ceiling"] for row in list_ceilings(database)}
+        assert [entry["id"] for entry in catalogue(database, ceilings_too=False)] == ["copy/mine"]

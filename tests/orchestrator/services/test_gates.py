@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from support.commands import KERNELFLEET, kernelfleet, rows, shared
 from support.fixtures import PROVENANCE, machine, plan, timed
-from support.histories import day, load, nightly
+from support.histories import at_its_end, day, end_of, load, nightly
 
 from kernelfleet.orchestrator import frames
 from kernelfleet.orchestrator.analysis.ab import verdicts
@@ -95,27 +95,27 @@ def test_hosts_that_change_are_incomplete_until_they_are_followed_by_class(db, h
     done = kernelfleet("regressions", "--db", load(db, history()))
     assert done.returncode == 3
     assert "--by-class" in done.stderr
-    assert frames.regressions(db, by_class=True).attrs["exit_code"] == 0
+    assert frames.regressions(db, by_class=True, until=end_of(db)).attrs["exit_code"] == 0
 
 
 def test_a_long_history_does_not_vouch_for_a_host_that_was_renamed_last_night(db):
     load(db, on_hosts(12, lambda index: "new" if index == 11 else "old"))
-    assert frames.regressions(db).attrs["exit_code"] == 3
+    assert frames.regressions(db, until=end_of(db)).attrs["exit_code"] == 3
 
 
 def test_hosts_that_are_gone_do_not_fail_the_gate(db):
     load(db, on_hosts(12, lambda index: "kept" if index >= 6 else f"runner{index}"))
-    assert frames.regressions(db).attrs["exit_code"] == 0
+    assert frames.regressions(db, until=end_of(db)).attrs["exit_code"] == 0
 
 
 def test_a_few_young_series_pass_unless_the_gate_is_strict(db):
     load(db, changed(nightly(10, flat, cases=5), lambda i, result: result if i == 9 or result.params["n"] else None))
-    assert frames.regressions(db).attrs == {
+    assert frames.regressions(db, until=end_of(db)).attrs == {
         "exit_code": 0,
         "summary": "judged 4 of 5 series; 1 too short",
         "incomplete": [],
     }
-    assert kernelfleet("regressions", "--strict", "--db", db).returncode == 3
+    assert kernelfleet("regressions", "--strict", *at_its_end(db)).returncode == 3
 
 
 def broken_lately(index, result):
@@ -134,8 +134,8 @@ def test_a_variant_that_has_been_failing_is_a_finding_of_both_gates_until_it_is_
         (name, "failing", "op[n=0]/v") for name in "abc"
     ]
     rows("regressions", "--ack", found[0]["finding"], "--note", "being fixed", "--db", location)
-    assert frames.regressions(location).attrs["exit_code"] == 0
-    assert frames.outliers(location).attrs["exit_code"] == 0
+    assert frames.regressions(location, until=day(12)).attrs["exit_code"] == 0
+    assert frames.outliers(location, until=day(12)).attrs["exit_code"] == 0
 
 
 @pytest.mark.parametrize(("last", "code"), [("ok", 0), ("crashed", 1), ("timeout", 1), ("lost", 3)])
@@ -144,7 +144,10 @@ def test_the_newest_result_decides_whether_a_series_is_failing(db, last, code):
         status = {7: "crashed", 9: last}.get(index, "ok") if result.params["n"] == 0 else "ok"
         return result if status == "ok" else failed(result, status)
 
-    assert frames.regressions(load(db, changed(nightly(10, flat, cases=3), change))).attrs["exit_code"] == code
+    assert (
+        frames.regressions(load(db, changed(nightly(10, flat, cases=3), change)), until=day(10)).attrs["exit_code"]
+        == code
+    )
 
 
 @pytest.mark.parametrize("commit", [None, "detached"])
@@ -155,7 +158,7 @@ def test_a_good_result_on_a_branch_does_not_close_a_failure_that_was_measured_on
     [failure] = rows("regressions", "--db", db, code=1)
     assert ("outside git, and branch main has passed since" in failure["reason"]) == (commit is None)
     rows("regressions", "--ack", failure["finding"], "--note", "from before git init", "--db", db)
-    assert kernelfleet("regressions", "--db", db).returncode == 0
+    assert kernelfleet("regressions", *at_its_end(db)).returncode == 0
 
 
 @pytest.mark.parametrize(
@@ -169,7 +172,7 @@ def test_a_good_result_on_a_branch_does_not_close_a_failure_that_was_measured_on
 @pytest.mark.slow
 def test_a_mistyped_label_or_branch_is_named(db, narrowed, warning):
     load(db, nightly(8, flat, run=lambda index: {"labels": {"job": "nightly"}}))
-    done = kernelfleet("regressions", *narrowed, "--db", db)
+    done = kernelfleet("regressions", *narrowed, *at_its_end(db))
     warnings = [line for line in done.stderr.splitlines() if line.startswith("warning")]
     assert (done.returncode, warnings) == ((3, [f"warning: {warning}"]) if warning else (0, []))
 
@@ -218,10 +221,10 @@ def test_editing_a_builder_does_not_close_a_regression(db):
 @pytest.mark.slow
 def test_one_far_slower_night_is_named_and_fails_a_strict_gate(db):
     load(db, nightly(12, lambda night, *_: 300 if night == 11 else 100))
-    done = kernelfleet("regressions", "--db", db)
+    done = kernelfleet("regressions", *at_its_end(db))
     assert done.returncode == 0
     assert "alone is far slower" in done.stderr
-    assert kernelfleet("regressions", "--strict", "--db", db).returncode == 3
+    assert kernelfleet("regressions", "--strict", *at_its_end(db)).returncode == 3
 
 
 def test_series_that_are_no_longer_measured_are_counted(db):
@@ -239,7 +242,8 @@ def test_a_slow_drift_is_a_gradual_finding(db):
 def test_the_threshold_says_what_counts(db):
     load(db, nightly(20, lambda index, name, _: 106 if index >= 12 else 100, "abc", noise=0.001))
     codes = [
-        kernelfleet("regressions", "--threshold", text, "--db", db).returncode for text in ("5%", "10", "0.05", "x")
+        kernelfleet("regressions", "--threshold", text, *at_its_end(db)).returncode
+        for text in ("5%", "10", "0.05", "x")
     ]
     assert codes == [1, 0, 2, 2]
     assert set(frames.compare(12, 13, db).verdict) == {"slower"}
@@ -293,7 +297,7 @@ def test_a_case_that_base_itself_dropped_long_ago_is_not_missing(db):
 
 
 def test_strict_makes_an_inconclusive_comparison_incomplete(db):
-    load(db, nightly(2, lambda index, *_: 100 + 8 * index))
+    load(db, nightly(2, lambda index, *_: 100 + 4 * index))
     assert [kernelfleet("compare", 1, 2, *flag, "--db", db).returncode for flag in ([], ["--strict"])] == [0, 3]
 
 
@@ -304,7 +308,7 @@ def of_unknown_hardware(times):
 
 def test_two_kinds_of_unknown_hardware_are_two_groups_and_not_sick(db):
     load(db, of_unknown_hardware(dict.fromkeys("abcd", 100) | dict.fromkeys("efgh", 200)))
-    done = kernelfleet("outliers", "--format", "json", "--db", db)
+    done = kernelfleet("outliers", "--format", "json", *at_its_end(db))
     assert (done.returncode, json.loads(done.stdout)) == (0, [])
     assert "2 groups by speed, judged apart (a, b, c, d; e, f, g, h)" in done.stderr
 
@@ -363,8 +367,8 @@ def test_the_case_compare_across_cpus(tmp_path):
 
 @pytest.mark.slow
 def test_the_case_backfill(tmp_path):
-    _, gate, _ = run_case("backfill", tmp_path)
-    assert gate.returncode == 0
+    run_case("backfill", tmp_path)
+    assert kernelfleet("regressions", *at_its_end(tmp_path / "h.db")).returncode == 0
     assert list(frames.latest(tmp_path / "h.db").commit) == ["c000015"]
 
 

@@ -23,8 +23,8 @@ from kernelfleet.orchestrator.store.machines import rename
 from kernelfleet.orchestrator.store.runs import exclude
 from kernelfleet.orchestrator.store.writing import RunWriter
 
-CLEAN = "time,machine,benchmark,value,unit\n2030-01-13T08:00:00Z,box,sort,1234.5,us\n"
-CLEAN += "2030-02-01T08:00:00Z,box,sort,1.25,ms\n"
+CLEAN = "time,machine,benchmark,value,unit\n2019-01-13T08:00:00Z,box,sort,1234.5,us\n"
+CLEAN += "2019-02-01T08:00:00Z,box,sort,1.25,ms\n"
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def read(tmp_path):
 
 def google(*entries):
     filled = [{"name": "b", "run_name": "b", "run_type": "iteration", "time_unit": "us"} | entry for entry in entries]
-    return json.dumps({"context": {"date": "2030-01-01T01:00:00+01:00", "host_name": "h"}, "benchmarks": filled})
+    return json.dumps({"context": {"date": "2019-01-01T01:00:00+01:00", "host_name": "h"}, "benchmarks": filled})
 
 
 @pytest.mark.slow
@@ -96,7 +96,7 @@ def test_repetitions_aggregates_errors_and_skips(read):
 def test_a_change_of_unit_is_no_change_of_time(tmp_path):
 
     (tmp_path / "h.csv").write_text(
-        "time,machine,benchmark,value,unit\n2030-01-01,m,b,990,µs\n2030-01-02,m,b,1.01,ms\n"
+        "time,machine,benchmark,value,unit\n2019-01-01,m,b,990,µs\n2019-01-02,m,b,1.01,ms\n"
     )
     first, second = rows("import", "h.csv", cwd=tmp_path)[0]["runs"]
     ratio = frames.compare(first, second, tmp_path / "kernelfleet.db").ratio[0]
@@ -117,18 +117,18 @@ def test_a_change_of_unit_is_no_change_of_time(tmp_path):
         CLEAN.replace(",", ";").replace("1234.5", "1.234,5").replace("1.25", "1,25"),
         "Nightly results, Q1\n\n" + CLEAN.replace("time,machine", "Time, MACHINE").replace("us\n", "us\n\n,,,,\n"),
         "sep=;\n" + CLEAN.replace(",", ";").replace("\n", ";\n"),
-        CLEAN.replace("2030-01-13T08:00:00Z", "13/01/2030 08:00").replace("2030-02-01T08:00:00Z", "01/02/2030 08:00"),
-        CLEAN.replace("2030-01-13T08:00:00Z", "1/13/2030 8:00 AM").replace("2030-02-01T08:00:00Z", "2/1/2030 8:00 AM"),
-        CLEAN.replace("2030-01-13T08:00:00Z", "13 Jan 2030 09:00 +01:00").replace(
-            "2030-02-01T08:00:00Z", "01.02.2030 08:00"
+        CLEAN.replace("2019-01-13T08:00:00Z", "13/01/2019 08:00").replace("2019-02-01T08:00:00Z", "01/02/2019 08:00"),
+        CLEAN.replace("2019-01-13T08:00:00Z", "1/13/2019 8:00 AM").replace("2019-02-01T08:00:00Z", "2/1/2019 8:00 AM"),
+        CLEAN.replace("2019-01-13T08:00:00Z", "13 Jan 2019 09:00 +01:00").replace(
+            "2019-02-01T08:00:00Z", "01.02.2019 08:00"
         ),
     ],
 )
 def test_csv_as_people_save_it(read, text):
     assert read(text) == read(CLEAN)
     assert [(r.median_ns, r.measured_at[:13]) for r in read(CLEAN)] == [
-        (1234500, "2030-01-13T08"),
-        (1250000, "2030-02-01T08"),
+        (1234500, "2019-01-13T08"),
+        (1250000, "2019-02-01T08"),
     ]
 
 
@@ -136,11 +136,11 @@ def test_csv_as_people_save_it(read, text):
     ("text", "cause"),
     [
         (
-            CLEAN.replace("2030-01-13T08:00:00Z", "03/04/2030"),
-            "line 2: the date '03/04/2030' is ambiguous; give --dates",
+            CLEAN.replace("2019-01-13T08:00:00Z", "03/04/2019"),
+            "line 2: the date '03/04/2019' is ambiguous; give --dates",
         ),
-        (CLEAN.replace("2030-01-13T08:00:00Z", "Mon 03/04/2030"), "is ambiguous"),
-        (CLEAN.replace("2030-01-13T08:00:00Z", "30/01/13"), "is ambiguous"),
+        (CLEAN.replace("2019-01-13T08:00:00Z", "Mon 03/04/2019"), "is ambiguous"),
+        (CLEAN.replace("2019-01-13T08:00:00Z", "30/01/13"), "is ambiguous"),
         (CLEAN.replace("1234.5", '"1,234"').replace("1.25", "2"), "line 2: the value '1,234' is ambiguous"),
         (CLEAN.replace("sort,1234", '"sort,1234'), "line 2: a quote is opened and not closed"),
         (CLEAN.replace(",box,", ",,"), "line 2: the machine must be"),
@@ -165,7 +165,7 @@ def test_a_bad_file_names_the_place_and_the_cause(read, text, cause):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (CLEAN.replace("2030-02-01T08:00:00Z", "08:00"), "line 3: '08:00' is not a whole date"),
+        (CLEAN.replace("2019-02-01T08:00:00Z", "08:00"), "line 3: '08:00' is not a whole date"),
         (CLEAN.replace("1.25", "1,25"), "line 3: it has more cells than the header"),
         (CLEAN.replace(",ms", ",tokens/s"), "line 3: the unit 'tokens/s' is not a time"),
         (CLEAN.replace("1.25", "0"), "line 3: a time must be a positive"),
@@ -178,8 +178,8 @@ def test_a_bad_row_is_left_out_with_its_place_and_cause(tmp_path, text, cause):
 
 
 def test_options_settle_what_is_ambiguous(read):
-    [result] = read("time;benchmark;value;unit\n03/04/2030;b;1.500;ns\n", dates="dmy", decimal="comma", machine="m")
-    assert result.measured_at[:10] == "2030-04-03"
+    [result] = read("time;benchmark;value;unit\n03/04/2019;b;1.500;ns\n", dates="dmy", decimal="comma", machine="m")
+    assert result.measured_at[:10] == "2019-04-03"
     assert result.median_ns == 1500
     assert result.machine == "m"
 
@@ -195,7 +195,7 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path):
 
 
 def test_a_grown_file_adds_its_new_rows_and_a_contradicting_one_adds_nothing(location, tmp_path):
-    row = "2030-03-01,box,sort,2,ms\n"
+    row = "2019-03-01,box,sort,2,ms\n"
     for name, text in (
         ("a", CLEAN),
         ("b", CLEAN + row),
@@ -237,6 +237,8 @@ def everything(location):
             name: [row._asdict() for row in connection.execute(sa.select(t))]
             for name, t in schema.metadata.tables.items()
         }
+    for run in tables["runs"]:
+        del run["imported"]  # It says how the run reached this database.
     targets = {"run_id": "runs", "machine_id": "machines", "case_id": "cases", "hardware_class_id": "hardware_classes"}
     targets |= {"environment_id": "environments", "result_id": "results"}
     names = {

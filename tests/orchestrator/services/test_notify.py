@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from support.commands import kernelfleet
-from support.histories import load, nightly
+from support.histories import at_its_end, load, nightly
 
 pytestmark = pytest.mark.slow
 
@@ -42,7 +42,7 @@ def slow_from_day_10_to_19(days):
 
 
 def notify(database, hook):
-    return kernelfleet("regressions", "--notify", hook.url, "--db", database, NO_PROXY="127.0.0.1")
+    return kernelfleet("regressions", "--notify", hook.url, *at_its_end(database), NO_PROXY="127.0.0.1")
 
 
 def test_a_finding_is_sent_once_and_again_when_it_recovers(location, hook):

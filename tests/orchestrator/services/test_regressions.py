@@ -1,7 +1,7 @@
 import pytest
 import sqlalchemy as sa
 from support.commands import kernelfleet, rows
-from support.histories import day, load, nightly
+from support.histories import at_its_end, day, load, nightly
 
 from kernelfleet.orchestrator import frames
 from kernelfleet.orchestrator.model.scope import Scope
@@ -89,7 +89,7 @@ def test_an_acknowledged_finding_passes_the_gate_and_a_later_one_does_not(locati
     assert first.keys() >= {"machine", "benchmark", "params", "variant", "at", "ratio"}
     assert "what changed: commits c0014..c0015" in kernelfleet("regressions", "--db", location).stdout
     rows("regressions", "--ack", first["finding"], "--note", "a fix for correctness", "--db", location)
-    assert rows("regressions", "--db", location) == []
+    assert rows("regressions", *at_its_end(location)) == []
     load(location, nightly(45, time, ["a", "b"]))
     with open_database(location) as database:
         rename(database, "a", "z")
@@ -146,7 +146,7 @@ def test_history_is_narrowed_alike_from_the_command_python_and_sql(location):
         "--branch",
         "main",
         "--since",
-        "2030-01-05",
+        "2019-01-05",
         "--until",
         day(12),
     )

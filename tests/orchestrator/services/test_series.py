@@ -77,7 +77,10 @@ def test_a_later_benchmark_may_take_the_old_name(tmp_path):
     import_text(tmp_path / "h.db", csv_of((-4000, "sort", "a", 5)))
     rename(tmp_path / "h.db", "sort", "order")
     import_text(tmp_path / "h.db", csv_of((40_000, "sort", "a", 900)))
-    assert dict(frames.latest(tmp_path / "h.db")[["id", "median_ns"]].values) == {"order/a": 5, "sort/a": 900}
+    assert dict(frames.latest(tmp_path / "h.db", until="2999-01-01")[["id", "median_ns"]].values) == {
+        "order/a": 5,
+        "sort/a": 900,
+    }
 
 
 @pytest.mark.parametrize(

@@ -44,9 +44,9 @@ def test_a_result_comes_back_whole_and_in_utc(database, monkeypatch, in_bulk):
     monkeypatch.setattr(upserts, "_WORTH_COPYING", 1 if in_bulk else 99)
     run, writer = begin(database)
     facts = {"python_samples_ns": [0.1, 1e12], "noise": ["steal", "clock"], "footprint_bytes": 2**33, "cold": True}
-    result = timed(samples=[1 / 3, 2 / 3], measured_at="2031-01-01T09:00:00.000001+09:00", **facts)
+    result = timed(samples=[1 / 3, 2 / 3], measured_at="2021-01-01T09:00:00.000001+09:00", **facts)
     writer.add([result])
-    assert results_of(database, run.id) == [replace(result, measured_at="2031-01-01T00:00:00.000001+00:00")]
+    assert results_of(database, run.id) == [replace(result, measured_at="2021-01-01T00:00:00.000001+00:00")]
     assert machines_of(database, run.id) == {"m": machine("m")}
 
 

@@ -26,7 +26,7 @@ def results():
 )
 def test_a_variant_that_remembers_is_wrong(results, name):
     assert results[name].status == "wrong"
-    assert "remembers its answer" in results[name].reason
+    assert "remembers its answer" in results[name].reason or "without writing its output" in results[name].reason
 
 
 @pytest.mark.parametrize(

@@ -41,8 +41,8 @@ def test_a_threaded_variant_is_set_against_a_threaded_peer():
 
 @pytest.mark.parametrize(
     ("other", "ranks"),
-    [([11] * 8, ["winner", None]), ([10.1] * 8, ["tie", "tie"]), ([8, 14, 9, 13, 12, 9, 12, 12], ["tie", "tie"])],
+    [([11] * 8, ["winner", None]), ([10.1] * 8, ["tie", "tie"]), ([8, 14, 9, 13, 12, 9, 12, 12], ["undecided"] * 2)],
 )
-def test_a_small_or_unsure_gap_is_a_tie_and_a_yardstick_never_wins(other, ranks):
+def test_a_small_gap_is_a_tie_an_unsure_one_undecided_and_a_yardstick_never_wins(other, ranks):
     case = [timed("a"), timed("b", other), timed("memcpy", [1] * 8, role="yardstick")]
     assert [standing.rank for standing in standings.standings(case).values()] == [*ranks, None]
