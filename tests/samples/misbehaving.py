@@ -163,8 +163,8 @@ def guarded(rng):
 guarded.variant("remembers")(remembering())
 
 
-@guarded.variant("overrun_of_minus_one")
+@guarded.variant("overrun_like_the_guard")
 def _(x, out):
-    """All its bits are set, as are those of the first verification's guard. It comes after a variant that fails."""
+    """Its bytes are those of the first guard around an output. It comes after a variant that fails."""
     double(x, out)
-    np.lib.stride_tricks.as_strided(out, [9])[8] = -1
+    np.lib.stride_tricks.as_strided(out.view(np.uint8), [72])[64:] = 0xFE

@@ -14,10 +14,10 @@ from kernelfleet.kernels import Case
 
 #: The size of each guard, in bytes.
 GUARD = 1024
-#: The byte that fills the guards of the inputs, and that of the outputs. As floats, the first pair is NaN, so that a
-#: read out of bounds spoils the answer. The second is huge and about 0.75, so that a write out of bounds shows even if
-#: it adds to a guard, or copies one.
-FIRST_GUARDS, SECOND_GUARDS = (0xFF, 0xFF), (0x7F, 0x3F)
+#: The byte that fills the guards of the inputs, and that of the outputs. The two differ, so that a write out of bounds
+#: shows even if it copies a guard. As floats, the first pair is NaN and huge, so that a read out of bounds spoils the
+#: answer. The second is huge and about 0.75, so that a write shows even if it only adds to a guard.
+FIRST_GUARDS, SECOND_GUARDS = (0xFF, 0xFE), (0x7F, 0x3F)
 _PAGE, _LINE, _ALLOCATORS_ALIGNMENT = 4096, 64, 16
 #: The most bytes of all the copies of a warm case that works in place. They must stay in the smallest cache.
 _FRESH_BYTES, _MOST_FRESH_COPIES = 16 << 10, 64

@@ -37,6 +37,7 @@ _POLL_MILLISECONDS = 100
 _EXIT_SECONDS = 15
 #: Signals that may come from an operator or from Ray, and not from a fault. A variant killed by one gets one retry.
 _SENT_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM)
+_FAULTS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS)
 _SHARE_OF_FREE_MEMORY = 0.8
 
 
@@ -49,6 +50,8 @@ class _ChildFailed(Exception):
     status: Status
     reason: str
     perhaps_killed_from_outside: bool = False
+    #: Whether it died as a process does whose memory has been overwritten.
+    is_fault: bool = False
 
 
 def _environment(setup: ChildSetup) -> dict[str, str]:
@@ -74,6 +77,8 @@ class _Child:
         self._has_setup = False
         #: Whether the child has sent any reply to a task, which shows that it survived importing the benchmarks.
         self.has_answered = False
+        #: Whether a variant has been wrong in it. That one may also have written to memory far from its arrays.
+        self.is_suspect = False
         #: In ``ab``, whether the child is waiting for `answer` to give it its turn.
         self.is_ready = False
         #: For each variant of the task that has passed already, its result if the child dies on an unusual input.
@@ -137,6 +142,7 @@ class _Child:
                 if message["type"] == "done":
                     return
                 if message["type"] == "result":
+                    self.is_suspect |= message["result"]["status"] == "wrong"
                     yield from_plain(Result, message["result"])
                 elif message["type"] == "fallback":
                     self.fallbacks[message["result"]["variant"]] = from_plain(Result, message["result"])
@@ -184,7 +190,7 @@ class _Child:
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 300))
         if last_line := self._log.read().decode(errors="replace").strip().rpartition("\n")[2]:
             reason += f": {last_line}"
-        return _ChildFailed(variant, "crashed", reason, -code in _SENT_FROM_OUTSIDE)
+        return _ChildFailed(variant, "crashed", reason, -code in _SENT_FROM_OUTSIDE, -code in _FAULTS)
 
     def close(self) -> None:
         keeper.end(self._process)
@@ -211,7 +217,7 @@ class Supervisor:
         divide the free memory between them.
         """
         may_retry = True
-        retried_after_kill: set[str | None] = set()
+        retried: set[str | None] = set()
         while task.variants:
             remaining = list(task.variants)
             child = self.start()
@@ -223,8 +229,9 @@ class Supervisor:
             except _ChildFailed as failure:
                 self.close()
                 blamed = [failure.variant] if failure.variant in remaining else []
-                if failure.perhaps_killed_from_outside and failure.variant not in retried_after_kill:
-                    retried_after_kill.add(failure.variant)
+                may_be_innocent = failure.perhaps_killed_from_outside or (child.is_suspect and failure.is_fault)
+                if may_be_innocent and failure.variant not in retried:
+                    retried.add(failure.variant)
                     blamed = []
                 elif not blamed and remaining == task.variants:
                     # An earlier case may have corrupted the process or used up its memory, so try once more in a new

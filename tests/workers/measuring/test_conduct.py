@@ -123,3 +123,20 @@ def test_flush_to_zero_is_charged_to_the_variant_that_left_it_on_in_any_thread(t
 def test_a_write_past_the_end_shows_even_if_it_copies_what_lies_past_the_input(tmp_path):
     source = DECLARATION + " { for (int i = 0; i < n; i++) out[i] = 2 * x[i]; out[n] = x[n]; }"
     assert "wrote past the end" in by_variant(project(tmp_path, 'add("k", "k.c")', {"k.c": source}))["k"].reason
+
+
+SPOILER = """
+import os
+from kernelfleet.kernels import Case, benchmark
+
+op = benchmark(reference=lambda x: x, name="op")(lambda rng: Case(1))
+spoilt = []
+op.variant("spoiler")(lambda x: spoilt.append(1) or 2)
+op.variant("victim")(lambda x: os.abort() if spoilt else x)
+"""
+
+
+def test_a_crash_after_a_wrong_variant_has_run_is_confirmed_in_a_new_process(tmp_path):
+    write(tmp_path, {"bench.py": SPOILER})
+    found = by_variant(tmp_path / "bench.py")
+    assert (found["spoiler"].status, found["victim"].status) == ("wrong", "ok")

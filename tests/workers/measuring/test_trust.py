@@ -22,7 +22,7 @@ def results():
         ("tiny/short", "wrong", "not written: [63]"),
         ("tiny/vandal", "wrong", "changed its input"),
         ("tiny/overrun", "wrong", "wrote past the end of argument 2"),
-        ("guarded/overrun_of_minus_one", "wrong", "on new inputs, wrote past the end"),
+        ("guarded/overrun_like_the_guard", "wrong", "on new inputs, wrote past the end"),
         ("tiny/remembers", "wrong", "on new inputs"),
         ("fixed/remembers", "wrong", "on new inputs"),
         ("listed/remembers", "wrong", "on new inputs"),
