@@ -16,7 +16,7 @@ from kernelfleet.kernels.api import Params
 from kernelfleet.kernels.errors import InfrastructureError, one_line
 from kernelfleet.workers.devices.buffers import Buffers
 from kernelfleet.workers.measuring import conduct, unusual_inputs, verification
-from kernelfleet.workers.measuring.scales import Scales
+from kernelfleet.workers.measuring.scales import Scales, is_float
 from kernelfleet.workers.measuring.variant_run import VariantRun
 from kernelfleet.workers.model.plan import Task
 from kernelfleet.workers.model.records import WEAK
@@ -77,7 +77,15 @@ def _usable_truth(reference: Reference, case: Case) -> list[Scales] | None:
             fits = all(np.allclose(kept, scales.right, 0.5, 1e-3) for kept, scales in zip(stored, truth, strict=True))
     except Exception:
         return None
-    return truth if fits else None
+    return truth if fits and not any(_underflows(scales.right, case) for scales in truth) else None
+
+
+def _underflows(answer: np.ndarray, case: Case) -> bool:
+    """Say whether all of an answer is too near zero for the case's floats to hold it to their full precision."""
+    types = [
+        np.finfo(value.dtype) for value in case.arguments if isinstance(value, np.ndarray) and value.dtype.kind == "f"
+    ]
+    return is_float(answer) and any(0 < abs(answer).max(initial=0) < float(one.tiny) / float(one.eps) for one in types)
 
 
 class UnusualTrials:
