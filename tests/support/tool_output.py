@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 
 def night(index):
-    return (datetime(2030, 1, 1, tzinfo=UTC) + timedelta(days=index)).isoformat()
+    return (datetime(2019, 1, 1, tzinfo=UTC) + timedelta(days=index)).isoformat()
 
 
 def google_entry(name, ns, family=0, **fields):
