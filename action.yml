@@ -6,8 +6,8 @@ inputs:
     description: The benchmark files, or a kernelfleet.toml, one to a line. Default is what `kernelfleet ab` finds.
     default: ""
   base:
-    description: The commit to compare with. Default is the base of the pull request.
-    default: ${{ github.event.pull_request.base.sha }}
+    description: The commit to compare with. Default is the one that the pull request or merge group was merged onto.
+    default: ""
   threshold:
     description: The smallest change that counts.
     default: 2%

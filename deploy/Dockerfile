@@ -3,6 +3,7 @@
 #   docker build -f deploy/Dockerfile -t kernelfleet:0.1.0 .
 #   docker build -f deploy/Dockerfile -t kernelfleet:0.1.0-gpu --build-arg EXTRAS=postgres,gpu .
 #
+# The extra gpu is for CUDA 12, and gpu-cu13 for CUDA 13.
 # Build a cluster's images together: Ray needs the same Ray and Python versions on every node.
 FROM python:3.11-slim-bookworm
 
@@ -22,12 +23,14 @@ RUN useradd --create-home --uid 1000 fleet \
 USER 1000
 WORKDIR /home/fleet
 
+# GKE mounts the GPU's driver in /usr/local/nvidia, and does not tell the loader.
 ENV HOME=/home/fleet \
     RAY_USAGE_STATS_ENABLED=0 \
     RAY_USAGE_STATS_REPORT_URL=disabled \
     RAY_AUTH_MODE=token \
     RAY_worker_niceness=0 \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
     KERNELFLEET_LOCK=/var/lock/kernelfleet/host
 
 CMD ["kernelfleet", "--help"]

@@ -9,7 +9,7 @@ from kernelfleet.orchestrator.panels import machines, roofline
 from kernelfleet.orchestrator.panels.blocks import Answer, Heading, Hint, Notes, SideBySide
 from kernelfleet.orchestrator.services import history
 from kernelfleet.orchestrator.services.fastest import Fastest, Ranked, fastest
-from kernelfleet.orchestrator.services.machines import a_few_of, list_machines
+from kernelfleet.orchestrator.services.machines import a_few_of, ranked_machines
 from kernelfleet.orchestrator.services.roofline import on_a_roofline, rooflines
 
 _USUAL_MACHINES, _MOST_MACHINES = 6, 10
@@ -18,7 +18,7 @@ _ALL, _TRUNK = "all benchmarks", "the main branch"
 
 
 def view(visit: Visit) -> None:
-    by_name = {machine.name: machine for machine, _ in visit.ask(list_machines)}
+    by_name = {machine.name: machine for machine in visit.ask(ranked_machines)}
     choose = visit.choices
     if not by_name:
         return show(Hint("No machine has been measured.", "run"))

@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from kernelfleet.kernels.api.compiled_macros import without_macros
 from kernelfleet.kernels.errors import InputError
 
 #: The numpy type of each C type. A key is the type's words in alphabetical order, with ``int`` and ``signed`` left out
@@ -105,8 +106,6 @@ class Declaration:
 
 def parse_declaration(text: str) -> Declaration:
     """Read one function's declaration, or raise InputError."""
-    from pycparser import c_parser
-
     if not isinstance(text, str):
         raise InputError(f"a declaration must be text, such as {_EXAMPLE}, not {text!r}")
     plain = " ".join(_DECORATION.sub(" ", _COMMENT.sub(" ", text)).split()).rstrip("; ")
@@ -114,9 +113,18 @@ def parse_declaration(text: str) -> Declaration:
         raise InputError("a __global__ kernel has no launch size; declare a host function that launches it")
     if re.match(r"template\b", plain):
         raise InputError("declare one instance of the template, such as 'void gemm<float, TILE>(float *c, int n)'")
+    declaration = _parsed(plain) or _parsed(without_macros(plain, _KEYWORDS | _NAMED_TYPES.keys(), _QUALIFIERS))
+    if declaration is None:
+        raise InputError(f"cannot read the declaration {text!r}; write one such as {_EXAMPLE}")
+    return declaration
+
+
+def _parsed(plain: str) -> Declaration | None:
+    from pycparser import c_parser
+
     parts = _PARTS.fullmatch(plain)
     if not parts or ";" in plain:
-        raise InputError(f"cannot read the declaration {text!r}; write one such as {_EXAMPLE}")
+        return None
     returns, parameters = parts["returns"].strip(), parts["parameters"].strip() or "void"
     if "&" in returns + parameters:
         raise InputError(f"{parts['name']} has a reference, which cannot be passed; wrap it in a function of pointers")
@@ -124,7 +132,7 @@ def parse_declaration(text: str) -> Declaration:
         function = c_parser.CParser().parse(_as_c(returns, parameters)).ext[-1].type
         nodes = function.args.params
     except (c_parser.ParseError, AttributeError):
-        raise InputError(f"cannot read the declaration {text!r}; write one such as {_EXAMPLE}") from None
+        return None
     listed = () if parameters == "void" else tuple(_parameter(node, place) for place, node in enumerate(nodes, 1))
     return Declaration(parts["name"], _type_of(function.type), listed, returns, parameters)
 

@@ -2,23 +2,28 @@
 
 import importlib.metadata
 import os
+import re
 
 from kernelfleet.kernels.errors import InfrastructureError
 
-#: Any patch release of these. ``pyproject.toml`` has the same bounds, but an installer can be made to ignore them.
-SUPPORTED = {"numba": "0.68", "ray": "2.61", "streamlit": "1.69"}
+#: The oldest and the newest release of each, with any patch. ``pyproject.toml`` has the same bounds, but an installer
+#: can be made to ignore them. Ray before 2.52 has no tokens, so any user of a host could run code in its private Ray.
+SUPPORTED = {"numba": ((0, 68), (0, 68)), "ray": ((2, 52), (2, 61)), "streamlit": ((1, 69), (1, 69))}
 _OVERRIDE = "KERNELFLEET_ANY_VERSION"
 
 
 def require_supported(package: str) -> None:
     """Raise `InfrastructureError` if another release of a package is installed. Call it before importing that."""
-    wanted = SUPPORTED[package]
+    oldest, newest = SUPPORTED[package]
     try:
         installed = importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:
         return  # Importing it says that it is missing.
-    if not installed.startswith(f"{wanted}.") and not os.environ.get(_OVERRIDE):
+    release = tuple(map(int, re.findall(r"\d+", installed)[:2]))
+    if not oldest <= release <= newest and not os.environ.get(_OVERRIDE):
+        releases = list(dict.fromkeys(f"{major}.{minor}" for major, minor in (oldest, newest)))
         raise InfrastructureError(
-            f"{package} {installed} is installed, but kernelfleet relies on internals of {package} {wanted}; "
-            f"run `pip install '{package}=={wanted}.*'`, or set {_OVERRIDE}=1 to try it anyway"
+            f"{package} {installed} is installed, but kernelfleet relies on internals of {package} "
+            f"{' to '.join(releases)}; run `pip install '{package}=={releases[-1]}.*'`, or set {_OVERRIDE}=1 to try it "
+            "anyway"
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from kernelfleet.orchestrator.model.results import Record
 from kernelfleet.workers.model.records import CPU
@@ -10,6 +10,7 @@ from kernelfleet.workers.stats.medians import Estimate
 from kernelfleet.workers.stats.significance import THRESHOLD
 from kernelfleet.workers.stats.standings import WIDEST_TIE
 
+R = TypeVar("R", bound=Record)
 #: An imported result's clock is not known, and is None.
 Clock = str | None
 _CPU_CLOCKS: tuple[Clock, ...] = ("native", "python", None)
@@ -40,7 +41,7 @@ class Placing:
     undecided_variants: list[str]
 
 
-def on_one_branch(rows: Sequence[Record], branches_by_use: Sequence[str | None]) -> list[Record]:
+def on_one_branch(rows: Sequence[R], branches_by_use: Sequence[str | None]) -> list[R]:
     """Keep one case's results from a single branch: ``main``, ``master``, or else the branch with the most runs.
 
     ``branches_by_use`` lists the branches, the one with the most runs first. If a machine has no result on the chosen
@@ -52,7 +53,7 @@ def on_one_branch(rows: Sequence[Record], branches_by_use: Sequence[str | None])
     return [row for row in rows if row.branch == trunk or not (row.branch or row.machine in on_trunk)]
 
 
-def of_newest_definition(rows: Sequence[Record]) -> list[Record]:
+def of_newest_definition(rows: Sequence[R]) -> list[R]:
     """Drop the results of an older definition of the case.
 
     A variant may have a reference, and so a definition, of its own. So a definition is out of date only if some

@@ -60,6 +60,8 @@ def outcome_of(
         gaps.append("no case has comparable times on both sides, on the same machine")
     elif missing and missing_is_a_gap:
         gaps.append(f"head lacks what base has: {listed(missing)}")
+    if must_settle and (on_neither := [row for row in rows if is_skipped_on_both(row)]):
+        notes.append(f"both sides skip {_listed(on_neither)}")
     looks_slower = max(SAME_WITHIN, options.threshold)
     if must_settle and unsettled:
         gaps.append(

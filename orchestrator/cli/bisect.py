@@ -56,7 +56,7 @@ def _draw(outcome: Outcome["BisectRow"]) -> Iterator[Block]:
     lines = (
         [
             row["commit"][:10],
-            f"{row['ratio']:.3f}" if row["ratio"] else "",
+            f"{row['ratio']:.3f}" if row["ratio"] else "timeout" if row["verdict"] == "bad" else "",
             Line("bad: the culprit", "bad") if row["culprit"] else row["verdict"],
             row["subject"],
         ]

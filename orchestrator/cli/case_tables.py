@@ -1,4 +1,4 @@
-"""Draw a run as a table for each case."""
+"""Draw a run as a table for each case, or as one table if no case has rival variants."""
 
 import itertools
 from collections import Counter
@@ -12,6 +12,7 @@ from kernelfleet.orchestrator.model.results import Record
 from kernelfleet.orchestrator.panels.blocks import Block, Heading, Line, Notes, table
 from kernelfleet.orchestrator.services.results import Report
 from kernelfleet.orchestrator.services.winners import ComparedRow, compared_rows
+from kernelfleet.workers.model.project import DEFAULT_VARIANT, PROGRAM
 from kernelfleet.workers.model.records import CEILING
 
 _NUMBERS = ("time", "from Python", "rate", "cycles/op", "vs baseline", "vs peer", "of ceiling")
@@ -53,10 +54,14 @@ def _footnotes(lines: Sequence[ComparedRow]) -> Iterator[str]:
     if any(line.row.standing.rank == "undecided" for line in lines):
         yield "Undecided variants may differ by over 5%, but were too noisy to rank. A larger --budget can settle that."
     if flags := [flag for line in lines for flag in line.row.noise]:
-        yield wording.noise_note(flags, "where a result is marked noisy")
+        yield wording.noise_note(flags, "where a result is marked noisy", any(line.row.standing.rank for line in lines))
 
 
 def _tables(lines: Sequence[ComparedRow], name_machines: bool) -> Iterator[Block]:
+    if lines and all(line.row.role in (None, PROGRAM) for line in lines) and _have_no_rivals(lines):
+        yield Line()
+        yield _one_table(lines, name_machines)
+        return
     for title, case in itertools.groupby(lines, lambda line: case_id(line.row.benchmark, line.row.params)):
         yield Heading(title)
         cells = (
@@ -70,6 +75,25 @@ def _tables(lines: Sequence[ComparedRow], name_machines: bool) -> Iterator[Block
             for line in case
         )
         yield table(cells, "machine", "variant", "device", *_NUMBERS, "", numbers=_NUMBERS)
+
+
+def _have_no_rivals(lines: Sequence[ComparedRow]) -> bool:
+    return len({line.row.key[:2] for line in lines}) == len(lines)
+
+
+def _one_table(lines: Sequence[ComparedRow], name_machines: bool) -> Block:
+    """Draw another tool's results, with a line for each."""
+    cells = (
+        [
+            line.row.machine if name_machines else "",
+            line.row.id.removesuffix(f"/{DEFAULT_VARIANT}"),
+            _device(line.row),
+            *_numbers(line),
+            _note(line),
+        ]
+        for line in lines
+    )
+    return table(cells, "machine", "case", "device", *_NUMBERS, "", numbers=_NUMBERS)
 
 
 def _device(row: Record) -> str:

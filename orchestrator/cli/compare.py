@@ -45,7 +45,9 @@ def compare(
 @with_selection
 def ab(
     selection: Selection,
-    base: Annotated[str, Argument(metavar="BASE", help="The old version: a git ref, or a folder.")],
+    base: Annotated[
+        str, Argument(metavar="BASE", help="The old version: a git ref or a folder. main... is where HEAD left main.")
+    ],
     head: Annotated[str, Argument(metavar="HEAD", help="The new version. A dot means the work tree, with its edits.")],
     address: Address = None,
     threshold: Threshold = None,
@@ -64,9 +66,9 @@ def ab(
 ) -> None:
     """Measure two versions in turns; say what got slower.
 
-    For example, `kernelfleet ab main . bench.py` compares the work tree with main. Name the benchmark files relative to
-    each version's folder. The exit code is 1 if anything is slower or fails in HEAD. It is 3 if HEAD skips what BASE
-    measures, or if noise could hide a slowdown of 10%.
+    For example, `kernelfleet ab main... . bench.py` compares the work tree with the commit of main that it started
+    from. Name the benchmark files relative to each version's folder. The exit code is 1 if anything is slower or fails
+    in HEAD. It is 3 if HEAD skips what BASE measures, or if noise could hide a slowdown of 10%.
     """
     from kernelfleet.orchestrator.cli.progress import LiveProgress
     from kernelfleet.orchestrator.services import ab as service

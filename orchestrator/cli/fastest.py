@@ -23,6 +23,13 @@ def fastest(
     baseline: Annotated[
         str | None, Option(metavar="NAME", help="Give speeds relative to this machine. Default: the fastest one.")
     ] = None,
+    by_class: Annotated[
+        bool | None,
+        Option(
+            "--by-class/--by-machine",
+            help="Rank kinds of hardware, or every host. Default: kinds for short-lived hosts, such as CI runners.",
+        ),
+    ] = None,
     db: Db = None,
     shown: Shown = Format.table,
 ) -> None:
@@ -34,7 +41,7 @@ def fastest(
     from kernelfleet.orchestrator.services.database import connect
 
     with connect(db) as database:
-        answer = service.fastest(database, narrowing.checked_scope(database), baseline)
+        answer = service.fastest(database, narrowing.checked_scope(database), baseline, by_class)
     show(answer.rows, shown, lambda: _draw(answer.ranked))
     for note in answer.notes:
         say(note)

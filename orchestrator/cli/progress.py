@@ -11,10 +11,11 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextC
 from kernelfleet.kernels.api import case_id
 from kernelfleet.orchestrator.analysis.time_left import Forecast, TimeLeft
 from kernelfleet.orchestrator.cli.output import say
-from kernelfleet.orchestrator.formats.text import plain
+from kernelfleet.orchestrator.formats.text import count, plain
 from kernelfleet.orchestrator.model.results import result_id
-from kernelfleet.workers.model.events import Began, Event, Waiting
+from kernelfleet.workers.model.events import Began, Event, Listed, Waiting
 from kernelfleet.workers.model.plan import Task
+from kernelfleet.workers.model.project import PROGRAM
 from kernelfleet.workers.model.records import FAILED, PLANNED_DEVICES, Machine, Result, case_key
 
 _MOST_BARS = 16
@@ -48,6 +49,8 @@ class LiveProgress:
         self._counts: dict[str, list[int]] = {}
         self._doing: dict[str, str] = {}
         self._have_waited: set[str] = set()
+        #: The program whose benchmarks each machine is counting, in place of the program's own result.
+        self._listed: dict[str, str] = {}
 
     def __enter__(self) -> Self:
         if self._live:
@@ -80,7 +83,7 @@ class LiveProgress:
 
     def notice(self, event: Event) -> None:
         if isinstance(event, Result):
-            if event.device in PLANNED_DEVICES and not event.program:
+            if self._counts_as_progress(event):
                 self._counts[event.machine][0] += 1
                 self._bars.advance(self._tasks.get(event.machine, self._others))
             if event.status in FAILED:
@@ -88,9 +91,11 @@ class LiveProgress:
                 self.say(f"{event.machine}: {result_id(event)} {event.status}: {reason}")
                 for line in log.splitlines()[-_LOG_LINES:]:
                     self.say(f"    {line}")
+        elif isinstance(event, Listed):
+            self._add_benchmarks(event)
         elif isinstance(event, Began):
-            doing = case_id(event.task.benchmark, event.task.params)
-            if self._doing.get(event.machine) != doing:
+            doing = event.part or case_id(event.task.benchmark, event.task.params)
+            if self._doing.get(event.machine) != doing and not event.part:
                 self._end_case(event.machine)
                 self._current[event.machine] = event.task, time.monotonic()
             with_time_left = doing + self._describe_time_left(event.machine)
@@ -104,6 +109,23 @@ class LiveProgress:
             if event.machine not in self._have_waited:
                 self._have_waited.add(event.machine)
                 self.say(f"{event.machine}: another run or node is measuring on this host; waiting to take turns")
+
+    def _counts_as_progress(self, result: Result) -> bool:
+        if result.role == PROGRAM:
+            return self._listed.pop(result.machine, None) is None
+        if result.program:
+            return result.machine in self._listed
+        return result.device in PLANNED_DEVICES
+
+    def _add_benchmarks(self, event: Listed) -> None:
+        self._listed[event.machine] = name = case_id(event.task.benchmark, event.task.params)
+        self._counts[event.machine][1] += event.count - 1
+        if event.machine in self._tasks:
+            self._bars.update(self._tasks[event.machine], total=self._counts[event.machine][1])
+            self.say(f"{event.machine}: measuring {count(event.count, 'benchmark')} of {name}")
+        else:
+            self._others_total += event.count - 1
+            self._bars.update(self._others, total=self._others_total)
 
     def _end_case(self, machine: str) -> None:
         if machine in self._current and machine in self._time_left:
@@ -123,9 +145,14 @@ class LiveProgress:
 class QuietProgress:
     """Progress for a command that makes many short runs: it prints messages, but not each run's start or progress."""
 
+    def __init__(self) -> None:
+        self._warnings: set[str] = set()
+
     def say(self, message: str) -> None:
-        if not message.startswith("run "):
+        if not message.startswith("run ") and message not in self._warnings:
             say(message)
+        if message.startswith("warning: "):
+            self._warnings.add(message)
 
     def expect(self, machine: Machine, results: int) -> None:
         pass

@@ -10,7 +10,7 @@ from kernelfleet.orchestrator.analysis.skips import Skips
 from kernelfleet.orchestrator.analysis.winners import CaseVerdict
 from kernelfleet.orchestrator.cli import ceilings, wording
 from kernelfleet.orchestrator.cli.wording import WIDTH, shortened, wrapped
-from kernelfleet.orchestrator.formats.text import count, figure, plain, span, with_device
+from kernelfleet.orchestrator.formats.text import count, figure, plain, rate, span, with_device
 from kernelfleet.orchestrator.formats.winners import caveats_of
 from kernelfleet.orchestrator.model.results import result_id
 from kernelfleet.orchestrator.panels.blocks import Block, Line, Notes
@@ -18,10 +18,11 @@ from kernelfleet.orchestrator.services.ceilings import CeilingRow
 from kernelfleet.orchestrator.services.results import Report
 from kernelfleet.orchestrator.services.summary import MachineSummary, RunSummary, summarise
 from kernelfleet.orchestrator.services.winners import CaseSummary
+from kernelfleet.workers.model.project import DEFAULT_VARIANT
 from kernelfleet.workers.model.records import CPU, Machine, Result
 
-_HEADERS = ("case", "winner", "time", "lead", "over", "of its limit")
-_RIGHT_ALIGNED = ("time", "lead")
+_HEADERS = ("case", "winner", "time", "rate", "lead", "over", "of its limit")
+_RIGHT_ALIGNED = ("time", "rate", "lead")
 #: A run with no more cases than this has room for the time of every variant.
 _FEW_CASES = 8
 _MOST_FAILURES = 8
@@ -60,7 +61,8 @@ def _limits(rows: Sequence[CeilingRow]) -> Iterator[str]:
 
 
 def _cases(machine: MachineSummary, every_variant: bool) -> Iterator[Block]:
-    rows = [_cells(case) for case in machine.cases]
+    has_rivals = any(case.verdict.others for case in machine.cases)
+    rows = [_cells(case, has_rivals) for case in machine.cases]
     widths = [max(len(row[column]) for row in rows) for column in range(len(_HEADERS))]
     # A column that is empty in every row keeps a width of zero, and is left out.
     widths = [width and max(width, len(header)) for width, header in zip(widths, _HEADERS, strict=True)]
@@ -90,13 +92,15 @@ def _cases(machine: MachineSummary, every_variant: bool) -> Iterator[Block]:
         yield from map(Line, wrapped(remark))
 
 
-def _cells(case: CaseSummary) -> list[str]:
+def _cells(case: CaseSummary, has_rivals: bool) -> list[str]:
     verdict, lead = case.verdict, case.verdict.lead
     winner = verdict.winner
+    is_named = has_rivals or winner.variant == DEFAULT_VARIANT
     cells = [
-        with_device(case_id(winner.benchmark, winner.params), winner.device),
-        winner.variant,
+        with_device(case_id(winner.benchmark, winner.params) if is_named else result_id(winner), winner.device),
+        winner.variant if has_rivals and (verdict.others or winner.variant != DEFAULT_VARIANT) else "",
         _time(verdict.time_ns) + ("*" if verdict.is_retimed_from_python else " "),
+        rate(winner.items / verdict.time_ns * 1e9, winner.item_unit) if winner.items and winner.item_unit else "",
         wording.lead_text(lead) if lead else "",
         f"{lead.rival.variant} {_time(lead.rival_ns)}" if lead else "",
         wording.share_text(case.share) if case.share else "",
@@ -124,7 +128,7 @@ def _notes(summary: RunSummary) -> Iterator[str]:
         yield wording.RANGE_NOTE
     if disturbed := summary.disturbed:
         flags = (flag for result in disturbed for flag in result.noise)
-        yield wording.noise_note(flags, f"in {len(disturbed)} of {count(len(verdicts), 'case')}")
+        yield wording.noise_note(flags, f"in {len(disturbed)} of {count(len(verdicts), 'case')}", summary.has_rivals)
 
 
 def _ending(summary: RunSummary) -> Iterator[Block]:
@@ -180,8 +184,9 @@ def _skips(skips: Skips) -> str:
 
 
 def _next_steps(summary: RunSummary, db: str | None) -> Iterator[str]:
-    steps = {f"results --run {summary.run.id}": "every variant, with its interval or its reason"}
-    if summary.cases and not any(machine.limits for machine in summary.machines):
+    steps = {f"results --run {summary.run.id}": "every result, with its interval or its reason"}
+    counts_its_work = any(case.verdict.winner.flops or case.verdict.winner.bytes for case in summary.cases)
+    if counts_its_work and not any(machine.limits for machine in summary.machines):
         steps["run ceilings"] = "measure this machine's limits, to see how near each result comes"
     steps["dashboard"] = "charts, and the history of every run"
     width = max(map(len, steps))

@@ -19,6 +19,7 @@ Runs = Annotated[list[str], Argument(metavar="RUN")]
 def runs(
     context: Context,
     limit: Annotated[int | None, Option(min=1, max=2**31, help="List only this many of the newest runs.")] = None,
+    steps: Annotated[bool, Option("--steps", help="List each step of a bisect, which is a run of its own.")] = False,
     db: Db = None,
     shown: Shown = Format.table,
 ) -> None:
@@ -29,7 +30,7 @@ def runs(
     from kernelfleet.orchestrator.services.runs import list_runs
 
     with connect(db) as database:
-        rows = list_runs(database, limit)
+        rows = list_runs(database, limit, steps)
     headers = ("run", "status", "started", "machines", "results", "commit", "labels", "excluded")
     show(rows, shown, lambda: [table(map(_line, rows), *headers)])
 

@@ -49,6 +49,10 @@ def tune(
         outcome = tuning.tune(database, request, progress, address)
     show(outcome.rows, shown, lambda: [search_table(outcome.rows)])
     _say_what_was_dropped(outcome.rows)
+    for variant, name in sorted(
+        {(f"{r['benchmark']}/{r['variant']}", name) for r in outcome.rows for name in r["idle"]}
+    ):
+        say(f"warning: {variant}: every value of {name} builds the same code, as if the source never uses {name}")
     raise Exit(outcome.exit_code)
 
 

@@ -15,12 +15,15 @@ RANGE_NOTE = "A speed-up is shown as a range where the host's speed varied too m
 ROUGH_NOTE = "~ marks a time that is uncertain by more than a third."
 
 
-def noise_note(flags: Iterable[str], where: str) -> str:
+def noise_note(flags: Iterable[str], where: str, has_rivals: bool) -> str:
     """Say what disturbed some measurements, and what that means for their verdicts."""
-    return (
-        f"Noise {where}: {disturbances(flags)}. Those times may read high. Rivals are timed in the same rounds, so a "
-        "winner holds unless it is marked as too noisy to tell; for exact times, run again on a quiet host."
-    )
+    advice = "Run again on a quiet host."
+    if has_rivals:
+        advice = (
+            "Rivals are timed in the same rounds, so a winner holds unless it is marked as too noisy to tell; for "
+            "exact times, run again on a quiet host."
+        )
+    return f"Noise {where}: {disturbances(flags)}. Those times may read high. {advice}"
 
 
 def lead_text(lead: "Lead") -> str:

@@ -19,9 +19,13 @@ from kernelfleet.workers.system.trees import archive_path
 
 _START_SECONDS = 90.0
 _PART_BYTES = 8 << 20
-#: When a worker dies, its child processes kill whatever they started. If Ray killed those children first, a build or
-#: a program would live on, and disturb the next measurement.
-_VARIABLES = {"RAY_kill_child_processes_on_worker_exit": "0"}
+_VARIABLES = {
+    # When a worker dies, its child processes kill whatever they started. If Ray killed those children first, a build or
+    # a program would live on, and disturb the next measurement.
+    "RAY_kill_child_processes_on_worker_exit": "0",
+    # The actor reserves no GPU, and older releases of Ray would then hide them all from it.
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+}
 
 
 def _cause(error: BaseException) -> str:

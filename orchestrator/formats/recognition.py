@@ -19,7 +19,6 @@ from kernelfleet.workers.programs.reading.problems import Notice
 #: Output that cannot be imported. Each entry has a pattern that recognises it, its description, and the option that
 #: makes the tool write a format that can be.
 _OTHER_MODES = [
-    (r"^\|\s*model\s*\|.*\|\s*t/s\s*\|", "llama-bench's Markdown", "-o json"),
     (r"^(CREATE TABLE IF NOT EXISTS|INSERT INTO) (llama_bench|test) \(", "llama-bench's SQL", "-o json"),
     (r"^Benchmark +Time(\(\w+\))? +CPU", "Google Benchmark's console output", "--benchmark_format=json"),
     (r"^\S*Name \(time in \w+\) ", "pytest-benchmark's console output", "--benchmark-json=FILE"),

@@ -6,6 +6,10 @@ from typing import Any, TypedDict
 from kernelfleet.workers.model.plan import Plan
 
 RUNNING, COMPLETE, INCOMPLETE, ABANDONED = "running", "complete", "incomplete", "abandoned"
+#: ``bisect`` makes an ``ab`` run for each step. The first has the kind `BISECT`, and stands for all of them in lists.
+#: The others have the kind `STEP`, and share the first one's label `BISECT`.
+BISECT, STEP = "bisect", "bisect step"
+PAIRED_KINDS = ("ab", BISECT, STEP)
 #: The ``reason`` given to each result that an abandoned run never measured.
 DRIVER_DIED = "the run's driver died"
 #: A driver updates its run's heartbeat every `HEARTBEAT_SECONDS`. After `SILENT_SECONDS` without, the run is abandoned.
@@ -23,8 +27,8 @@ class Run:
     code_hash: str
     #: How its hosts were chosen: the fields of `fleet.hosts.Wanted`.
     hosts: dict[str, Any]
-    #: ``measure``, ``check``, ``ab``, ``import``, ``tune`` (the search), or ``tuned`` (the run that then times its
-    #: winners).
+    #: ``measure``, ``check``, ``import``, one of `PAIRED_KINDS`, ``tune`` (the search), or ``tuned`` (the run that
+    #: then times its winners).
     kind: str = "measure"
     #: Whether it came from a file. Anyone may have written that, so nothing that its plan names may be executed.
     is_imported: bool = False

@@ -12,7 +12,7 @@ from kernelfleet.orchestrator.panels.blocks import Answer, Block, Heading, Notes
 from kernelfleet.orchestrator.services import fastest, history, outliers, policies, regressions
 from kernelfleet.orchestrator.services import variant_tables as own_tables
 from kernelfleet.orchestrator.services.database import Database
-from kernelfleet.orchestrator.services.machines import a_few_of, list_machines, machines_in
+from kernelfleet.orchestrator.services.machines import a_few_of, as_ranked, list_machines, machines_in
 from kernelfleet.orchestrator.services.missing_hosts import missing_hosts
 from kernelfleet.orchestrator.services.policy_comparison import compare_policies
 from kernelfleet.orchestrator.services.roofline import Roofline, rooflines
@@ -37,7 +37,7 @@ def chapters(database: Database, scope: Scope, baseline: str | None = None) -> l
     open_findings = finding_tables.open_findings(outcome)
     return [
         ("Summary", [Answer(answer.headline), *fleet.attention(state), Notes(_filters_in_words(scope))]),
-        ("Machines compared", list(_machines(database, answer, every, baseline))),
+        ("Machines compared", list(_machines(database, answer, as_ranked(database, every), baseline))),
         ("Dispatch choices", list(_dispatch(database, scope, every))),
         ("Open findings", [Answer(f"{outcome.headline}."), *_findings(database, scope, open_findings)]),
     ]

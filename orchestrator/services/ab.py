@@ -1,8 +1,7 @@
 """Find out whether one version of a project is slower than another, by measuring the two alternately."""
 
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from kernelfleet.orchestrator.analysis.ab import verdicts
 from kernelfleet.orchestrator.analysis.verdict_tables import outcome_of
 from kernelfleet.orchestrator.fleet.access import is_cluster
 from kernelfleet.orchestrator.fleet.scheduler import Observer
+from kernelfleet.orchestrator.formats.text import count
 from kernelfleet.orchestrator.model.outcome import GateOptions, Outcome
 from kernelfleet.orchestrator.model.runs import COMPLETE, UnfinishedRun
 from kernelfleet.orchestrator.model.verdicts import VerdictRow
@@ -17,9 +17,10 @@ from kernelfleet.orchestrator.services.database import connect
 from kernelfleet.orchestrator.services.measuring import Order, RunRequest, carry_out
 from kernelfleet.orchestrator.services.results import run_report
 from kernelfleet.orchestrator.store import Database, machines
+from kernelfleet.workers.measuring.run_verdict import unmet_caps
 from kernelfleet.workers.model.project import PROJECT_FILE
 from kernelfleet.workers.planning.ab_plan import ab_plan, is_kernelfleet
-from kernelfleet.workers.planning.ab_sides import sides_of
+from kernelfleet.workers.planning.ab_sides import Side, commits_lacking, sides_of
 from kernelfleet.workers.planning.projects import nothing_matches, project_ab_plan, project_target
 from kernelfleet.workers.stats.paired import PairedTest
 
@@ -34,19 +35,23 @@ def ab(
     options: GateOptions,
     allow_missing: bool = False,
     extra_seconds: float | None = None,
+    kind: str = "ab",
 ) -> Outcome[VerdictRow]:
     """Measure two folders or git refs, and store the run in the database at ``where``.
 
     The database is opened only once both sides have been read, so that a mistake in either creates no file.
     """
-    with _request_for(base, head, order, observer, address, options) as request, connect(where, write=True) as database:
+    with tempfile.TemporaryDirectory() as scratch:
+        sides = sides_of([base, head], Path(scratch).resolve())
+        request, notes = _request_for(sides, order, observer, address, options), _notes_on(*sides)
         assert request.plan and request.plan.duel
-        request.plan.duel["extra_seconds"] = extra_seconds
-        run = carry_out(database, request, observer, address)
-        outcome = ab_outcome(database, run.id, f"{head} against {base}", options, allow_missing)
+        request.plan.duel.update(extra_seconds=extra_seconds, kind=kind)
+        with connect(where, write=True) as database:
+            run = carry_out(database, request, observer, address)
+            outcome = ab_outcome(database, run.id, f"{head} against {base}", options, allow_missing)
     if order.filters and not outcome.rows and run.status == COMPLETE:
         raise nothing_matches(order.filters)
-    return outcome
+    return replace(outcome, notes=[*outcome.notes, *notes])
 
 
 def ab_outcome(
@@ -59,30 +64,38 @@ def ab_outcome(
     for row in rows:
         row["run"] = run_id
     gaps = [] if report.run.status == COMPLETE else [str(UnfinishedRun(run_id, report.run.status))]
+    gaps += unmet_caps(report.results)
     # Head's side of a row has no status only if head's project no longer declares it.
     may_be_missing = [allow_missing or row["head_status"] is None for row in rows]
     return outcome_of(rows, title, options, gaps=gaps, may_be_missing=may_be_missing, must_settle=True)
 
 
-@contextmanager
+def _notes_on(base: Side, head: Side) -> list[str]:
+    lacking = commits_lacking(base, head)
+    note = (
+        f"head lacks {count(lacking, 'commit')} of {base.title}, so a difference may come from there; give "
+        f"{base.title}... as the base to compare with the commit at which they parted"
+    )
+    return [note] if lacking else []
+
+
 def _request_for(
-    base: str, head: str, order: Order, observer: Observer, address: str | None, options: GateOptions
-) -> Iterator[RunRequest]:
-    """Check out and read both sides. Their folders last as long as this block."""
-    with tempfile.TemporaryDirectory() as scratch:
-        sides = sides_of([base, head], Path(scratch).resolve())
-        has_own = (sides[1].folder / PROJECT_FILE).is_file() and not order.targets
-        if project := PROJECT_FILE if has_own else project_target(order.targets):
-            plan = project_ab_plan(sides, project, order.filters, order.settings, options.threshold, observer.say)
-        else:
-            plan = ab_plan(sides, order.targets, order.filters, order.settings, is_cluster(address), options.threshold)
-        assert plan.duel
-        if not project and plan.duel["head"]["modules"] and not is_kernelfleet(sides[1]):
-            observer.say(
-                "warning: a suite is installed code, so it is the same on both sides unless they are checkouts "
-                "of kernelfleet"
-            )
-        request, commit = order.request_for(plan), sides[1].commit
-        of_head = {"commit": commit, "committed_at": None, "branch": None, "dirty": False if commit else None}
-        labels = {"base": base, "head": head} | request.labels
-        yield replace(request, provenance={**request.provenance, **of_head}, labels=labels)
+    sides: Sequence[Side], order: Order, observer: Observer, address: str | None, options: GateOptions
+) -> RunRequest:
+    """Read both sides' benchmarks."""
+    base, head = sides
+    has_own = (head.folder / PROJECT_FILE).is_file() and not order.targets
+    if project := PROJECT_FILE if has_own else project_target(order.targets):
+        plan = project_ab_plan(sides, project, order.filters, order.settings, options.threshold, observer.say)
+    else:
+        plan = ab_plan(sides, order.targets, order.filters, order.settings, is_cluster(address), options.threshold)
+    assert plan.duel
+    if not project and plan.duel["head"]["modules"] and not is_kernelfleet(head):
+        observer.say(
+            "warning: a suite is installed code, so it is the same on both sides unless they are checkouts "
+            "of kernelfleet"
+        )
+    request = order.request_for(plan)
+    of_head = {"commit": head.commit, "committed_at": None, "branch": None, "dirty": False if head.commit else None}
+    labels = {"base": base.title, "head": head.title} | request.labels
+    return replace(request, provenance={**request.provenance, **of_head}, labels=labels)

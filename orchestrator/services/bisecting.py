@@ -1,6 +1,7 @@
 """Find the commit that made a benchmark slower. Each step is an ``ab`` of one commit against the first, good one."""
 
 import math
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from kernelfleet.orchestrator.fleet.access import is_cluster
 from kernelfleet.orchestrator.fleet.hosts import Wanted
 from kernelfleet.orchestrator.fleet.scheduler import Observer
 from kernelfleet.orchestrator.model.outcome import GateOptions, Outcome, Unjudged
+from kernelfleet.orchestrator.model.runs import BISECT, STEP
 from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.model.verdicts import VerdictRow
 from kernelfleet.orchestrator.services.ab import ab
@@ -29,6 +31,8 @@ from kernelfleet.workers.system.process import without_log
 #: How many times to search for a culprit and test it against its parent before giving up.
 _CONFIRMATIONS = 3
 _MOST_GAPS = 10
+#: A timeout has no time. If the bad end times out, the search takes it to be this many times as slow as the good end.
+_RATIO_OF_A_TIMEOUT = 100.0
 
 
 class BisectRow(TypedDict):
@@ -55,8 +59,9 @@ class _Steps:
     observer: Observer
     address: str | None
 
-    def compare(self, base: str, head: str, threshold: float) -> Outcome[VerdictRow]:
-        return ab(self.where, base, head, self.order, self.observer, self.address, GateOptions(threshold), True)
+    def compare(self, base: str, head: str, threshold: float, kind: str = STEP) -> Outcome[VerdictRow]:
+        options = GateOptions(threshold)
+        return ab(self.where, base, head, self.order, self.observer, self.address, options, True, kind=kind)
 
     def on(self, series: VerdictRow) -> "_Steps":
         """Narrow the steps to one series."""
@@ -75,17 +80,23 @@ def bisect(
     options: GateOptions,
 ) -> Outcome[BisectRow]:
     """Find the first-parent commit from ``good`` to ``bad`` that made the most affected benchmark slower."""
+    order = replace(order, labels=order.labels | {BISECT: secrets.token_hex(4)})
     commits, steps = first_parent_line(good, bad), _Steps(where, order, observer, address)
     observer.say(f"comparing the two ends, {len(commits) - 1} commits apart")
-    ends = steps.compare(commits[0].id, commits[-1].id, options.threshold)
-    slower = [row for row in ends.rows if row["verdict"] == "slower"]
+    ends = steps.compare(commits[0].id, commits[-1].id, options.threshold, BISECT)
+    slower = [row for row in ends.rows if row["verdict"] == "slower" or _began_to_time_out(row)]
     if not slower:
         return _nothing_to_find(commits, ends, options)
-    series = max(slower, key=lambda row: row["ratio_low"] or 0)
-    observer.say(f"{series['id']} on {series['machine']} takes {series['ratio']:.3f} times as long at the bad end")
+    series = max(slower, key=lambda row: row["ratio_low"] or math.inf)
+    how = f"takes {series['ratio']:.3f} times as long" if series["ratio"] else "times out"
+    observer.say(f"{series['id']} on {series['machine']} {how} at the bad end")
     search = _Search(steps.on(series), commits, series, options.threshold)
     culprit = search.run()
     return search.outcome(culprit, others=len(slower) - 1)
+
+
+def _began_to_time_out(row: VerdictRow) -> bool:
+    return (row["base_status"], row["head_status"]) == ("ok", "timeout")
 
 
 def _nothing_to_find(commits: Sequence[Commit], ends: Outcome[VerdictRow], options: GateOptions) -> Outcome[BisectRow]:
@@ -139,9 +150,10 @@ def _row(
 class _Search:
     def __init__(self, steps: _Steps, commits: Sequence[Commit], series: VerdictRow, threshold: float) -> None:
         self._steps, self._commits, self._series, self._threshold = steps, commits, series, threshold
-        effect = math.log(series["ratio"] or 1)
+        effect = math.log(series["ratio"] or _RATIO_OF_A_TIMEOUT)
         self._state = Bisection(len(commits), effect, {0: [0.0], len(commits) - 1: [effect]})
-        self._reasons: dict[int, str] = {}
+        #: Why a commit has no time: it was skipped, or it timed out.
+        self._reasons = {} if series["ratio"] else {len(commits) - 1: str(series["reason"])}
 
     def run(self) -> int | None:
         """Return the culprit's index in the list of commits, or None if only a range can be given."""
@@ -164,14 +176,17 @@ class _Search:
         return None
 
     def _compared(self, base: str, head: Commit, threshold: float) -> VerdictRow | str:
-        """Return the series' row, or else why the commit cannot be measured."""
+        """Return the series' row, which has no ratio if the commit timed out, or else why it cannot be measured."""
         try:
             rows = self._steps.compare(base, head.id, threshold).rows
         except InputError as error:
             return str(error)
+        if timeout := next(filter(_began_to_time_out, rows), None):
+            return timeout
         name = self._series["id"], self._series["machine"]
         row = next((row for row in rows if (row["id"], row["machine"]) == name), rows[0] if rows else None)
-        if row and row["ratio"] and row["id"] == name[0]:
+        # A whole program that timed out has no row of its own where it works, but its benchmarks do.
+        if row and row["ratio"] and (row["id"] == name[0] or not self._series["ratio"]):
             return row
         return str(row["reason"]) if row and row["reason"] else f"it has no {name[0]}"
 
@@ -182,11 +197,13 @@ class _Search:
         if isinstance(found, str):
             state.skipped.add(place)
             self._reasons[place] = found
-        else:
-            state.log_ratios.setdefault(place, []).append(math.log(found["ratio"] or 1))
-        if isinstance(found, str):
             news = f"is skipped: {without_log(found).removeprefix('head is crashed: ')}"
+        elif not found["ratio"]:
+            state.log_ratios.setdefault(place, []).append(state.effect)
+            self._reasons[place] = str(found["reason"])
+            news = "is bad: it timed out"
         else:
+            state.log_ratios.setdefault(place, []).append(math.log(found["ratio"]))
             verdict = "unclear" if state.is_unclear(place) else state.verdict(place)
             news = f"is {verdict}: {found['ratio']:.3f} times the good end's time"
         self._steps.observer.say(f"{commit.id[:10]} {news}")
@@ -196,15 +213,17 @@ class _Search:
         commit = self._commits[place]
         self._steps.observer.say(f"confirming {commit.id[:10]} against its parent")
         found = self._compared(parent_of(commit.id), commit, self._threshold)
-        if isinstance(found, str) or found["verdict"] != "slower":
+        if isinstance(found, str):
             return False
-        return math.log(found["ratio"] or 1) > self._state.effect / 3
+        return not found["ratio"] or (
+            found["verdict"] == "slower" and math.log(found["ratio"]) > self._state.effect / 3
+        )
 
     def outcome(self, culprit: int | None, others: int) -> Outcome[BisectRow]:
         state = self._state
         rows = []
         for place in sorted(state.log_ratios.keys() | state.skipped):
-            ratio = None if place in state.skipped else math.exp(state.log_ratio(place))
+            ratio = None if place in self._reasons else math.exp(state.log_ratio(place))
             times = len(state.log_ratios.get(place, ()))
             rows.append(
                 _row(self._commits[place], self._series, ratio, state.verdict(place), times, self._reasons.get(place))
@@ -243,9 +262,11 @@ def bisect_finding(
     """
     with connect(where) as database:
         changes = regressions(database, Scope(), options=options).rows
-        if any(row["finding"] == name and row["kind"] == "failing" for row in changes):
+        slowdowns = [row for row in changes if row["kind"] == "slower" or str(row["reason"]).startswith("timeout: ")]
+        if any(row["finding"] == name and row["kind"] == "failing" for row in changes) and not any(
+            row["finding"] == name for row in slowdowns
+        ):
             raise InputError(f"finding {name} is a failure, and bisect finds only slowdowns; try `git bisect`")
-        slowdowns = [row for row in changes if row["kind"] == "slower"]
         if name not in {row["finding"] for row in slowdowns}:
             slowdowns += [row for row in regressions(database, Scope(), True, options).rows if row["kind"] == "slower"]
         of_finding = [row for row in slowdowns if row["finding"] == name]

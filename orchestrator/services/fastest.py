@@ -3,9 +3,9 @@
 import functools
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 from kernelfleet.kernels.api import Params, case_id
 from kernelfleet.kernels.errors import unknown
@@ -17,7 +17,7 @@ from kernelfleet.orchestrator.model.results import JsonView, Record, Row
 from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.services import ceilings
 from kernelfleet.orchestrator.services.freshness import future_notes
-from kernelfleet.orchestrator.services.machines import prices_by_machine
+from kernelfleet.orchestrator.services.machines import prices_by_machine, short_lived_hosts
 from kernelfleet.orchestrator.store import Database, history, machines, run_lists
 from kernelfleet.workers.model.records import CEILING, CPU
 
@@ -29,7 +29,13 @@ _THREADS = "n_threads"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Ranked(Record):
+class _Candidate(Record):
+    #: The machine that measured it. ``machine`` is the same, unless that names the machine's class.
+    host: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ranked(_Candidate):
     """One machine's best variant on one case, with its place among the machines."""
 
     case: str
@@ -63,7 +69,7 @@ FASTEST_VIEW = JsonView("""
     low_ns=placing.timing.time.low high_ns=placing.timing.time.high run measured_at ceiling ceiling_share branch
     clock=placing.timing.clock ranking tied_machines=placing.tied_machines tied_variants=placing.tied_variants noise
     items_per_s item_unit price_per_hour per_price gflops flops_per_byte arithmetic
-    undecided_machines=placing.undecided_machines undecided_variants=placing.undecided_variants
+    undecided_machines=placing.undecided_machines undecided_variants=placing.undecided_variants host
 """)
 
 
@@ -148,27 +154,45 @@ def _by_ranking(rows: Sequence[Ranked]) -> list[list[Ranked]]:
     return [list(ranked) for _, ranked in itertools.groupby(rows, lambda row: (row.case, row.ranking))]
 
 
-def fastest(database: Database, scope: Scope, baseline: str | None = None) -> Fastest:
-    """Rank the machines on each case, each by its best variant in its latest results."""
+def fastest(database: Database, scope: Scope, baseline: str | None = None, by_class: bool | None = None) -> Fastest:
+    """Rank the machines on each case, each by its best variant in its latest results.
+
+    With ``by_class``, a hardware class takes the place of its machines. By default it does so for short-lived hosts,
+    unless the scope names the host. The scope and the baseline may name such a class.
+    """
     by_name = machines.machines_by_name(database)
-    if baseline is not None and baseline not in by_name:
+    if by_class:
+        classes = {name: machine.hardware.class_key for name, machine in by_name.items()}
+    else:
+        by_default = short_lived_hosts(database) if by_class is None else {}
+        classes = {name: key for name, key in by_default.items() if name not in scope.machines}
+    if baseline is not None and baseline not in (*by_name, *classes.values()):
         raise unknown("machine", baseline, by_name)
-    if baseline and scope.machines:
-        scope = replace(scope, machines=[*scope.machines, baseline])
-    cases, notes = _candidates(database, scope)
-    names = sorted({row.machine for rows in cases.values() for row in rows})
-    limits, prices = ceilings.load_ceilings(database, machines=names), prices_by_machine(database)
+    baseline = classes.get(baseline or "", baseline)
+    if scope.machines:
+        wanted = {*scope.machines, *filter(None, [baseline])}
+        members = [name for name, key in classes.items() if key in wanted]
+        scope = replace(scope, machines=[*sorted(wanted - set(classes.values())), *members])
+    cases, notes = _candidates(database, scope, classes)
+    hosts = sorted({row.host for rows in cases.values() for row in rows})
+    limits, prices = ceilings.load_ceilings(database, machines=hosts), prices_by_machine(database)
+    ranked_names = {row.machine for rows in cases.values() for row in rows}
+    for key, number in sorted(Counter(classes.values()).items()):
+        if key in ranked_names:
+            summary = next(by_name[name].hardware.summary for name in classes if classes[name] == key)
+            notes.append(f"{key} is a class of {count(number, 'host')}, by its newest results: {summary}")
 
     def row_of(case: str, number: int, placing: Placing, best: Placing) -> Ranked:
-        row = placing.timing.row
-        stored: dict[str, Any] = vars(row) | {"share": limits.share_of(row, by_name.get(row.machine))}
+        row = cast(_Candidate, placing.timing.row)
+        share = limits.share_of(replace(row, machine=row.host), by_name.get(row.host))
+        stored: dict[str, Any] = vars(row) | {"share": share}
         return Ranked(
             **stored,
             case=case,
             ranking=number,
             placing=placing,
             speed=best.timing.time.median / placing.timing.time.median,
-            price_per_hour=prices.get(row.machine),
+            price_per_hour=prices.get(row.host),
         )
 
     rows = []
@@ -183,16 +207,30 @@ def fastest(database: Database, scope: Scope, baseline: str | None = None) -> Fa
     return Fastest(rows, notes).relative_to(baseline) if baseline else Fastest(rows, notes)
 
 
-def _candidates(database: Database, scope: Scope) -> tuple[dict[str, list[Record]], list[str]]:
-    """Return the latest results that can be compared, by case, and notes on those that cannot."""
+def _candidates(
+    database: Database, scope: Scope, classes: Mapping[str, str]
+) -> tuple[dict[str, list[_Candidate]], list[str]]:
+    """Return the latest results that can be compared, by case, and notes on those that cannot.
+
+    ``classes`` names the class that stands for each of some machines.
+    """
+    latest: dict[tuple[str, str, str, str | None], _Candidate] = {}
+    for stored in history.read_latest(database, scope):
+        name = (stored.hardware_class or stored.machine) if stored.machine in classes else stored.machine
+        fields: dict[str, Any] = vars(stored) | {"machine": name, "host": stored.machine}
+        row = _Candidate(**fields)
+        if row.role not in ("yardstick", CEILING) and row.age >= latest.get(row.series, row).age:
+            latest[row.series] = row
     failing = {}
     for series in history.read_series_with_failures(database, scope):
         if failures := trailing_failures([point for point in series.points if point.status != "skipped"]):
-            failing[series_key(series.name)] = failures[-1].status
-    cases: defaultdict[str, list[Record]] = defaultdict(list)
-    for row in history.read_latest(database, scope):
-        if row.role not in ("yardstick", CEILING):
-            cases[case_id(row.benchmark, _without_thread_count(row))].append(row)
+            key = (classes.get(series.machine, series.machine), *series_key(series.name)[1:])
+            newest = latest.get(key)
+            if newest and (newest.host == series.machine or failures[-1].measured_at > newest.measured_at):
+                failing[key] = failures[-1].status
+    cases: defaultdict[str, list[_Candidate]] = defaultdict(list)
+    for row in latest.values():
+        cases[case_id(row.benchmark, _without_thread_count(row))].append(row)
     branches = run_lists.branches_by_use(database)
     failed, on_other_branches, outdated = [], 0, 0
     for case, rows in cases.items():

@@ -1,11 +1,13 @@
 """Describe this host, and list, compare and rename the machines that a database knows."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from datetime import datetime
 from fnmatch import fnmatchcase
 from typing import Any, NotRequired, TypedDict, cast
 
 from kernelfleet.kernels.errors import InputError, unknown
+from kernelfleet.orchestrator.analysis.short_lived import OnlyRun, short_lived
 from kernelfleet.orchestrator.formats.text import plain
 from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.store import Database, annotations, machines
@@ -74,6 +76,27 @@ def detect(isas: str | None) -> list[Machine]:
 def list_machines(database: Database) -> list[SeenMachine]:
     """Return each machine that has been measured, as it was last seen."""
     return machines.list_machines(database)
+
+
+def short_lived_hosts(database: Database) -> dict[str, str]:
+    """Return the hardware class of each host that existed for only one job, by the host's name."""
+    by_name, prices = machines.machines_by_name(database), annotations.read_prices(database)
+    return short_lived(
+        OnlyRun(by_name[name], commit, datetime.fromisoformat(started_at))
+        for name, (commit, started_at) in machines.only_runs(database).items()
+        if name in by_name and name not in prices
+    )
+
+
+def as_ranked(database: Database, every: Sequence[Machine]) -> list[Machine]:
+    """Return machines as `fastest` names them: one for each class of short-lived hosts, in place of those."""
+    classes = short_lived_hosts(database)
+    renamed = (replace(machine, name=classes.get(machine.name, machine.name)) for machine in every)
+    return list({machine.name: machine for machine in renamed}.values())
+
+
+def ranked_machines(database: Database) -> list[Machine]:
+    return as_ranked(database, [seen.machine for seen in list_machines(database)])
 
 
 def machines_that_tried(database: Database, benchmark: str) -> list[str]:

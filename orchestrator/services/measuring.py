@@ -11,13 +11,14 @@ from kernelfleet.orchestrator.fleet.hosts import Allocation, Node, Wanted, assig
 from kernelfleet.orchestrator.fleet.recorder import Recorder
 from kernelfleet.orchestrator.fleet.scheduler import Observer, Scheduler
 from kernelfleet.orchestrator.formats.text import count
-from kernelfleet.orchestrator.model.runs import COMPLETE, INCOMPLETE, Run
+from kernelfleet.orchestrator.model.runs import COMPLETE, INCOMPLETE, PAIRED_KINDS, Run
 from kernelfleet.orchestrator.services.runs import resume_command
 from kernelfleet.orchestrator.store import Database, machines, run_lists, runs
 from kernelfleet.orchestrator.store.writing import RunWriter, close_abandoned
 from kernelfleet.workers.detection.identity import code_hash, host_name
 from kernelfleet.workers.host.worker import check_this_host
 from kernelfleet.workers.model.plan import Plan, Settings
+from kernelfleet.workers.model.project import PROGRAM
 from kernelfleet.workers.planning.forecast import CaseSeconds
 from kernelfleet.workers.planning.projects import with_env_values
 from kernelfleet.workers.planning.provenance import commit_warning, provenance
@@ -138,9 +139,7 @@ def measure(
         writer.add([], COMPLETE)
         return COMPLETE
 
-    observer.say(
-        f"run {run.id}: measuring {count(run.plan.size, 'result')} on {count(len(writer.machines), 'machine')}"
-    )
+    observer.say(f"run {run.id}: measuring {_amount(run.plan)} on {count(len(writer.machines), 'machine')}")
     try:
         for name, reason in assignment.absent.items():
             scheduler.give_up(name, reason)
@@ -160,6 +159,13 @@ def measure(
     return status, scheduler.finished
 
 
+def _amount(plan: Plan) -> str:
+    """Say how much a plan measures. How many benchmarks a program has is known only once a host has built it."""
+    programs = [task for task in plan.tasks if task.origin == PROGRAM]
+    numbers = {"program": len(programs), "result": plan.size - sum(len(task.variants) for task in programs)}
+    return " and ".join(count(number, noun) for noun, number in numbers.items() if number) or "nothing"
+
+
 def _how_to_resume(database: Database, run: Run, address: str | None) -> str:
     command = resume_command(database, run, address, as_job=bool(connection.job_settings()))
     return f"`{command}` measures what is missing" if command else "`kernelfleet ab` must be repeated"
@@ -170,7 +176,7 @@ def _resumable(database: Database, name: str) -> Run:
     runs.refuse_if_running(run.id, run.status)
     if run.status == COMPLETE:
         return run
-    if run.kind == "ab":
+    if run.kind in PAIRED_KINDS:
         raise InputError(f"run {run.id} was made by `kernelfleet ab`, whose sides are measured together; repeat that")
     if run.is_imported or not run.plan.tasks:
         raise InputError(

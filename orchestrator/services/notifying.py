@@ -1,9 +1,13 @@
 """Tell people of each finding once, and again when it recovers."""
 
+import io
 import logging
+import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from urllib.parse import parse_qs, parse_qsl
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.analysis.findings import Finding
@@ -16,6 +20,10 @@ from kernelfleet.workers.model.records import digest
 
 #: More than this many at once would flood a channel. The rest are sent by the next calls.
 _MOST_AT_A_TIME = 20
+#: Apprise's scheme for each kind of plain web hook.
+_WEB_HOOKS = {"http": "json", "https": "jsons"}
+#: The schemes in which the user writes a web hook in Apprise's own way.
+_OWN_SYNTAX = ("json", "form", "xml")
 
 
 class Target:
@@ -27,17 +35,46 @@ class Target:
     def __init__(self, url: str) -> None:
         import apprise
 
-        logging.getLogger("apprise").disabled = True
         self.key = digest(url)
-        self._sender = apprise.Apprise(asset=apprise.AppriseAsset(async_mode=False, interpret_emojis=False))
-        scheme, _, rest = url.partition("://")
-        as_web_hook = {"http": f"json://{rest}", "https": f"jsons://{rest}"}.get(scheme)
-        if not (self._sender.add(url) or (as_web_hook and self._sender.add(as_web_hook))):
-            raise InputError("--notify takes an http(s) web hook, or a URL that Apprise knows, such as slack://...")
+        # Without a format, a mail program would get the lines as HTML, and show them as one.
+        asset = apprise.AppriseAsset(
+            async_mode=False, interpret_emojis=False, body_format=apprise.NotifyFormat.MARKDOWN
+        )
+        self._sender = apprise.Apprise(asset=asset)
+        with _apprise_log():
+            if not (self._sender.add(url) or self._add_web_hook(url)):
+                raise InputError("--notify takes an http(s) web hook, or a URL that Apprise knows, such as slack://...")
         self.name = str(self._sender[0].service_name)
+        keys = [key for key, _ in parse_qsl(url.partition("?")[2])]
+        self._drops_query = url.startswith(_OWN_SYNTAX) and any(key[0] not in "-: " for key in keys if key)
 
-    def send(self, title: str, body: str) -> bool:
-        return bool(self._sender.notify(title=title, body=body))
+    def _add_web_hook(self, url: str) -> bool:
+        scheme, _, rest = url.partition("://")
+        place, _, query = rest.partition("#")[0].partition("?")
+        if scheme not in _WEB_HOOKS or not self._sender.add(f"{_WEB_HOOKS[scheme]}://{place}"):
+            return False
+        # In a URL, Apprise would take the query for settings of its own.
+        self._sender[0].params = parse_qs(query, keep_blank_values=True)  # type: ignore[attr-defined]
+        return True
+
+    def send(self, title: str, body: str) -> str | None:
+        """Send a notice. Return None if that worked, and otherwise the cause, in words that hold nothing of the URL."""
+        with _apprise_log() as log:
+            if self._sender.notify(title=title, body=body):
+                return None
+        if status := re.search(r"error=(\d{3})\b", log.getvalue()):
+            advice = "; Apprise sends a key of the query only if it starts with -" if self._drops_query else ""
+            return f"the server answered with HTTP status {status[1]}{advice}"
+        return "the server cannot be reached" if "connection" in log.getvalue().lower() else "the server refused it"
+
+
+@contextmanager
+def _apprise_log() -> Iterator[io.StringIO]:
+    """Collect Apprise's warnings, and keep them from any other log, since they may quote the URL."""
+    logger, log = logging.getLogger("apprise"), io.StringIO()
+    logger.propagate, logger.handlers = False, [logging.StreamHandler(log)]
+    logger.setLevel(logging.WARNING)
+    yield log
 
 
 @dataclass(frozen=True)
@@ -58,17 +95,14 @@ def notify(database: Database, target: Target, findings: Sequence[Finding], judg
     due = _due(target.key, findings, annotations.read_notices(database, target.key), judged)
     sent = 0
     for notice in due[:_MOST_AT_A_TIME]:
-        if not target.send(notice.title, notice.body):
-            break
+        if cause := target.send(notice.title, notice.body):
+            unsent = count(len(due) - sent, "notice")
+            return f"warning: {unsent} could not be sent by {target.name}: {cause}; the next call tries again"
         sent += 1
         if notice.series:
             annotations.add_notices(database, notice.series)
         else:
             annotations.forget_notices(database, target.key, notice.finding)
-    if sent < min(len(due), _MOST_AT_A_TIME):
-        return (
-            f"warning: {count(len(due) - sent, 'notice')} could not be sent by {target.name}; the next call tries again"
-        )
     waiting = f"; {len(due) - sent:,} more wait for the next call" if sent < len(due) else ""
     return f"sent {count(sent, 'notice')} by {target.name}{waiting}"
 

@@ -10,7 +10,7 @@ from kernelfleet.orchestrator.analysis.break_even import BlockCosts
 from kernelfleet.orchestrator.analysis.ceilings import IMPOSSIBLE
 from kernelfleet.orchestrator.model.outcome import INCOMPLETE
 from kernelfleet.orchestrator.model.results import RESULTS_VIEW, SAMPLES_VIEW, Record, Row, record_of
-from kernelfleet.orchestrator.model.runs import ABANDONED, COMPLETE, DRIVER_DIED, Run
+from kernelfleet.orchestrator.model.runs import ABANDONED, COMPLETE, DRIVER_DIED, PAIRED_KINDS, Run
 from kernelfleet.orchestrator.services.ceilings import FleetCeilings, load_ceilings
 from kernelfleet.orchestrator.store import Database, machines, results, runs
 from kernelfleet.workers.measuring.run_verdict import RunVerdict, verdict_on_run
@@ -109,7 +109,7 @@ def run_report(database: Database, name: str | int, machine: str | None = None, 
     if run.status == ABANDONED and not (machine or benchmark):
         # A query must not write, so the lost results are added in memory only. The next run to start stores them.
         stored += run.plan.lost(machines.names_in_runs(database, [run.id]), {r.key for r in stored}, DRIVER_DIED)
-    if run.kind not in ("ab", "check"):
+    if run.kind not in (*PAIRED_KINDS, "check"):
         stored = [result for result in stored if not is_bookkeeping(result)]
     ceilings = load_ceilings(database, run.id, [machine] if machine else None)
     return Report(run, machines.machines_of(database, run.id), _in_plan_order(run, stored), ceilings)

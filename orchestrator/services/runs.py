@@ -45,9 +45,9 @@ class Progress:
     resume_command: str | None
 
 
-def list_runs(database: Database, limit: int | None = None) -> list[RunRow]:
+def list_runs(database: Database, limit: int | None = None, steps_too: bool = False) -> list[RunRow]:
     """Return the runs, the last started first, each with its count of results by status."""
-    return run_lists.list_runs(database, limit)
+    return run_lists.list_runs(database, limit, steps_too)
 
 
 def run_heads(database: Database, limit: int | None = None, offset: int = 0) -> list[RunHead]:

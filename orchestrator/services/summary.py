@@ -45,6 +45,10 @@ class RunSummary:
         return [case for machine in self.machines for case in machine.cases]
 
     @property
+    def has_rivals(self) -> bool:
+        return any(case.verdict.others for case in self.cases)
+
+    @property
     def disturbed(self) -> list[Result]:
         """The winners that were timed while something disturbed the host."""
         return [case.verdict.winner for case in self.cases if case.verdict.winner.noise]

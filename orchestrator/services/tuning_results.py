@@ -45,6 +45,8 @@ class TuningRow(TypedDict):
     dropped: list[Dropped]
     #: The search's fastest configurations, the fastest first.
     timed: list[TimedConfig]
+    #: The macros whose values all built the same machine code.
+    idle: list[str]
 
 
 def tuning_runs(database: Database) -> list[RunHead]:
@@ -58,11 +60,13 @@ def tuning_rows(database: Database, run_id: int) -> list[TuningRow]:
 
 
 def remark_on(row: TuningRow) -> str:
-    """Say why a search has no speed-up, if it has none."""
+    """Say why a search has no speed-up, or which of its macros did nothing."""
     if row["status"] != "ok":
         return f"{row['status']}: {row['reason']}"
     if row["speedup"] is None:
         return "the default does not work"
+    if row["idle"]:
+        return f"every value of {' and '.join(row['idle'])} builds the same code"
     return "nothing beat the default" if row["config"] == row["default"] else ""
 
 
@@ -90,4 +94,5 @@ def _row(run: int, result: Result) -> TuningRow:
         dropped_count=search["dropped_count"] if search else 0,
         dropped=search["dropped"] if search else [],
         timed=[TimedConfig(config=config, relative_time=time) for config, time in search["timed"]] if search else [],
+        idle=search.get("idle", []) if search else [],
     )

@@ -33,6 +33,16 @@ def machines_by_name(database: Database) -> dict[str, Machine]:
     return {seen.machine.name: seen.machine for seen in list_machines(database)}
 
 
+def only_runs(database: Database) -> dict[str, tuple[str | None, str]]:
+    """Return the commit and the start of the run of each machine that the history has in just one, by its name."""
+    runs = schema.runs
+    query = sa.select(machines.c.name, sa.func.min(runs.c.git_commit), sa.func.min(runs.c.started_at))
+    query = query.select_from(run_machines.join(machines).join(runs)).where(schema.IN_HISTORY)
+    with database.reading() as connection:
+        rows = connection.execute(query.group_by(machines.c.name).having(sa.func.count() == 1))
+        return {name: (commit, started_at) for name, commit, started_at in rows}
+
+
 def machines_of(database: Database, run_id: int) -> dict[str, Machine]:
     """Return a run's machines as they were then. One that never joined is left out."""
     joined = run_machines.join(machines).join(environments, run_machines.c.environment_id == environments.c.id)

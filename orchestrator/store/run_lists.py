@@ -8,8 +8,10 @@ from typing import Any, cast
 import sqlalchemy as sa
 
 from kernelfleet.orchestrator.model.runs import (
+    BISECT,
     COMPLETE,
     RUNNING,
+    STEP,
     Attendance,
     RunHead,
     RunRow,
@@ -41,6 +43,7 @@ from kernelfleet.workers.model.records import FAILED, PLANNED_DEVICES, STATUSES,
 #: Runs that start within this time of each other count as one night's, as when each host has a run of its own.
 ONE_NIGHT = timedelta(hours=12)
 _NEWEST_FIRST = tuple(column.desc() for column in RUN_ORDER)
+_IS_LISTED = runs.c.kind != STEP
 _HEAD = (
     *STATUS_COLUMNS,
     *runs.c["kind", "started_at", "git_commit", "git_branch", "git_dirty", "labels", "excluded"],
@@ -48,9 +51,26 @@ _HEAD = (
 )
 
 
-def list_runs(database: Database, limit: int | None = None) -> list[RunRow]:
-    """Return the runs, the last started first, each with its machines and its count of results by status."""
-    newest = sa.select(*(column for column in runs.c if column.name not in ("plan", "hosts")))
+def list_runs(database: Database, limit: int | None = None, steps_too: bool = False) -> list[RunRow]:
+    """Return the runs, the last started first, each with its machines and its count of results by status.
+
+    Without ``steps_too``, a ``bisect`` is one row, which counts all its steps and ends as the last one did.
+    """
+    if steps_too:
+        return _run_rows(database, sa.true(), limit)
+    rows = _run_rows(database, _IS_LISTED, limit)
+    searches = {row["labels"].get(BISECT): row for row in rows if row["kind"] == BISECT}
+    if searches:
+        is_theirs = sa.and_(~_IS_LISTED, runs.c.started_at >= min(row["started_at"] for row in searches.values()))
+        for step in reversed(_run_rows(database, is_theirs, None)):
+            if search := searches.get(step["labels"].get(BISECT)):
+                totals = {status: search[status] + step[status] for status in STATUSES}  # type: ignore[literal-required]
+                cast(dict[str, Any], search).update(totals, status=step["status"], finished_at=step["finished_at"])
+    return rows
+
+
+def _run_rows(database: Database, wanted: sa.ColumnElement[bool], limit: int | None) -> list[RunRow]:
+    newest = sa.select(*(column for column in runs.c if column.name not in ("plan", "hosts"))).where(wanted)
     newest = newest.order_by(*LAST_STARTED_FIRST).limit(limit)
     shown = newest.with_only_columns(runs.c.id)
     tally = sa.select(results.c.run_id, results.c.status, sa.func.count()).where(results.c.run_id.in_(shown))
@@ -108,7 +128,7 @@ def run_heads(
     known.
     """
     order = _NEWEST_FIRST if in_history_order else LAST_STARTED_FIRST
-    return _heads(database, sa.select(*_HEAD).order_by(*order).limit(limit).offset(offset))
+    return _heads(database, sa.select(*_HEAD).where(_IS_LISTED).order_by(*order).limit(limit).offset(offset))
 
 
 def heads_of_kind(database: Database, kind: str) -> list[RunHead]:
@@ -127,7 +147,7 @@ def _heads(database: Database, query: sa.Select[Any]) -> list[RunHead]:
 
 def count_runs(database: Database) -> int:
     with database.reading() as connection:
-        return connection.execute(sa.select(sa.func.count()).select_from(runs)).scalar_one()
+        return connection.execute(sa.select(sa.func.count()).select_from(runs).where(_IS_LISTED)).scalar_one()
 
 
 def attendance(database: Database, period: timedelta) -> list[Attendance]:

@@ -85,7 +85,7 @@ def start_run(
 def plan_kind(plan: Plan) -> str:
     """Return a run's ``kind``. Of the two runs that ``tune`` makes, the search is ``tune`` and the second ``tuned``."""
     if plan.duel:
-        return "ab"
+        return str(plan.duel.get("kind", "ab"))
     if plan.tuning:
         return "tune" if plan.tuning["spaces"] else "tuned"
     return "check" if plan.settings.check else "measure"

@@ -208,7 +208,7 @@ class Build:
                     "run it without --isa",
                 )
         for path in self._shared:
-            if reason := instructions.above_cap(_extensions_of_shared(path), self._hardware):
+            if reason := instructions.above_cap(instructions.extensions_of_file(path), self._hardware):
                 raise CannotMeasure("skipped", f"{path.name} {reason}")
 
     def _refuse_instructions(self, used: dict[str, str]) -> None:
@@ -229,7 +229,6 @@ class Build:
 
 
 _defining_source = functools.cache(entry.defining_source)
-_extensions_of_shared = functools.cache(instructions.extensions_in)
 
 
 def _with_standard(flags: Sequence[str], is_cxx: bool) -> list[str]:

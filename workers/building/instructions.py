@@ -4,6 +4,7 @@
 """
 
 import functools
+import hashlib
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -57,6 +58,21 @@ def extensions_in(library: Path) -> dict[str, str]:
             if _EXTENSION.fullmatch(name) or name.lower() == CPUID:
                 found.setdefault(name.lower(), mnemonic)
     return found
+
+
+def code_digest(library: Path) -> str:
+    """Hash a library's code and data, without the parts that only describe its build, such as debugging information."""
+    from llvmlite.binding import ObjectFileRef
+
+    binary, found = ObjectFileRef.from_path(str(library)), hashlib.sha256()
+    for section in binary.sections():
+        if section.is_text() or re.search(rb"data|const|fatbin", section.name() or b""):
+            found.update(section.data())
+    return found.hexdigest()
+
+
+#: For a file that does not change while this process runs.
+extensions_of_file = functools.cache(extensions_in)
 
 
 @functools.cache

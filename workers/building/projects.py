@@ -1,22 +1,24 @@
 """Unpack a project's files (its *tree*) on this host, and run its ``build`` command.
 
-A build is cached, and reused for the same files, CPU model and compilers.
+A build is cached, and reused for the same files, CPU model, ISA cap and compilers.
 """
 
+import json
 import os
 import shutil
 import sys
-import tarfile
 import time
 from collections.abc import Generator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from kernelfleet.kernels.host.cache import host_folder
+from kernelfleet.workers.building.capped_compilers import with_capped_compilers
 from kernelfleet.workers.model.project import Project
 from kernelfleet.workers.model.records import Hardware, digest
+from kernelfleet.workers.system import trees
+from kernelfleet.workers.system.git import outside_other_repositories
 from kernelfleet.workers.system.process import run_command
-from kernelfleet.workers.system.trees import archive_path
 
 BUILD_TIMEOUT_SECONDS = 3 * 3600.0
 _TOOLCHAIN_VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "RUSTFLAGS")
@@ -33,38 +35,49 @@ def build_folder(project: Project, hardware: Hardware) -> Path:
     variables = [os.environ.get(name) for name in _TOOLCHAIN_VARIABLES]
     compilers = [shutil.which(name) for name in (variables[0] or "cc", variables[1] or "c++")]
     toolchain = [sys.executable, variables, [Path(path).stat().st_mtime for path in compilers if path]]
-    machine = [hardware.architecture, hardware.cpu, hardware.cpu_signature]
+    machine = [hardware.architecture, hardware.cpu, hardware.cpu_signature, hardware.isa]
     return host_folder("projects") / digest([project["tree"], project["folder"], project["build"], machine, toolchain])
 
 
-def build(project: Project, hardware: Hardware, cpus: Sequence[int]) -> Generator[None, None, Path]:
-    """Return the root of the built tree, or raise `BuildFailed`. Call it under the host's lock."""
-    home = build_folder(project, hardware)
-    root = home / "tree"
-    finished = home / "finished"
-    if not finished.exists():
-        _unpack(project["tree"], root)
+def build(
+    project: Project, hardware: Hardware, cpus: Sequence[int], cap_cpu: str | None = None
+) -> Generator[None, None, Path]:
+    """Return the root of the built tree, or raise `BuildFailed`. Call it under the host's lock.
+
+    Under an ISA cap, ``cap_cpu`` is the ``-march`` value that stands for the cap, such as ``x86-64-v3``.
+    """
+    home = build_folder(project, hardware).resolve()
+    root, contents = home / "tree", home / "contents"
+    if not _is_whole(root, contents):
+        if not trees.archive_path(project["tree"]).exists():
+            raise BuildFailed("the files that this run was started with are no longer in the cache; start a new run")
+        shutil.rmtree(home, ignore_errors=True)
+        root.mkdir(parents=True)
+        trees.unpack(project["tree"], root)
         if project["build"]:
-            # The Python that a build calls should be the one that will import what it builds.
-            path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
-            variables = {"CMAKE_BUILD_PARALLEL_LEVEL": str(len(cpus)), **os.environ, "PATH": path}
+            variables = _environment(root, hardware, len(cpus), cap_cpu)
             arguments = ["/bin/sh", "-ec", project["build"]]
             ended = yield from run_command(arguments, root / project["folder"], variables, cpus, BUILD_TIMEOUT_SECONDS)
             if ended.failure:
                 raise BuildFailed(ended.reason("the build"))
+        (home / "new").write_text(json.dumps([str(path.relative_to(root)) for path in root.rglob("*")]))
+        (home / "new").replace(contents)
         _prune_cache()
-    finished.touch()
     home.touch()
     return root
 
 
-def _unpack(tree: str, root: Path) -> None:
-    if not archive_path(tree).exists():
-        raise BuildFailed("the files that this run was started with are no longer in the cache; start a new run")
-    shutil.rmtree(root, ignore_errors=True)
-    root.mkdir(parents=True)
-    with tarfile.open(archive_path(tree)) as archive:
-        archive.extractall(root, filter="tar")
+def _is_whole(root: Path, contents: Path) -> bool:
+    """Say whether a build finished, and still has all its files. A cleaner of temporary files may have taken some."""
+    return contents.exists() and all(os.path.lexists(root / name) for name in json.loads(contents.read_text()))
+
+
+def _environment(root: Path, hardware: Hardware, cpus: int, cap_cpu: str | None) -> dict[str, str]:
+    # The Python that a build calls should be the one that will import what it builds.
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
+    variables = {"CMAKE_BUILD_PARALLEL_LEVEL": str(cpus), **outside_other_repositories(os.environ, root), "PATH": path}
+    variables |= {"KERNELFLEET_ISA": hardware.isa, "KERNELFLEET_MARCH": cap_cpu or "native"}
+    return with_capped_compilers(variables, cap_cpu, root.with_name("compilers")) if cap_cpu else variables
 
 
 def _prune_cache() -> None:

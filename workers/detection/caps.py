@@ -80,3 +80,8 @@ def capped(hardware: Hardware, isa: str) -> Hardware:
     if not can_run(hardware, isa):
         raise InputError(f"this host ({hardware.cpu}) cannot run the {isa} instruction set; leave it out of --isa")
     return hardware if isa == NATIVE else replace(hardware, features=sorted(CAPS[isa].features), isa=isa)
+
+
+def cap_cpu(hardware: Hardware) -> str | None:
+    """Return the ``-march`` value that stands for a machine's ISA cap, or None if it has none."""
+    return None if hardware.isa == NATIVE else CAPS[hardware.isa].cpu

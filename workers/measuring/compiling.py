@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from kernelfleet.kernels.api.compiled_variant import Compiled
 from kernelfleet.workers.building.build import Build, Library
+from kernelfleet.workers.building.instructions import code_digest
 from kernelfleet.workers.building.loader import LoadedFunction
-from kernelfleet.workers.detection.caps import CAPS
+from kernelfleet.workers.detection.caps import cap_cpu
 from kernelfleet.workers.devices.registry import DEVICES
 from kernelfleet.workers.measuring.variant_run import VariantRun
 from kernelfleet.workers.measuring.watch import SETUP_SECONDS
@@ -24,9 +25,8 @@ _SHARE_OF_SETUP_TIME = 0.9
 def build_all(runs: list[VariantRun], for_each: ForEach, hardware: Hardware, settings: Settings) -> None:
     """Build the `Compiled` variants among ``runs``, in parallel on the measuring CPUs, and then load them."""
     seconds = _SHARE_OF_SETUP_TIME * max(settings.timeout, SETUP_SECONDS)
-    cap_cpu = CAPS[hardware.isa].cpu if hardware.isa in CAPS else None
     builds = {
-        run: Build(code, run.variant.config or {}, DEVICES[code.device].toolchain, hardware, seconds, cap_cpu)
+        run: Build(code, run.variant.config or {}, DEVICES[code.device].toolchain, hardware, seconds, cap_cpu(hardware))
         for run in runs
         if isinstance(code := run.variant.function, Compiled)
     }
@@ -68,5 +68,7 @@ def _load(run: VariantRun, library: Library) -> None:
     with run.setting_up():
         loaded = LoadedFunction(library, may_unload and code.device == run.variant.device == "cpu")
         run.use(CompiledFunction(loaded, code.declaration, run.device.describe_array))
+    if run.variant.config is not None:
+        run.machine_code = code_digest(library.path)
     if may_have_pool:
         run.look_for_pools()

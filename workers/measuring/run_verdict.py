@@ -14,7 +14,8 @@ from kernelfleet.workers.stats.standings import speed_up
 class RunVerdict:
     #: A message for each variant that is not faster than the one that it must beat.
     findings: list[str]
-    #: A message for each that was timed, and could not be compared with the one that it must beat.
+    #: A message for each that was timed, and could not be compared with the one that it must beat. Also one for
+    #: each program that could not be held to its ISA cap.
     gaps: list[str]
     warnings: list[str]
     statuses: set[str]
@@ -41,8 +42,15 @@ def verdict_on_run(results: Sequence[Result], plan: Plan) -> RunVerdict:
         elif not ratio and rival.status not in FAILED:  # A rival that failed is a finding already.
             why = f"was {rival.status}: {rival.reason}" if rival.reason else "was not timed beside it"
             gaps.append(f"{result.machine}: {_id(result)} must beat {rival.variant}, which {why}")
+    gaps += unmet_caps(results)
     warnings = [*overhead_warnings(results, plan), *_doubts(results)]
     return RunVerdict(findings, gaps, warnings, {result.status for result in results})
+
+
+def unmet_caps(results: Sequence[Result]) -> list[str]:
+    """Name each program that was to be measured under an ISA cap, and could not be."""
+    unmet = (result for result in results if result.skip_kind == "above_cap")
+    return list(dict.fromkeys(f"{one.machine}: {case_id(one.benchmark, one.params)}: {one.reason}" for one in unmet))
 
 
 def _required_wins(results: Sequence[Result], plan: Plan) -> Iterator[tuple[Result, Result]]:

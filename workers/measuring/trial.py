@@ -295,5 +295,6 @@ class Trial:
             code_hash=hashes.code,
             needs=str(variant.needs) or None,
             compiler=run.compiler,
+            machine_code=run.machine_code,
             config=self._task.configs.get(variant.name, variant.config or None),
         )

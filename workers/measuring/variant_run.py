@@ -89,6 +89,8 @@ class VariantRun:
         self._plausible_ns = 0.0
         #: The compiler that built a compiled variant, with its version.
         self.compiler: str | None = None
+        #: Only for a configuration of a compiled variant: a hash of what was built.
+        self.machine_code: str | None = None
         self.timings: list[Timing] = []
         #: The largest relative error found by each verification.
         self.errors: list[float] = []

@@ -12,6 +12,17 @@ class Began:
 
     machine: str
     task: Task
+    #: What to call the part, such as one of a program's benchmarks.
+    part: str | None = None
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A program has told its benchmarks, of which ``count`` are to be measured. The plan counts it as one result."""
+
+    machine: str
+    task: Task
+    count: int
 
 
 @dataclass(frozen=True)
@@ -29,4 +40,4 @@ class Ended:
 
 
 #: None is a heartbeat: it shows that the worker is alive, and gives the consumer a chance to stop it.
-Event = Result | Began | Waiting | Ended | None
+Event = Result | Began | Listed | Waiting | Ended | None

@@ -35,10 +35,12 @@ class Program(TypedDict):
 class Project(TypedDict):
     #: The path of the ``kernelfleet.toml``, on the driver's host.
     file: str
-    #: ``tree`` is the hash that names the archive of the project's files (see `planning.trees`). ``folder`` is where
+    #: ``tree`` is the hash that names the archive of the project's files (see `system.trees`). ``folder`` is where
     #: its commands run, relative to the top of that archive.
     tree: str
     folder: str
+    #: The work trees that the run's projects were copied from, on the driver's host. Nothing may run from there.
+    origins: list[str]
     build: str | None
     programs: dict[str, Program]
     #: The ``-k`` filters, which a host applies once a program has listed its benchmarks.

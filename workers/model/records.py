@@ -17,8 +17,10 @@ FILE_FORMAT, FILE_VERSION = "kernelfleet-results", 4
 Status = Literal["ok", "skipped", "wrong", "crashed", "timeout", "lost"]
 #: The kinds of skip that code must tell apart. A result's ``reason`` is only for people to read.
 #: ``not_chosen``: ``-k`` matches nothing in a program. ``unpaired``: this side of an ``ab`` works, and the other does
-#: not. ``unusable_time``: another tool reported a time that is negative, missing or not a number.
-SkipKind = Literal["not_chosen", "unpaired", "unusable_time"]
+#: not. ``unusable_time``: another tool reported a time that is negative, missing or not a number. ``above_cap``: a
+#: program cannot be held to the ISA cap. ``declined``: the benchmark itself ended with an error, as Google Benchmark's
+#: ``SkipWithError`` does. That one is ``crashed``, unless both sides of an ``ab`` decline alike.
+SkipKind = Literal["not_chosen", "unpaired", "unusable_time", "above_cap", "declined"]
 #: The CPU, and the first GPU of each kind. A plan expects one result for each variant, on one of these devices. A host
 #: with more GPUs adds a result for each further GPU.
 PLANNED_DEVICES = ("cpu", *(f"{kind}:0" for kind in GPU_NEEDS))
@@ -191,6 +193,8 @@ class Result:
     #: The configuration that ``tune`` measured, and what its search found.
     config: dict[str, Any] | None = None
     search: SearchRecord | None = None
+    #: A hash of a compiled configuration's code and constants, for the search to compare. It is not stored.
+    machine_code: str | None = None
     #: The project's program that reported it, and whether that program's ``check`` passed.
     program: str | None = None
     verified: bool | None = None

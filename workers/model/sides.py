@@ -2,7 +2,7 @@
 
 The plan of an ``ab`` run is an ordinary one whose variants are ``base:NAME`` and ``head:NAME``. Its other settings are
 in the dictionary `Plan.duel`: the least change that counts as slower or faster, under ``threshold``; ``--extra-time``,
-under ``extra_seconds``; and a `SideCode` under each of ``base`` and ``head``.
+under ``extra_seconds``; the run's ``kind``; and a `SideCode` under each of ``base`` and ``head``.
 """
 
 from typing import TypedDict
@@ -17,6 +17,8 @@ class SideCode(TypedDict):
     title: str
     #: The folder that holds this version of the code.
     root: str
+    #: The work trees of both sides, from which neither may import.
+    origins: list[str]
     #: The folder against which the command's relative paths are resolved, relative to ``root``.
     folder: str
     #: The text of every module under ``root``, for hosts that do not have it.

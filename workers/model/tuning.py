@@ -1,6 +1,7 @@
 """Names for the configurations of a tunable variant, and the record of a search among them."""
 
-from typing import TypedDict
+from collections.abc import Sequence
+from typing import NotRequired, TypedDict
 
 Config = dict[str, int | float | str | bool]
 
@@ -16,6 +17,21 @@ def configured_name(variant: str, config: Config) -> str:
 def variant_of(name: str) -> str:
     """Return the variant that a name is a configuration of, or else the name itself."""
     return name.partition("[")[0]
+
+
+def idle_parameters(builds: Sequence[tuple[Config, str]]) -> list[str]:
+    """Return the parameters that made no difference, given a hash of the machine code of each configuration."""
+    idle = []
+    for name in builds[0][0] if builds else ():
+        # Configurations that agree in all else show what this one does. So do any, if they are all the same code.
+        groups: dict[str, list[tuple[Config, str]]] = {}
+        is_all_one = len({code for _, code in builds}) == 1
+        for config, code in builds:
+            groups.setdefault("" if is_all_one else str(config | {name: ""}), []).append((config, code))
+        telling = [group for group in groups.values() if len({config.get(name) for config, _ in group}) > 1]
+        if telling and all(len({code for _, code in group}) == 1 for group in telling):
+            idle.append(name)
+    return idle
 
 
 class TuningPlan(TypedDict):
@@ -58,3 +74,5 @@ class SearchRecord(TypedDict):
     dropped_count: int
     #: The fastest configurations of the search, each with its time in the search divided by the fastest one's.
     timed: list[tuple[Config, float]]
+    #: The macros whose values all built the same machine code. Records that were stored without it have none.
+    idle: NotRequired[list[str]]

@@ -16,7 +16,7 @@ from kernelfleet.workers.planning import isolation
 from kernelfleet.workers.planning.ab_sides import Side, import_path
 from kernelfleet.workers.planning.selection import is_file
 from kernelfleet.workers.stats.significance import THRESHOLD
-from kernelfleet.workers.system import user_files
+from kernelfleet.workers.system import own_code, user_files
 
 #: The code that lists a side's tasks. A side may be another checkout of kernelfleet, whose modules this code then
 #: imports, so the names that it uses must stay.
@@ -71,6 +71,7 @@ def _code_of(side: Side, own: Plan, fleet: bool) -> SideCode:
     return SideCode(
         title=side.title,
         root=str(side.root),
+        origins=list(side.origins),
         folder=side.folder.relative_to(side.root).as_posix(),
         texts=user_files.gather_tree(side.root, own.files) if fleet else {},
         files={benchmark: path.relative_to(side.root).as_posix() for benchmark, path in files.items()},
@@ -101,7 +102,7 @@ def plan_of_side(side: Side, targets: Sequence[str], filters: Sequence[str], set
         if not targets:
             raise InputError(f"{side.title} has no benchmark in {' or '.join(_USUAL_FILES)}; name the files to compare")
     path = import_path(side.root, side.folder)
-    environment = user_files.importing_from(path, os.environ)
+    environment = own_code.preferring(side.root, side.folder, side.origins, user_files.importing_from(path, os.environ))
     files = " or ".join(targets) or "its suites"
     try:
         listed = isolation.ask(_READ_PLAN, [targets, filters], files, settings, side.folder, environment)

@@ -1,13 +1,15 @@
 """The two versions that ``ab`` compares, called sides. Each is a folder, or a git ref that is checked out into one."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.workers.system.git import UntrustedRepository, run_git
+from kernelfleet.workers.system.versions import Version
 
 
 @dataclass(frozen=True)
@@ -18,9 +20,23 @@ class Side:
     #: ``root`` or a folder below it.
     root: Path
     folder: Path
-    #: For a git ref, its commit, and the top of the user's repository that it was checked out from. None for a folder.
-    commit: str | None = None
-    work_tree: Path | None = None
+    #: For a git ref, its commit and those of its submodules, by their paths under ``root``. Empty for a folder.
+    versions: Mapping[Path, Version] = field(default_factory=dict)
+    #: The work trees of both sides. Whatever a side would import from there, it imports from ``root``.
+    origins: Sequence[str] = ()
+
+    @property
+    def commit(self) -> str | None:
+        return self.versions[Path()].commit if self.versions else None
+
+    @property
+    def origin(self) -> Path:
+        """The work tree that the side is, or whose repository it was checked out from."""
+        return self.versions[Path()].repository if self.versions else self.root
+
+
+def origins_of(sides: Sequence[Side]) -> list[str]:
+    return sorted({str(side.origin) for side in sides}, reverse=True)  # A folder comes before the one that holds it.
 
 
 def import_path(root: Path, folder: Path) -> list[str]:
@@ -52,42 +68,75 @@ def sides_of(names: Sequence[str], scratch: Path) -> list[Side]:
     Git refs are checked out under ``scratch``. If the current folder is compared with a git ref, the folder's
     `Side.root` becomes the top of the repository, as the ref's is, so that both sides import modules in the same way.
     """
-    sides = [side_of(name, scratch / str(index)) for index, name in enumerate(names)]
-    top = next((side.work_tree for side in sides if side.work_tree), None)
-    return [
+    base, head = names
+    sides = [side_of(base, scratch / "0", head), side_of(head, scratch / "1")]
+    top = next((side.origin for side in sides if side.commit), None)
+    sides = [
         replace(side, root=top) if top and not side.commit and side.folder == Path.cwd() else side for side in sides
     ]
+    return [replace(side, origins=origins_of(sides)) for side in sides]
 
 
-def side_of(name: str, scratch: Path) -> Side:
-    """Return a folder as a side, or check a git ref out into ``scratch``. The repository is only read."""
+def side_of(name: str, scratch: Path, head: str = "HEAD") -> Side:
+    """Return a folder as a side, or check a git ref out into ``scratch``. The repository is only read.
+
+    As in git, ``main...`` is the commit at which ``head`` left ``main``.
+    """
     if name and Path(name).is_dir():
         return Side(name, Path(name).resolve(), Path(name).resolve())
-    commit = commit_of(name) or commit_of(f"origin/{name}")
-    if not commit:
-        advice = "in CI, fetch it first: git fetch --depth=1 origin BRANCH:BRANCH"
-        raise InputError(f"{name!r} is neither a folder nor a git ref of a repository here; {advice}")
+    one, dots, other = name.partition("...")
+    commit = _merge_base(one or "HEAD", other or head) if dots else _commit_named(name)
     scratch.mkdir()
     root, top = scratch / "tree", _git("rev-parse", "--show-toplevel")
-    _check_out(Path(top), commit, root, scratch / "index")
+    versions = dict(_check_out(Version(Path(top), commit), Path(), root, scratch / "index"))
     folder = root / _git("rev-parse", "--show-prefix")
     folder.mkdir(parents=True, exist_ok=True)
-    return Side(name, root, folder, commit, Path(top))
+    return Side(name, root, folder, versions)
 
 
-def _check_out(repository: Path, commit: str, root: Path, index: Path) -> None:
-    """Write a commit's files under ``root``, with those of each submodule that the repository has initialised."""
-    _git("-C", str(repository), "read-tree", commit, GIT_INDEX_FILE=str(index))
-    _git("-C", str(repository), "checkout-index", "--all", f"--prefix={root}/", GIT_INDEX_FILE=str(index))
-    for entry in _git("-C", str(repository), "ls-tree", "-r", "-z", commit).split("\0"):
-        facts, _, path = entry.partition("\t")
-        # 160000 is git's file mode for a submodule.
-        if facts.startswith("160000 ") and (repository / path / ".git").exists():
-            try:
-                _check_out(repository / path, facts.split()[2], root / path, index)
-            except InputError:
-                advice = f"run `git -C {path} fetch`"
-                raise InputError(f"the submodule {path} lacks the commit that {commit[:10]} uses; {advice}") from None
+def _commit_named(name: str) -> str:
+    commit = commit_of(name) or commit_of(f"origin/{name}")
+    if not commit:
+        advice = "in CI, fetch it first: git fetch origin BRANCH:BRANCH"
+        raise InputError(f"{name!r} is neither a folder nor a git ref of a repository here; {advice}")
+    return commit
+
+
+def _merge_base(one: str, other: str) -> str:
+    found = run_git("merge-base", _commit_named(one), _commit_named("HEAD" if Path(other).is_dir() else other))
+    if found.returncode:
+        is_shallow = _git("rev-parse", "--is-shallow-repository") == "true"
+        advice = " in this shallow clone; run `git fetch --unshallow`" if is_shallow else ""
+        raise InputError(f"{one} and {other} have no commit in common{advice}")
+    return found.stdout.strip()
+
+
+def commits_lacking(base: Side, head: Side) -> int:
+    """Count the commits of base that head lacks, if both are versions of this repository and share a history."""
+    head_commit = head.commit or (commit_of("HEAD") if base.commit and head.root == base.origin else None)
+    if not (base.commit and head_commit) or run_git("merge-base", base.commit, head_commit).returncode:
+        return 0
+    return int(_git("rev-list", "--count", f"{head_commit}..{base.commit}"))
+
+
+def _check_out(version: Version, path: Path, root: Path, index: Path) -> Iterator[tuple[Path, Version]]:
+    """Write a commit's files under ``root / path``, with those of each submodule that the repository has initialised.
+
+    Yield the version of each, with its path.
+    """
+    repository = str(version.repository)
+    _git("-C", repository, "read-tree", version.commit, GIT_INDEX_FILE=str(index))
+    _git("-C", repository, "checkout-index", "--all", f"--prefix={root / path}/", GIT_INDEX_FILE=str(index))
+    yield path, version
+    for name, commit in version.submodules().items():
+        inner = version.repository / name
+        if not (inner / ".git").exists():
+            continue
+        if run_git("-C", str(inner), "cat-file", "-e", f"{commit}^{{commit}}").returncode:
+            # A plain fetch would not do, since a shallow clone gets only its branch's newest commits.
+            advice = shlex.join(["git", "-C", os.path.relpath(inner), "fetch", "origin", commit])
+            raise InputError(f"the submodule {path / name} lacks a commit that is needed; run `{advice}`")
+        yield from _check_out(Version(inner, commit), path / name, root, index)
 
 
 class Commit(NamedTuple):

@@ -15,7 +15,7 @@ from kernelfleet.workers.model.project import DEFAULT_VARIANT, ONLY, PROGRAM, PR
 from kernelfleet.workers.model.records import Result, case_key
 from kernelfleet.workers.model.sides import SIDES, named
 from kernelfleet.workers.planning.ab_plan import declares_benchmarks, merged_plan, plan_of_side
-from kernelfleet.workers.planning.ab_sides import Side
+from kernelfleet.workers.planning.ab_sides import Side, origins_of
 from kernelfleet.workers.planning.project_file import (
     ProjectFile,
     is_project_file,
@@ -28,6 +28,7 @@ from kernelfleet.workers.system.lock import HostLock
 
 #: Shows the user a progress message.
 Say = Callable[[str], None]
+_MOST_LINKS_NAMED = 10
 
 
 def project_target(targets: Sequence[str]) -> str | None:
@@ -57,14 +58,15 @@ class _Packed:
     def built_side(self, title: str) -> Side:
         """Return the driver's build of the project as a `Side`, from which `plan_of_side` can read benchmark files."""
         root = Path(str(self.project["built_at"]))
-        return Side(title, root, root / self.project["folder"])
+        return Side(title, root, root / self.project["folder"], origins=self.project["origins"])
 
 
 def project_plan(target: str, filters: Sequence[str], settings: Settings, say: Say) -> Plan:
     """Plan a project's programs and benchmark files."""
     file = Path(target).resolve()
     declared = read_project_file(file)
-    packed = _pack(file, declared, trees.root_of(file.parent), file.parent, filters)
+    side = Side(target, trees.root_of(file.parent), file.parent)
+    packed = _pack(file, declared, side, [side], filters, say)
     plan = Plan([], settings)
     if declared.benchmarks:
         packed.build_here(settings, say)
@@ -82,7 +84,7 @@ def project_ab_plan(
         file = side_file if side_file.exists() and not Path(target).is_absolute() else Path(target).resolve()
         folder = side.folder if Path(target).is_absolute() else side_file.parent.resolve()
         with _naming(side):
-            packed[name] = _pack(file, read_project_file(file), side.root, folder, filters)
+            packed[name] = _pack(file, read_project_file(file), replace(side, folder=folder), sides, filters, say)
     plan = Plan([], settings, duel={"threshold": threshold})
     if files := list(dict.fromkeys(file for one in packed.values() for file in one.declared.benchmarks)):
         for side_project, side in zip(packed.values(), sides, strict=True):
@@ -168,13 +170,21 @@ def nothing_matches(filters: Sequence[str]) -> InputError:
     return InputError(f"no case or variant of the project matches {' or '.join(map(repr, filters))}")
 
 
-def _pack(file: Path, declared: ProjectFile, root: Path, folder: Path, filters: Sequence[str]) -> _Packed:
-    if not folder.is_relative_to(root):
-        raise InputError(f"{file} is not inside {root}")
+def _pack(
+    file: Path, declared: ProjectFile, side: Side, sides: Sequence[Side], filters: Sequence[str], say: Say
+) -> _Packed:
+    """Pack ``side``, which is one of ``sides``. Its folder is the one in which the project's commands run."""
+    if not side.folder.is_relative_to(side.root):
+        raise InputError(f"{file} is not inside {side.root}")
+    tree = trees.pack(side.root, side.origin, side.versions)
+    for link, target in list(tree.outward_links.items())[:_MOST_LINKS_NAMED]:
+        lack = "every host needs its own copy there" if target.exists() else "there is no such file"
+        say(f"warning: {link} is a link to {target}, outside the project, and {lack}")
     project = Project(
         file=str(file),
-        tree=trees.pack(root),
-        folder=folder.relative_to(root).as_posix(),
+        tree=tree.digest,
+        folder=side.folder.relative_to(side.root).as_posix(),
+        origins=origins_of(sides),
         build=declared.build,
         programs=declared.programs,
         filters=list(filters),

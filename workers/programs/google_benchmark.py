@@ -1,202 +1,136 @@
-"""Google Benchmark: how it is started, and how its JSON is read.
+"""Google Benchmark, from release 1.5: how a program is asked for its benchmarks, and made to run one."""
 
-Repetitions are samples, and aggregates count where the samples are missing or unusable.
-"""
-
-import functools
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Self
 
-from kernelfleet.workers.model.many_results import quick_result
 from kernelfleet.workers.model.records import Result, now
-from kernelfleet.workers.programs.reading import json_output, names, timing
-from kernelfleet.workers.programs.reading.json_output import JsonObject, Output
+from kernelfleet.workers.programs.reading import google_benchmark as reading
+from kernelfleet.workers.programs.reading import names, timing
 from kernelfleet.workers.programs.reading.problems import Notice
-from kernelfleet.workers.programs.reading.timing import Measurement
-from kernelfleet.workers.programs.tool import Listing, Options, Tool
+from kernelfleet.workers.programs.tool import (
+    RESULTS_FILE,
+    WHILE_LISTING,
+    Failed,
+    ListedBenchmark,
+    Listing,
+    Options,
+    Start,
+    Tool,
+)
+from kernelfleet.workers.system.process import Exit
 
-NAME = "Google Benchmark JSON"
+_NO_MATCH = "Failed to match any benchmarks"
+#: A filter that no name matches.
+_NOTHING = "^$"
+#: A filter is a POSIX extended expression, in which it is an error to escape any other character, even ``]`` or ``}``.
+_SPECIAL = re.compile(r"[.\[\\()*+?{|^$]")
+#: The longest name that is looked for at the end of another line. The filter for that grows as its square.
+_LONGEST_HIDDEN = 200
 
-
-_AGGREGATE_SUFFIX = re.compile(r"(.*)_(mean|median|stddev|cv|BigO|RMS)")
-
-
-#: A benchmark whose real time is this many times its CPU time was kept waiting.
-WAITING_RATIO = 1.2
-
-
-class Entry(NamedTuple):
-    """What is kept of one entry in ``benchmarks``. A file may have hundreds of thousands."""
-
-    name: str
-    #: ``mean`` or the like; empty for a repetition; None if only the name's suffix can tell, as before 2019.
-    aggregate: str | None
-    #: The tool's ``family_index``, which tells apart benchmarks that were registered under the same name.
-    family: int | None
-    #: In nanoseconds, or as it was written if it is no usable time.
-    time: Any
-    #: Whether its real time is over `WAITING_RATIO` times its CPU time.
-    was_waiting: bool
-    iterations: int | None
-    repetitions: int | None
-    threads: int | None
-    failure: Measurement | None
+#: Says whether a program has a benchmark with one of these names.
+HasAny = Callable[[Sequence[str]], Generator[None, None, bool]]
 
 
 class GoogleBenchmark(Tool):
-    output_format = NAME
+    output_format = reading.NAME
+    #: Whether the flags go in the environment, where the library looks too, because ``main`` refuses arguments.
+    _uses_variables = False
 
-    def listing_options(self, scratch: Path) -> Options:
-        return Options(["--benchmark_list_tests=true", "--benchmark_format=console"])
+    def listing(self, start: Start, scratch: Path) -> Listing:
+        def listed(**flags: object) -> Options:
+            # A program with a file reporter of its own refuses to start without a file.
+            return self._options(list_tests="true", format="console", out=scratch / RESULTS_FILE, **flags)
 
-    def listing(self, output: str, scratch: Path) -> Listing | None:
-        if '"benchmarks"' in output:
-            return None
-        listed = [line for line in output.splitlines() if line.strip()]
-        executable = next((word for word in reversed(self._words) if "/" in word and word[0] != "-"), self._words[0])
-        params = params_of({"executable": executable})
-        expected = [Result("", names.exact_name(name), params, names.DEFAULT_VARIANT, "lost") for name in listed]
-        return list(zip(listed, timing.numbered(expected), strict=True))
+        def has_any(candidates: Sequence[str]) -> Generator[None, None, bool]:
+            return not (yield from start(listed(filter=_filter_for(candidates)))).printed(_NO_MATCH)
 
-    def run_options(self, selector: str | None, seconds: float, results: Path) -> Options:
-        arguments = [f"--benchmark_out={results}", "--benchmark_out_format=json"]
+        ended = yield from start(listed(filter=_NOTHING))
+        if ended.status == "crashed" and not ended.printed(_NO_MATCH):
+            self._uses_variables = True
+            self._uses_variables = (yield from start(listed(filter=_NOTHING))).printed(_NO_MATCH)
+        if ended.failure and not (self._uses_variables or ended.printed(_NO_MATCH)):
+            raise Failed(ended.status, ended.reason(WHILE_LISTING))
+        if not (self._uses_variables or ended.printed(_NO_MATCH)):
+            return None  # It takes no notice of a filter.
+        ended = yield from start(listed())
+        if ended.failure:
+            raise Failed(ended.status, ended.reason(WHILE_LISTING))
+        found = yield from _names_among([line for line in ended.output.split("\n") if line.strip()], has_any)
+        params = reading.params_of({"executable": self._executable})
+        expected = [
+            Result("", names.exact_name(name), params, names.DEFAULT_VARIANT, "lost", threads=reading.threads_of(name))
+            for name in found
+        ]
+        return list(map(ListedBenchmark, found, timing.numbered(expected))) or None
+
+    def run_options(self, selector: str | None, seconds: float, scratch: Path) -> Options:
         repetitions = 6 if seconds > 0.1 else 3
+        # The time has no unit, which releases before 1.8 would refuse.
+        sampling = {"repetitions": str(repetitions), "min_time": f"{seconds / repetitions:.6f}"}
+        flags = {name: value for name, value in sampling.items() if not self._is_set(name)}
         if selector is not None:
-            arguments.append("--benchmark_filter=^{}$".format(re.sub(r"[\\.^$*+?()\[\]{}|]", r"\\\g<0>", selector)))
-        if not self._has("--benchmark_repetitions"):
-            arguments.append(f"--benchmark_repetitions={repetitions}")
-        if not self._has("--benchmark_min_time"):  # Without a unit, which releases before 1.8 would refuse.
-            arguments.append(f"--benchmark_min_time={seconds / repetitions:.6f}")
-        return Options(arguments)
+            flags["filter"] = _filter_for([selector])
+        return self._options(out=scratch / RESULTS_FILE, out_format="json", **flags)
+
+    def why_untimed(self, ended: Exit, scratch: Path) -> str | None:
+        return "the program has no benchmark that this matches" if ended.printed(_NO_MATCH) else None
 
     def read(self, text: str) -> Iterator[Result | Notice]:
-        for output in outputs(text, "real_time"):
+        for output in reading.outputs(text, "real_time"):
             yield from output.notices
-            yield from results_of(entries_by_name(output.records), "", params_of(output.header["context"]), now())
+            context, by_name = output.header["context"], reading.entries_by_name(output.records)
+            is_divided = reading.has_divided_times(by_name, context)
+            yield from reading.results_of(by_name, "", reading.params_of(context), now(), is_divided)
+
+    def may_share_names_with(self, other: Self) -> bool:
+        return names.program_name(self._executable) == names.program_name(other._executable)
+
+    @property
+    def _executable(self) -> str:
+        return next((word for word in reversed(self._words) if "/" in word and word[0] != "-"), self._words[0])
+
+    def _is_set(self, flag: str) -> bool:
+        return self._has(f"--benchmark_{flag}") or f"BENCHMARK_{flag.upper()}" in self._variables
+
+    def _options(self, **flags: object) -> Options:
+        if self._uses_variables:
+            return Options(variables={f"BENCHMARK_{name.upper()}": str(value) for name, value in flags.items()})
+        return Options([f"--benchmark_{name}={value}" for name, value in flags.items()])
 
 
-def outputs(text: str, metric: str) -> Iterator[Output[Entry]]:
-    """Yield what each invocation wrote. ``metric`` is the time to take: ``real_time`` or ``cpu_time``."""
-    return json_output.documents(text, "benchmarks", "name", functools.partial(entry_of, metric=metric))
+def _filter_for(candidates: Sequence[str]) -> str:
+    # U+FFFD stands for bytes that were not UTF-8.
+    escaped = "|".join(_SPECIAL.sub(r"\\\g<0>", name).replace("\ufffd", ".+") for name in candidates)
+    return f"^({escaped})$" if len(candidates) > 1 else f"^{escaped}$"
 
 
-def params_of(context: JsonObject) -> names.Params:
-    return {"executable": names.program_name(context["executable"])} if context.get("executable") else {}
+def _names_among(lines: list[str], has_any: HasAny) -> Generator[None, None, list[str]]:
+    """Return the names in a listing, without what the program printed before and after them.
+
+    The names are consecutive lines. The first may share its line with text that had no line break.
+    """
+    end = len(lines)
+    while end and not (yield from has_any([lines[end - 1]])):
+        end -= 1
+    first = 0
+    while first < end - 1 and not (yield from has_any([lines[first]])):
+        first += 1
+    found = lines[first:end]
+    # With no whole line for a name, the only benchmark may be at the end of any of them.
+    for line in lines[max(0, first - 1) : first] if found else lines:
+        hidden = yield from _name_at_the_end_of(line, has_any)
+        if hidden and hidden not in found:
+            return [hidden, *found]
+    return found
 
 
-def entry_of(row: JsonObject, metric: str) -> Entry:
-    name = row.get("run_name") or row["name"]
-    aggregate = row.get("aggregate_name") or ("" if "run_type" in row else None)
-    if not aggregate and row.get("run_type") == "aggregate":
-        name, _, aggregate = row["name"].rpartition("_")
-    if "real_time" not in row and ("big_o" in row or "rms" in row):
-        aggregate = "BigO"
-    names.require_text(name)
-    failure = None
-    if row.get("error_occurred"):
-        failure = Measurement(status="crashed", reason=str(row.get("error_message") or "it reported an error"))
-    elif row.get("skipped") is True:  # A counter may have that name too.
-        failure = Measurement(status="skipped", reason=str(row.get("skip_message") or "it was skipped"))
-    time, unit = row.get(metric), timing.unit_ns(row.get("time_unit", "ns"))
-    real, cpu, family = row.get("real_time"), row.get("cpu_time"), row.get("family_index")
-    return Entry(
-        name,
-        aggregate,
-        family if type(family) is int else None,
-        timing.optional_ns(time, unit) or time,
-        real != cpu
-        and timing.is_time(cpu)
-        and timing.is_time(real)
-        and row["real_time"] > WAITING_RATIO * row["cpu_time"],
-        timing.count_of(row.get("iterations")),
-        timing.count_of(row.get("repetitions")),
-        timing.count_of(row.get("threads")),
-        failure,
-    )
-
-
-def entries_by_name(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
-    """Group the entries by their benchmark's name, leaving out complexity fits."""
-    with_deviation = {entry.name.removesuffix("_stddev") for entry in entries if entry.name.endswith("_stddev")}
-    by_name = defaultdict(list)
-    for entry in entries:
-        # A benchmark may really be called BM_mean, so a suffix counts only if there is a BM_stddev too.
-        if entry.aggregate is None and with_deviation:
-            suffixed = _AGGREGATE_SUFFIX.fullmatch(entry.name)
-            if suffixed and suffixed[1] in with_deviation:
-                entry = entry._replace(name=suffixed[1], aggregate=suffixed[2])
-        if entry.aggregate not in ("BigO", "RMS"):
-            by_name[entry.name].append(entry)
-    return by_name
-
-
-def _families(entries: list[Entry]) -> list[list[Entry]]:
-    """Split the entries of one name into the benchmarks that share it, in the order in which they were registered."""
-    if len(entries) == 1:
-        return [entries]
-    if all(entry.family is None and entry.repetitions == 1 and not entry.aggregate for entry in entries):
-        return [[entry] for entry in entries]  # Releases before 1.5.4 wrote no family_index.
-    families = defaultdict(list)
-    for entry in entries:
-        families[entry.family or 0].append(entry)
-    return [families[index] for index in sorted(families)]
-
-
-def results_of(by_name: dict[str, list[Entry]], machine: str, params: names.Params, at: str) -> Iterator[Result]:
-    # family_index changes whenever another benchmark is added or filtered out. Its rank among the benchmarks of the
-    # same name does not.
-    namesakes: dict[str, int] = {}
-    for written_name, entries in by_name.items():
-        name = names.exact_name(written_name)
-        for family in _families(entries):
-            namesakes[name] = rank = namesakes.get(name, 0) + 1
-            outcome = _outcome(family)
-            first = family[0] if len(family) == 1 else (repetitions_among(family) or family)[0]
-            fields = {
-                "machine": machine,
-                "benchmark": name,
-                "params": params if rank == 1 else params | {"namesake": rank},
-                "variant": names.DEFAULT_VARIANT,
-                "measured_at": at,
-                "threads": first.threads,
-                "calls_per_sample": first.iterations if "samples_ns" in outcome else None,
-                **outcome,
-            }
-            yield quick_result(fields)
-
-
-def repetitions_among(entries: Iterable[Entry]) -> list[Entry]:
-    return [entry for entry in entries if not entry.aggregate]
-
-
-def is_one_good_repetition(entries: Sequence[Entry]) -> bool:
-    """Say whether the entries are a single, successfully timed repetition. That is the usual case, and a fast path."""
-    first = entries[0]
-    return len(entries) == 1 and not first.aggregate and first.failure is None and timing.is_time(first.time)
-
-
-def _outcome(entries: Sequence[Entry]) -> Measurement:
-    if is_one_good_repetition(entries):
-        return timing.from_samples([entries[0].time])
-    repetitions = repetitions_among(entries)
-    failures = [entry.failure for entry in repetitions if entry.failure]
-    for failure in failures:
-        if failure["status"] == "crashed" or len(failures) == len(repetitions):
-            return failure
-    times = [entry.time for entry in repetitions if not entry.failure]
-    are_usable = bool(times) and all(map(timing.is_time, times))
-    if are_usable and len(repetitions) >= (repetitions[0].repetitions or 1):
-        return timing.from_samples(times)
-    aggregates = {entry.aggregate: entry.time for entry in entries if entry.aggregate and timing.is_time(entry.time)}
-    if "median" in aggregates or ("mean" in aggregates and not times):
-        median = aggregates.get("median") or aggregates["mean"]
-        return timing.from_summary(median, aggregates.get("stddev"), entries[0].repetitions, aggregates.get("min"))
-    if are_usable:
-        return timing.from_samples(times)
-    odd_time = next((time for time in times or [e.time for e in entries] if not timing.is_time(time)), None)
-    if odd_time == 0:
-        return Measurement(status="skipped", reason="its time was too short for the tool to measure")
-    return timing.unusable(odd_time)
+def _name_at_the_end_of(line: str, has_any: HasAny) -> Generator[None, None, str | None]:
+    endings = [line[start:] for start in range(max(1, len(line) - _LONGEST_HIDDEN), len(line))]
+    if not (endings and (yield from has_any(endings))):
+        return None
+    while len(endings) > 1:
+        longer, shorter = endings[: len(endings) // 2], endings[len(endings) // 2 :]
+        endings = longer if (yield from has_any(longer)) else shorter
+    return endings[0]

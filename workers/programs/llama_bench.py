@@ -5,9 +5,9 @@ A time is that of the whole test, and its settings are the case's parameters.
 
 import re
 import statistics
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import Any, Self
 
 from kernelfleet.workers.model.records import Result, now
 from kernelfleet.workers.programs.reading import json_output, names, timing
@@ -55,8 +55,10 @@ _BACKEND_FLAGS = {
 class LlamaBench(Tool):
     output_format = NAME
 
-    def run_options(self, selector: str | None, seconds: float, results: Path) -> Options:
-        return Options(["-o", "json"])
+    def run_options(self, selector: str | None, seconds: float, scratch: Path) -> Options:
+        # Left to itself, it starts a thread for each core of the host, even those that it may not use.
+        threads = [] if self._has("-t", "--threads") else ["-t", str(self._threads)]
+        return Options([*threads, "-o", "json"])
 
     def read(self, text: str) -> Iterator[Result | Notice]:
         for output in json_output.bare_records(text, "model_type", lambda row: result_of(readable(row), "", now())):
@@ -64,9 +66,21 @@ class LlamaBench(Tool):
             yield from output.records
 
     def inputs(self) -> list[str]:
+        return [path for path in self._models if Path(path).is_absolute()]
+
+    def reported_params(self, in_command: Collection[str]) -> Collection[str]:
+        return in_command
+
+    def may_share_names_with(self, other: Self) -> bool:
+        """Its results show every option, but not the model's folder, the executable or the environment."""
+        pairs = [(one, two) for one in self._models for two in other._models if Path(one).name == Path(two).name]
+        is_alike = (self._words[0], self._variables) == (other._words[0], other._variables)
+        return any(one != two or not is_alike or self._words == other._words for one, two in pairs)
+
+    @property
+    def _models(self) -> list[str]:
         pairs = zip(self._words, self._words[1:], strict=False)
-        models = [path for option, value in pairs if option in ("-m", "--model") for path in value.split(",")]
-        return [path for path in models if Path(path).is_absolute()]
+        return [path for option, value in pairs if option in ("-m", "--model") for path in value.split(",")]
 
 
 def readable(row: JsonObject) -> JsonObject:

@@ -84,11 +84,17 @@ class _SideFiles:
         self._files = {benchmark: str(root / path) for benchmark, path in code["files"].items()}
         self._origins = code["modules"] | self._files
         self._import_path = import_path(root, root / code["folder"])
+        self._own_folders = [str(root), str(root / code["folder"]), *code["origins"]]
 
     def setup(self, cases: Sequence[_Case]) -> ChildSetup:
         setup = self._assignment.child_setup([self.own_task(*case) for case in cases])
         # The files are on this host's disk already, so their texts are not sent to the process.
-        return replace(setup, files={file: {} for file in self._files.values()}, import_path=self._import_path)
+        return replace(
+            setup,
+            files={file: {} for file in self._files.values()},
+            import_path=self._import_path,
+            own_folders=self._own_folders,
+        )
 
     def own_task(self, task: Task, comparisons: Sequence[PairedTimes]) -> Task:
         """Return a task with this side's benchmark file, and with no ``base:`` or ``head:`` before its variants."""

@@ -7,11 +7,13 @@ from dataclasses import dataclass, field, replace
 from kernelfleet.workers.model.events import Began, Event
 from kernelfleet.workers.model.plan import Task
 from kernelfleet.workers.model.records import Key, Result
-from kernelfleet.workers.model.sides import BASE, HEAD, named, unnamed
-from kernelfleet.workers.programs.session import Failed, Part, ProgramSession
-from kernelfleet.workers.runners import ab, programs
+from kernelfleet.workers.model.sides import BASE, HEAD, SIDES, named, unnamed
+from kernelfleet.workers.programs.session import Part, ProgramSession
+from kernelfleet.workers.programs.tool import Failed
+from kernelfleet.workers.runners import ab
 from kernelfleet.workers.runners.interface import Assignment
 from kernelfleet.workers.runners.paired_times import PairedTimes, skipped
+from kernelfleet.workers.runners.programs import ProjectPrograms
 
 _ROUNDS = ab.Rounds(screening=3, confirming=5, fewest=1)
 #: A pair stops early once it has taken this many times ``--budget``.
@@ -24,7 +26,10 @@ _SHARE_OF_BUDGET = 0.1
 class _Program:
     """One program on both sides."""
 
+    task: Task
     sessions: dict[str, ProgramSession]
+    #: Each side's project, which has all of that side's programs.
+    projects: dict[str, ProjectPrograms]
     #: For each side whose program failed or was skipped as a whole, the reason. The program is then not measured again.
     failures: dict[str, Failed] = field(default_factory=dict)
     units: list["_Unit"] = field(default_factory=list)
@@ -42,13 +47,13 @@ class _Unit:
 
 def run(assignment: Assignment, tasks: Sequence[Task]) -> Generator[Event, None, None]:
     """Build both sides, list their programs' benchmarks, and compare them."""
+    projects = {side: ProjectPrograms(assignment, side) for side in SIDES}
     all_programs = []
     for task in tasks:
         yield Began(assignment.machine.name, task)
         sides = [unnamed(variant)[0] for variant in task.variants]
-        sessions = {side: ProgramSession(assignment.place, assignment.plan.projects[side], task) for side in sides}
-        program = _Program(sessions)
-        program.units = yield from _units_of(assignment, program)
+        program = _Program(task, {side: projects[side].session_of(task) for side in sides}, projects)
+        program.units = yield from _units_of(program)
         all_programs.append(program)
     yield from ab.measure(assignment, _Programs(assignment, all_programs))
 
@@ -62,10 +67,17 @@ class _Programs:
 
     def measure(self, pair: ab.Pair) -> Iterator[Event]:
         budget = self.assignment.plan.settings.budget
-        for program in self.programs:
-            for unit in program.units:
-                if pair.number == 0 or not all(comparison.is_decided for comparison in unit.comparisons.values()):
-                    yield from self.assignment.with_host_lock(_measure_pair(program, unit, pair, budget))
+        due = [
+            (program, unit)
+            for program in self.programs
+            for unit in program.units
+            if pair.number == 0 or not all(comparison.is_decided for comparison in unit.comparisons.values())
+        ]
+        for number, (program, unit) in enumerate(due, start=1):
+            if title := next(iter(unit.parts.values())).title:
+                part = f"pair {pair.number + 1}, benchmark {number} of {len(due)}: {title}"
+                yield Began(self.assignment.machine.name, program.task, part)
+            yield from self.assignment.with_host_lock(_measure_pair(program, unit, pair, budget))
 
     def comparisons(self) -> list[PairedTimes]:
         units = (unit for program in self.programs if not program.failures for unit in program.units)
@@ -76,14 +88,23 @@ class _Programs:
             yield from _results_of(program)
 
 
-def _units_of(assignment: Assignment, program: _Program) -> Generator[Event, None, list[_Unit]]:
-    parts: dict[str | None, dict[str, Part]] = {}
+def _units_of(program: _Program) -> Generator[Event, None, list[_Unit]]:
     for side, session in program.sessions.items():
         try:
-            for part in (yield from programs.start(assignment, session, side)):
-                parts.setdefault(part.selector, {})[side] = part
+            yield from program.projects[side].prepare(session)
         except Failed as failure:
             program.failures[side] = failure
+    is_second = any(session.is_second for session in program.sessions.values())
+    parts: dict[Key | None, dict[str, Part]] = {}
+    for side, session in program.sessions.items():
+        session.is_second = is_second  # Both sides must use one name, even if only one has the other program.
+        try:
+            for part in session.parts() if side not in program.failures else ():
+                parts.setdefault(part.key, {})[side] = part
+        except Failed as failure:
+            program.failures[side] = failure
+    if None in parts and not program.failures and len(program.sessions) == 2:  # A side cannot list its benchmarks.
+        return [_Unit(dict.fromkeys(program.sessions, Part()))]
     return [_Unit(parts_by_side) for parts_by_side in parts.values()]
 
 
@@ -93,7 +114,7 @@ def _measure_pair(program: _Program, unit: _Unit, pair: ab.Pair, budget: float) 
         return
     if len(unit.parts) < 2:
         [(side, part)] = unit.parts.items()
-        unit.unmatched = {result.key: [_unmatched(side, result)] for result in part.expected}
+        unit.unmatched = {result.key: _one_sided(program, side, result) for result in part.expected}
         return
     rounds: dict[str, dict[Key, list[Result]]] = {BASE: {}, HEAD: {}}
     for order in pair.turns(_ROUNDS, _BUDGETS_PER_PAIR * budget):
@@ -103,7 +124,7 @@ def _measure_pair(program: _Program, unit: _Unit, pair: ab.Pair, budget: float) 
             except Failed as failure:
                 program.failures[side] = failure
                 return
-            for result in results:
+            for result in program.projects[side].told_apart(program.sessions[side], results):
                 rounds[side].setdefault(result.key, []).append(result)
         if any(starts[-1].status != "ok" for side in rounds.values() for starts in side.values()):
             break
@@ -116,7 +137,14 @@ def _measure_pair(program: _Program, unit: _Unit, pair: ab.Pair, budget: float) 
     for key in (key for key in rounds[BASE] if key in rounds[HEAD] and key not in unit.unmatched):
         comparison = unit.comparisons.setdefault(key, PairedTimes(rounds[BASE][key][0].variant))
         if not comparison.is_decided:
-            comparison.add(_as_rounds(rounds[BASE][key]), _as_rounds(rounds[HEAD][key]))
+            comparison.add(*_unless_both_decline(_as_rounds(rounds[BASE][key]), _as_rounds(rounds[HEAD][key])))
+
+
+def _unless_both_decline(base: Result, head: Result) -> tuple[Result, Result]:
+    """Count a benchmark as skipped if it ends itself with the same error on both sides, as on a CPU that it lacks."""
+    if base.skip_kind == head.skip_kind == "declined" and base.reason == head.reason:
+        return replace(base, status="skipped"), replace(head, status="skipped")
+    return base, head
 
 
 def _as_rounds(results: Sequence[Result]) -> Result:
@@ -129,10 +157,17 @@ def _unmatched(side: str, result: Result) -> Result:
     return skipped(result, named(side, result.variant), "the other side lacks it")
 
 
-def _unreported(side: str, other: str, result: Result) -> list[Result]:
+def _one_sided(program: _Program, side: str, result: Result) -> list[Result]:
+    """Return the results for a benchmark that only ``side`` lists. The other may lack it, or skip its whole file."""
+    other = HEAD if side == BASE else BASE
+    reason = program.sessions[other].why_unlisted(result) if other in program.sessions else None
+    return _unreported(side, other, result, reason) if reason else [_unmatched(side, result)]
+
+
+def _unreported(side: str, other: str, result: Result, reason: str = "it was not reported") -> list[Result]:
     """Return both sides' results for a benchmark that ``other`` has too, and did not report."""
     own = skipped(result, named(side, result.variant), f"there is nothing to compare it with: {other} is skipped")
-    return [replace(own, skip_kind="unpaired"), skipped(result, named(other, result.variant), "it was not reported")]
+    return [replace(own, skip_kind="unpaired"), skipped(result, named(other, result.variant), reason)]
 
 
 def _results_of(program: _Program) -> Iterator[Result]:

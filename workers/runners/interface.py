@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from kernelfleet.workers.building.projects import BuildFailed, build
+from kernelfleet.workers.detection.caps import cap_cpu
 from kernelfleet.workers.devices.registry import DEVICES
 from kernelfleet.workers.model.events import Event
 from kernelfleet.workers.model.plan import Plan, Task
 from kernelfleet.workers.model.records import Key, Machine
-from kernelfleet.workers.programs.session import Place
+from kernelfleet.workers.programs.starting import Place
 from kernelfleet.workers.runners.messages import ChildSetup
 
 T = TypeVar("T")
@@ -50,7 +51,8 @@ class Assignment:
         """Build the project ``plan.projects[key]`` on this host if needed. Return its root, or raise `BuildFailed`."""
         if key not in self.failed_builds:
             try:
-                return (yield from self.locked(build(self.plan.projects[key], self.machine.hardware, self.cpus)))
+                hardware = self.machine.hardware
+                return (yield from self.locked(build(self.plan.projects[key], hardware, self.cpus, cap_cpu(hardware))))
             except BuildFailed as error:
                 self.failed_builds[key] = error
         raise self.failed_builds[key]

@@ -47,6 +47,8 @@ class ChildSetup:
     gpu_ids: dict[str, str] = field(default_factory=dict)
     #: Folders to import from before any installed package.
     import_path: list[str] = field(default_factory=list)
+    #: For a copy of a project: its top, its own folder, and then the work trees that it stands for. See `own_code`.
+    own_folders: list[str] = field(default_factory=list)
 
     def to_message(self) -> Message:
         return {"type": "setup"} | asdict(self)

@@ -28,7 +28,7 @@ from kernelfleet.workers.model.plain import from_plain
 from kernelfleet.workers.model.plan import Task
 from kernelfleet.workers.model.records import Result, Status
 from kernelfleet.workers.runners.messages import CHILD_MODULE, ChildSetup
-from kernelfleet.workers.system import keeper
+from kernelfleet.workers.system import keeper, own_code
 from kernelfleet.workers.system.exit_codes import signal_name
 from kernelfleet.workers.system.user_files import importing_from
 
@@ -61,7 +61,12 @@ def _environment(setup: ChildSetup) -> dict[str, str]:
         variables["KERNELFLEET_CACHE"] = str(Path(cache).absolute())
     for kind, device in DEVICES.items():
         variables |= device.child_environment(hardware, setup.cpus, setup.gpu_ids.get(kind))
-    return importing_from(setup.import_path, variables) if setup.import_path else variables
+    if setup.import_path:
+        variables = importing_from(setup.import_path, variables)
+    if setup.own_folders:
+        root, folder, *origins = setup.own_folders
+        variables = own_code.preferring(Path(root), Path(folder), origins, variables)
+    return variables
 
 
 def _with_cause(fallback: Result, cause: str) -> Result:

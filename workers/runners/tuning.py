@@ -18,7 +18,7 @@ import threadpoolctl
 from kernelfleet.workers.model.events import Began, Event
 from kernelfleet.workers.model.plan import Task
 from kernelfleet.workers.model.records import Result, now
-from kernelfleet.workers.model.tuning import Config, Dropped, SearchRecord, configured_name
+from kernelfleet.workers.model.tuning import Config, Dropped, SearchRecord, configured_name, idle_parameters
 from kernelfleet.workers.runners.interface import Assignment
 from kernelfleet.workers.runners.supervisor import Supervisor
 from kernelfleet.workers.stats.medians import Estimate, paired_ratio
@@ -81,6 +81,8 @@ class _Tuner:
         self._assignment, self._task, self._variant, self._space = assignment, task, variant, space
         self._setup = assignment.child_setup([task])
         self._failures: dict[int, Result] = {}
+        #: A hash of the machine code of each configuration that was compiled.
+        self._built: dict[int, str] = {}
         self.search = Search(space, hints)
         #: Seconds spent so far, not counting waits for the host's lock.
         self.seconds = 0.0
@@ -194,6 +196,7 @@ class _Tuner:
         yield from self._assignment.with_host_lock(work())
         failures = {index: result for index, result in results.items() if result.status != "ok"}
         self._failures |= failures
+        self._built |= {index: result.machine_code for index, result in results.items() if result.machine_code}
         self.search.failed |= failures.keys()
         return results
 
@@ -214,6 +217,9 @@ class _Tuner:
             dropped=dropped[:_MOST_DROPPED],
             dropped_count=len(dropped),
             timed=[(self._space[i], math.exp(levels[i] - levels[ranking[0]])) for i in ranking[:_MOST_TIMED]],
+            idle=idle_parameters([(self._space[index], code) for index, code in self._built.items()]),
         )
         config = result.config if result.status == "ok" else None
-        return replace(result, variant=self._variant, config=config, search=record, measured_at=now())
+        return replace(
+            result, variant=self._variant, config=config, search=record, machine_code=None, measured_at=now()
+        )

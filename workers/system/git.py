@@ -4,11 +4,14 @@ import os
 import re
 import subprocess
 from collections.abc import Mapping
+from pathlib import Path
 
 from kernelfleet.kernels.errors import InputError
 
 #: The command that git suggests for a repository of another user. It is the same in every language.
 _ADVICE = re.compile(r"git config --global --add safe\.directory .*")
+#: Variables that point git at one repository wherever it runs. git sets them for its hooks.
+_POINTERS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
 
 
 class UntrustedRepository(InputError):
@@ -36,3 +39,9 @@ def run_git(
             f"git refuses to read a repository that belongs to another user; if you trust it, run `{advice[0]}`"
         )
     return subprocess.CompletedProcess(done.args, done.returncode, output, errors)
+
+
+def outside_other_repositories(environment: Mapping[str, str], root: Path) -> dict[str, str]:
+    """Return an environment in which git, run under ``root``, finds no repository but one that is there."""
+    kept = {name: value for name, value in environment.items() if name not in _POINTERS}
+    return kept | {"GIT_CEILING_DIRECTORIES": str(root.resolve().parent)}

@@ -33,6 +33,11 @@ class Exit:
     log: str = ""
     wall_ns: float = 0
     noise: list[str] = field(default_factory=list)
+    #: Its standard error, as ``output`` is its standard output.
+    errors: str = ""
+
+    def printed(self, text: str) -> bool:
+        return text in self.errors or text in self.output
 
     def reason(self, what: str) -> str:
         """Say how ``what`` failed, with the end of its log."""
@@ -72,7 +77,7 @@ def run_command(
                 keeper.end(launcher)
             printed = launcher.stdout.read()
         log = "\n".join(filter(None, (_tail(output), _tail(errors))))[-_LOG_BYTES:]
-        text = output.read_text(errors="replace") if 0 < _size(output) <= MOST_OUTPUT_BYTES else ""
+        text, complaints = _text(output), _text(errors)
     if not printed and left <= 0:
         return Exit("timeout", f"was not done within the timeout of {timeout:g} s", text, log)
     report = json.loads(printed or '{"problem": "was killed with its launcher"}')
@@ -80,13 +85,17 @@ def run_command(
         return Exit("crashed", report["problem"])
     if code := report["code"]:
         failure = f"was killed by {signal_name(code)}" if code < 0 else f"exited with code {code}"
-        return Exit("crashed", failure, text, log)
+        return Exit("crashed", failure, text, log, errors=complaints)
     noise = _disturbances(before, _cpu_times(cpus), report["wall_ns"] / 1e9 * len(cpus), report["cpu_seconds"])
-    return Exit("ok", None, text, log, report["wall_ns"], noise)
+    return Exit("ok", None, text, log, report["wall_ns"], noise, complaints)
 
 
 def _size(path: Path) -> int:
     return path.stat().st_size if path.exists() else 0
+
+
+def _text(path: Path) -> str:
+    return path.read_text(errors="replace") if 0 < _size(path) <= MOST_OUTPUT_BYTES else ""
 
 
 def _tail(path: Path) -> str:

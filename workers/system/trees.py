@@ -7,12 +7,14 @@ import hashlib
 import os
 import tarfile
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from kernelfleet.kernels.errors import InputError
-from kernelfleet.kernels.host.cache import host_folder
+from kernelfleet.kernels.host.cache import host_folder, using_cache
 from kernelfleet.workers.system.git import run_git
+from kernelfleet.workers.system.versions import Version, make_index, of_work_tree
 
 MOST_BYTES, MOST_FILES = 400 << 20, 200_000
 #: A folder that holds one of these files is a build's output. It is not sent, because it holds absolute paths.
@@ -31,10 +33,30 @@ def root_of(folder: Path) -> Path:
     return Path(top.strip("\n"))
 
 
-def pack(root: Path) -> str:
-    """Put the files under a folder, as git sees them, into this host's cache. Return the archive's digest."""
+@dataclass(frozen=True)
+class Tree:
+    digest: str
+    #: The links that lead out of the project, with their targets. What is there is not sent.
+    outward_links: dict[Path, Path]
+
+
+def pack(root: Path, origin: Path | None = None, versions: Mapping[Path, Version] | None = None) -> Tree:
+    """Put the files under a folder, as git sees them, into this host's cache.
+
+    If the folder is a commit's files, ``origin`` is the work tree in which they would lie, and ``versions`` gives that
+    commit and those of its submodules, by their paths.
+    """
+    try:
+        return _pack(root, origin or root, dict(versions or {}))
+    except PermissionError as error:
+        raise InputError(
+            f"cannot read {error.filename}: {error.strerror}; if the project does not need it, list it in .gitignore"
+        ) from None
+
+
+def _pack(root: Path, origin: Path, versions: dict[Path, Version]) -> Tree:
     paths, size = [], 0
-    for path in _files(root):
+    for path in _files(root, Path(), versions):
         paths.append(path)
         size += (root / path).lstat().st_size
         if size > MOST_BYTES or len(paths) > MOST_FILES:
@@ -43,39 +65,89 @@ def pack(root: Path) -> str:
                 "list outputs in .gitignore, and name a large input by its absolute path on the hosts"
             )
     paths.sort()
+    links = {path: _target(root, path, origin) for path in paths if (root / path).is_symlink()}
     digest = hashlib.sha256()
     for path in paths:
-        digest.update(os.fsencode(path) + b"\0" + _content_hash(root / path))
+        digest.update(os.fsencode(path) + b"\0" + _content_hash(root / path, links.get(path)))
+    for path, version in sorted(versions.items()):
+        digest.update(os.fsencode(f"{path}\0{version.commit}\0{version.tags()}"))
     name = digest.hexdigest()[:24]
-    if archive_path(name).exists():
-        archive_path(name).touch()
-        return name
-    with tempfile.TemporaryDirectory(dir=archive_path(name).parent) as scratch:
+    if not archive_path(name).exists():
+        with using_cache():
+            _write(archive_path(name), root, paths, links, versions)
+    archive_path(name).touch()
+    return Tree(name, {path: target for path, target in links.items() if target.is_absolute()})
+
+
+def _target(root: Path, link: Path, origin: Path) -> Path:
+    """Return where a link must point in a copy: within the copy if it stays in the project, or else by a full path."""
+    place = (origin / link).parent
+    target = Path(os.path.normpath(place / (root / link).readlink()))
+    for form in (target, Path(os.path.realpath(target))):
+        if form.is_relative_to(origin):
+            return Path(os.path.relpath(form, place))
+    return target
+
+
+def _write(
+    file: Path, root: Path, paths: list[Path], links: Mapping[Path, Path], versions: Mapping[Path, Version]
+) -> None:
+    def portable(member: tarfile.TarInfo) -> tarfile.TarInfo:
+        # A host that unpacks it as root would otherwise give the files to whichever user has this one's number.
+        member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
+        member.mode = 0o755 if member.mode & 0o100 else 0o644
+        if member.issym():
+            member.linkname = str(links[Path(member.name)])
+        return member
+
+    with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
+        Path(scratch, "empty").mkdir()
         with tarfile.open(Path(scratch, "new"), "w:gz", compresslevel=1) as archive:
             for path in paths:
-                archive.add(root / path, str(path), recursive=False)
-        Path(scratch, "new").replace(archive_path(name))
-    return name
+                archive.add(root / path, str(path), recursive=False, filter=portable)
+            for path, version in versions.items():
+                with version.git_folder() as folder:
+                    archive.add(folder, str(path / ".git"), filter=portable)
+                for inner in version.submodules():  # To git, one that is not checked out is an empty folder.
+                    archive.add(Path(scratch, "empty"), str(path / inner), filter=portable)
+        Path(scratch, "new").replace(file)
 
 
-def _content_hash(path: Path) -> bytes:
-    if path.is_symlink():
-        return b"link" + hashlib.sha256(os.fsencode(path.readlink())).digest()
+def unpack(digest: str, root: Path) -> None:
+    """Write a tree's files into the empty folder ``root``."""
+    with tarfile.open(archive_path(digest)) as archive:
+        # `pack` made it, and its links may lead anywhere. Python before 3.11.4 has no filters, and ignores this.
+        archive.extraction_filter = lambda member, _: member
+        archive.extractall(root)
+        repositories = [Path(name).parent for name in archive.getnames() if Path(name).name == ".git"]
+    for path in sorted(repositories, reverse=True):
+        make_index(root / path)
+
+
+def _content_hash(path: Path, target: Path | None) -> bytes:
+    if target:
+        return b"link" + hashlib.sha256(os.fsencode(target)).digest()
     with path.open("rb") as file:
         return (b"exec" if os.access(path, os.X_OK) else b"file") + hashlib.file_digest(file, "sha256").digest()
 
 
-def _files(root: Path) -> Iterator[Path]:
-    """Yield the tracked files, those of submodules, and the untracked ones that are neither ignored nor outputs."""
+def _files(top: Path, inner: Path, versions: dict[Path, Version]) -> Iterator[Path]:
+    """Yield the tracked files, those of submodules, and the untracked ones that are neither ignored nor outputs.
+
+    They are those under ``top / inner``, relative to ``top``. Each repository that is met is added to ``versions``.
+    """
+    root = top / inner
     if root_of(root) == root and not (root / ".git").exists():
-        yield from _without_outputs(root, _walk(root))
+        yield from (inner / path for path in _without_outputs(root, _walk(root)))
         return
     tracked, untracked = _listed(root, "--cached"), _listed(root, "--others", "--exclude-standard")
+    if (root / ".git").exists() and (version := of_work_tree(root)):
+        versions[inner] = version
     for path in dict.fromkeys((*tracked, *_without_outputs(root, untracked))):
         if (root / path / ".git").exists() and not (root / path).is_symlink():
-            yield from (path / inner for inner in _files(root / path))
+            yield from _files(top, inner / path, versions)
         elif (root / path).is_symlink() or (root / path).is_file():
-            yield path
+            yield inner / path
 
 
 def _listed(root: Path, *options: str) -> list[Path]:

@@ -1,4 +1,4 @@
-"""Google Benchmark's JSON, as a run on a machine. `programs.google_benchmark` reads its results."""
+"""Google Benchmark's JSON, as a run on a machine. `reading.google_benchmark` reads its results."""
 
 import operator
 import re
@@ -9,18 +9,19 @@ from kernelfleet.orchestrator.formats import foreign
 from kernelfleet.orchestrator.formats.source import Source
 from kernelfleet.orchestrator.model.transfer import Item
 from kernelfleet.workers.model.records import Machine, digest
-from kernelfleet.workers.programs.google_benchmark import (
+from kernelfleet.workers.programs.reading import timing
+from kernelfleet.workers.programs.reading.google_benchmark import (
     NAME,
     WAITING_RATIO,
     Entry,
     entries_by_name,
+    has_divided_times,
     is_one_good_repetition,
     outputs,
     params_of,
     repetitions_among,
     results_of,
 )
-from kernelfleet.workers.programs.reading import timing
 from kernelfleet.workers.programs.reading.json_output import JsonObject, Output
 from kernelfleet.workers.programs.reading.problems import DATA_ERRORS, Notice, left_out
 
@@ -58,7 +59,8 @@ def items_of(source: Source, output: Output[Entry], tool: str = NAME) -> Iterato
         tool, started_at if context.get("date") else source.options.time, machine.name, times
     )
     run = foreign.run_of(source, uid, started_at, complete=output.complete)
-    yield from foreign.items_of(run, machine, results_of(by_name, machine.name, params, started_at))
+    is_divided = has_divided_times(by_name, context, has_version=tool == NAME)
+    yield from foreign.items_of(run, machine, results_of(by_name, machine.name, params, started_at, is_divided))
     if source.options.metric == "real_time":
         yield from _waiting_notice(by_name)
 

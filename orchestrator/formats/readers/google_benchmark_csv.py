@@ -8,7 +8,7 @@ from kernelfleet.orchestrator.formats.csv_output import number_or_none
 from kernelfleet.orchestrator.formats.readers import google_benchmark
 from kernelfleet.orchestrator.formats.source import Source
 from kernelfleet.orchestrator.model.transfer import Item
-from kernelfleet.workers.programs.google_benchmark import Entry, entry_of
+from kernelfleet.workers.programs.reading.google_benchmark import Entry, entry_of
 from kernelfleet.workers.programs.reading.json_output import JsonObject, Output
 from kernelfleet.workers.programs.reading.problems import DATA_ERRORS, left_out
 

@@ -14,6 +14,14 @@ from kernelfleet.workers.programs.reading.timing import SECOND, Measurement
 NAME = "nvbench JSON"
 #: The kinds of measurement, the preferred one first, each with the start of its summaries' tags.
 _MEASUREMENTS = {"cold": "nv/cold/time/gpu", "batch": "nv/batch/time/gpu", "cpu_only": "nv/cpu_only/time/cpu"}
+#: Until the end of 2021, a summary had a title and no tag.
+_TAGS_OF_2021 = {
+    "Number of Samples (Cold)": "nv/cold/sample_size",
+    "Average GPU Time (Cold)": "nv/cold/time/gpu/mean",
+    "GPU Relative Standard Deviation (Cold)": "nv/cold/time/gpu/stdev/relative",
+    "Number of Samples (Batch)": "nv/batch/sample_size",
+    "Average GPU Time (Batch)": "nv/batch/time/gpu/mean",
+}
 
 
 def recognises(source: Source) -> bool:
@@ -40,7 +48,7 @@ def _items_of(source: Source, output: Output[JsonObject]) -> Iterator[Item]:
     results = []
     for benchmark in output.records:
         states = benchmark.get("states")
-        for number, state in enumerate(states if isinstance(states, list) else [], start=1):
+        for number, state in enumerate(_listed(states) if isinstance(states, list | dict) else [], start=1):
             try:
                 results.append(_result(machine.name, started_at, names.exact_name(benchmark["name"]), program, state))
             except DATA_ERRORS as error:
@@ -51,7 +59,8 @@ def _items_of(source: Source, output: Output[JsonObject]) -> Iterator[Item]:
 
 
 def _result(machine: str, measured_at: str, name: str, program: names.Params, state: JsonObject) -> Result:
-    params = {names.exact_name(axis["name"]): _axis_value(axis) for axis in state.get("axis_values") or []} | program
+    params = {names.exact_name(axis["name"]): _axis_value(axis) for axis in _listed(state.get("axis_values"))}
+    params |= program
     summaries = _summaries(state)
     measurement = next((kind for kind, tag in _MEASUREMENTS.items() if f"{tag}/mean" in summaries), "cold")
     if measurement == "batch":  # Back-to-back launches with a warm cache are not the same thing as cold ones.
@@ -76,12 +85,21 @@ def _axis_value(axis: JsonObject) -> int | float | str:
 
 def _summaries(state: JsonObject) -> dict[str, float]:
     """Return the value of each numeric summary, by its tag."""
-    return {
-        summary["tag"]: float(field["value"])
-        for summary in state.get("summaries") or []
-        for field in summary.get("data") or []
-        if field["name"] == "value" and field.get("type") != "string"
-    }
+    found: dict[str, float] = {}
+    for summary in _listed(state.get("summaries")):
+        tag = summary.get("tag") or _TAGS_OF_2021.get(summary["name"], summary["name"])
+        fields = _listed(summary.get("data")) or [{"name": "value"} | summary.get("value", {"type": "string"})]
+        for field in fields:
+            if field["name"] == "value" and field.get("type") != "string":
+                found[str(tag)] = float(field["value"])
+    return found
+
+
+def _listed(things: list[JsonObject] | JsonObject | None) -> list[JsonObject]:
+    """Return named things as a list. In 2021 the tool wrote them as an object, keyed by their names."""
+    if isinstance(things, dict):
+        return [thing | {"name": name} if isinstance(thing, dict) else thing for name, thing in things.items()]
+    return things or []
 
 
 def _outcome(summaries: dict[str, float], measurement: str) -> Measurement:

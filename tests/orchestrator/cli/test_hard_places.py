@@ -201,12 +201,13 @@ def test_an_untested_release_is_refused_with_the_cure(tmp_path, package, command
     assert done.returncode == 4
     (line,) = done.stderr.splitlines()
     assert f"{package} 99.0 is installed" in line
-    assert f"pip install '{package}=={SUPPORTED[package]}.*'" in line
+    assert "pip install '{}=={}.{}.*'".format(package, *SUPPORTED[package][1]) in line
 
 
 @pytest.mark.parametrize("package", SUPPORTED)
 def test_the_installer_is_given_the_same_bounds(package):
     declared = map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
     (bounds,) = (requirement.specifier for requirement in declared if requirement.name == package)
-    major, minor = map(int, SUPPORTED[package].split("."))
-    assert [f"{major}.{minor + step}.9" in bounds for step in (-1, 0, 1)] == [False, True, False]
+    (major, oldest), (_, newest) = SUPPORTED[package]
+    allowed = [minor for minor in range(100) if f"{major}.{minor}.0" in bounds]
+    assert allowed == list(range(oldest, newest + 1))

@@ -38,7 +38,8 @@ def timings(request: TimerRequest) -> list[Timing]:
     with request.running():
         returns_events = bool(events_of(request.function(*request.arguments)))
         wait()
-    if request.from_python or not returns_events:
+    # Apple's driver gives ticks of the host's timer for nanoseconds, 42 times too few on Arm, and sometimes gives zero.
+    if request.from_python or not returns_events or queue().device.platform.name == "Apple":
         return [from_python]
     on_device = _event_timer(request.function, max(1, int(_SAMPLE_WALL_NS / from_python.call_ns)))
     return queued_work.checked_timings(request, from_python, on_device, wait, evict)

@@ -13,17 +13,19 @@ from kernelfleet.workers.devices.copies import DeviceCopy
 
 class DeviceMemory(DeviceCopy):
     def allocate(self, host: np.ndarray) -> Any:
-        return cl.Buffer(queue().context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=host)
+        memory = cl.Buffer(queue().context, cl.mem_flags.READ_WRITE, _padding() + host.nbytes)
+        self.upload(host, memory)
+        return memory
 
     def view(self, memory: Any, like: np.ndarray) -> Any:
-        inside = memory.get_sub_region(GUARD, like.nbytes) if like.size else None
+        inside = memory.get_sub_region(_padding() + GUARD, like.nbytes) if like.size else None
         return Array(queue(), like.shape, like.dtype, data=inside)
 
     def upload(self, host: np.ndarray, memory: Any) -> None:
-        cl.enqueue_copy(queue(), memory, host)
+        cl.enqueue_copy(queue(), memory, host, dst_offset=_padding())
 
     def download(self, memory: Any, host: np.ndarray) -> None:
-        cl.enqueue_copy(queue(), host, memory)
+        cl.enqueue_copy(queue(), host, memory, src_offset=_padding())
 
     def wait(self) -> None:
         queue().finish()
@@ -32,6 +34,12 @@ class DeviceMemory(DeviceCopy):
         if isinstance(value, Array):
             return value.get()
         return None if events_of(value) else value
+
+
+def _padding() -> int:
+    """Return the bytes to leave before the first guard, so that the array starts where a sub-buffer may."""
+    alignment_bits: int = queue().device.mem_base_addr_align
+    return -GUARD % (alignment_bits // 8)
 
 
 def events_of(returned: Any) -> list[Any]:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from pathlib import PureWindowsPath
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from kernelfleet.kernels.errors import InputError
@@ -53,6 +53,13 @@ def exact_name(text: Any) -> str:
         name = _ODD_SPACE.sub(r"\\x20", name)
     if len(name) > _LONGEST_BENCHMARK:
         name = f"{name[: _LONGEST_BENCHMARK - 17]}…{digest(name)}"
+    return name
+
+
+def without_folder(name: str, folder: Path) -> str:
+    """Make the paths in a name relative to the folder of a build, which differs from one build to the next."""
+    for spelling in (str(folder), str(folder).encode("unicode_escape").decode()):  # pytest escapes all but ASCII.
+        name = name.replace(f"{exact_name(spelling)}/", "").replace(exact_name(spelling), ".")
     return name
 
 
