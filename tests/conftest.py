@@ -39,6 +39,13 @@ def private_host(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="module")
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KERNELFLEET_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def postgres():
     if not find_binaries():

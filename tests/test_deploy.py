@@ -89,6 +89,13 @@ def test_the_gpu_groups_image_is_built_with_the_gpu_extra():
     assert set(extras) <= set(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"])
 
 
+def test_there_is_a_gpu_extra_for_each_cuda_and_the_image_finds_gkes_driver():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert extras["gpu-cu13"] == [name.replace("cu12", "cu13").replace("cuda12", "cuda13") for name in extras["gpu"]]
+    assert extras["gpu-cu13"] != extras["gpu"]
+    assert "LD_LIBRARY_PATH=/usr/local/nvidia/lib64" in (ROOT / "deploy/Dockerfile").read_text().split()
+
+
 def test_one_service_builds_the_image():
     services = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
     assert [name for name, service in services.items() if "build" in service] == ["head"]

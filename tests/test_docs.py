@@ -5,7 +5,7 @@ import shutil
 import socket
 import sqlite3
 import subprocess
-from contextlib import closing
+from contextlib import chdir, closing
 from pathlib import Path
 
 import pytest
@@ -14,7 +14,7 @@ from support.dispatch_results import CPU, modelled
 from support.fixtures import measure_all, store
 from support.histories import load, nightly
 from support.native import needs
-from support.projects import cmake_project, commit, need_google_benchmark
+from support.projects import PYTHON, cmake_project, commit, git, need_google_benchmark
 from typer.main import get_command
 
 from kernelfleet.kernels.dispatch import Op
@@ -26,6 +26,7 @@ PAGES = [ROOT / "README.md", *REFERENCE, *sorted(GUIDES.glob("*.md"))]
 #: What a reader's shell has: the installed command, and a name for git to commit under.
 FUNCTIONS = f"""
 kernelfleet() {{ {shlex.join(KERNELFLEET)} "$@"; }}
+python() {{ {PYTHON} "$@"; }}
 git() {{ command git -c user.name=test -c user.email=test@example.invalid "$@"; }}
 """
 
@@ -160,6 +161,26 @@ def test_the_guide_to_a_nightly_fleet_on_one_machine(empty_folder):
     in_guide, finding = re.search(r"--finding (\w+)", bisect)[1], re.search(r"(\w+): .* slower", shell(regressions))[1]
     assert f"{culprit[:10]} made dot[n=65536]/simd slower" in shell(bisect.replace(in_guide, finding))
     assert "acknowledged" in shell(acknowledge.replace(in_guide, finding))
+
+
+@needs("cc")
+@pytest.mark.slow
+def test_the_guide_to_ci_runners(empty_folder, tmp_path_factory):
+    server = tmp_path_factory.mktemp("server")
+    with chdir(server):
+        save_files_of("measure-a-kernel.md")
+    measure, store, regressions, fastest = lines_of("ci-runners.md")
+    for job in range(8):
+        slower = {"dot.c": re.sub("#pragma.*", "", (server / "dot.c").read_text())} if job == 4 else {}
+        newest, runner = commit(server, f"Change {job}", slower), empty_folder / f"inbox/{job}"
+        git(empty_folder, "clone", "-q", "--depth=1", f"file://{server}", str(runner))
+        git(runner, "checkout", "-q", "--detach", newest)
+        shell(f"cd {runner}; KERNELFLEET_MACHINE=runner-{job} {measure} -k n=65536]/simd --budget 0.02")
+    assert not list(empty_folder.glob("**/*.db"))
+    shell(store)
+    assert "dot[n=65536]/simd" in shell(regressions)
+    assert "runner-" not in shell(fastest)
+    assert [row["host"] for row in rows("fastest")] == ["runner-7"]
 
 
 @needs("c++")

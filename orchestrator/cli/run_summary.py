@@ -20,6 +20,7 @@ from kernelfleet.orchestrator.services.summary import MachineSummary, RunSummary
 from kernelfleet.orchestrator.services.winners import CaseSummary
 from kernelfleet.workers.model.project import DEFAULT_VARIANT
 from kernelfleet.workers.model.records import CPU, Machine, Result
+from kernelfleet.workers.system.process import with_end_of_log
 
 _HEADERS = ("case", "winner", "time", "rate", "lead", "over", "of its limit")
 _RIGHT_ALIGNED = ("time", "rate", "lead")
@@ -152,7 +153,7 @@ def _failures(summary: RunSummary) -> Iterator[str]:
     causes = list(by_cause.values())
     for first, *others in causes[:_MOST_FAILURES]:
         name = with_device(result_id(first), first.device) + (f" and {len(others)} more" if others else "")
-        line = f"{first.status}: {on_machine(first.machine)}{name}: {first.reason}"
+        line = f"{first.status}: {on_machine(first.machine)}{name}: {with_end_of_log(str(first.reason), 2)}"
         yield from wrapped(line, "  ")[:3] if len(causes) <= _MOST_FAILURES // 2 else [shortened(line)]
     if left_out := sum(map(len, causes[_MOST_FAILURES:])):
         yield f"and {count(left_out, 'more failure')}"

@@ -3,6 +3,7 @@
 Ray's settings are read at import, so the cluster is kept by a process of its own: this file, run as a script.
 """
 
+import inspect
 import json
 import os
 import secrets
@@ -70,7 +71,11 @@ class Cluster:
 def keep():
     import ray.cluster_utils
 
-    cluster = ray.cluster_utils.Cluster(enable_token_auth=os.environ["RAY_AUTH_MODE"] == "token")
+    # Older releases have no such argument, and go by the variable.
+    has_argument = "enable_token_auth" in inspect.signature(ray.cluster_utils.Cluster).parameters
+    cluster = ray.cluster_utils.Cluster(
+        **{"enable_token_auth": os.environ["RAY_AUTH_MODE"] == "token"} if has_argument else {}
+    )
     usual = dict(os.environ)
     for line in sys.stdin:
         options, variables = json.loads(line)

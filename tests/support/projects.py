@@ -1,7 +1,10 @@
-"""A real CMake and Google Benchmark project in a git repository, whose history a test writes."""
+"""Projects in git repositories whose history a test writes, among them a real CMake and Google Benchmark one."""
 
+import json
+import shlex
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import gguf
@@ -11,6 +14,8 @@ import pytest
 from support.commands import ROOT
 
 EXAMPLE = ROOT / "examples/cmake_project"
+PYTHON = shlex.quote(sys.executable)
+QUICKLY = ("--budget", 0.01)
 
 
 def need_google_benchmark():
@@ -34,6 +39,19 @@ def commit(folder, message, files=None):
     git(folder, "add", "-A")
     git(folder, "commit", "-q", "--allow-empty", "-m", message)
     return git(folder, "rev-parse", "HEAD")
+
+
+def project(folder, toml, **files):
+    commit(folder, "start", {"kernelfleet.toml": toml, ".gitignore": "*.db*\nignored\n"} | files)
+    return folder
+
+
+def program(name, command, tool="time", more=""):
+    return f"[programs.{name}]\ncommand = {json.dumps(command)}\nformat = '{tool}'\n{more}\n"
+
+
+def by_name(found):
+    return {row["benchmark"]: row for row in found}
 
 
 def cmake_project(folder):

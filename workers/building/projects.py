@@ -34,7 +34,8 @@ def build_folder(project: Project, hardware: Hardware) -> Path:
     """Return where a project's tree is built. Another compiler, or an upgraded one, gets another folder."""
     variables = [os.environ.get(name) for name in _TOOLCHAIN_VARIABLES]
     compilers = [shutil.which(name) for name in (variables[0] or "cc", variables[1] or "c++")]
-    toolchain = [sys.executable, variables, [Path(path).stat().st_mtime for path in compilers if path]]
+    python = shutil.which("python3", path=_path_for(project))
+    toolchain = [python, variables, [Path(path).stat().st_mtime for path in compilers if path]]
     machine = [hardware.architecture, hardware.cpu, hardware.cpu_signature, hardware.isa]
     return host_folder("projects") / digest([project["tree"], project["folder"], project["build"], machine, toolchain])
 
@@ -55,7 +56,7 @@ def build(
         root.mkdir(parents=True)
         trees.unpack(project["tree"], root)
         if project["build"]:
-            variables = _environment(root, hardware, len(cpus), cap_cpu)
+            variables = _environment(project, root, hardware, len(cpus), cap_cpu)
             arguments = ["/bin/sh", "-ec", project["build"]]
             ended = yield from run_command(arguments, root / project["folder"], variables, cpus, BUILD_TIMEOUT_SECONDS)
             if ended.failure:
@@ -72,11 +73,15 @@ def _is_whole(root: Path, contents: Path) -> bool:
     return contents.exists() and all(os.path.lexists(root / name) for name in json.loads(contents.read_text()))
 
 
-def _environment(root: Path, hardware: Hardware, cpus: int, cap_cpu: str | None) -> dict[str, str]:
-    # The Python that a build calls should be the one that will import what it builds.
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
-    variables = {"CMAKE_BUILD_PARALLEL_LEVEL": str(cpus), **outside_other_repositories(os.environ, root), "PATH": path}
-    variables |= {"KERNELFLEET_ISA": hardware.isa, "KERNELFLEET_MARCH": cap_cpu or "native"}
+def _path_for(project: Project) -> str:
+    """Return a ``PATH`` on which the first Python is the one that will import what the build makes."""
+    folders = [str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]
+    return os.pathsep.join(reversed(folders) if project["has_own_python"] else folders)
+
+
+def _environment(project: Project, root: Path, hardware: Hardware, cpus: int, cap_cpu: str | None) -> dict[str, str]:
+    variables = {"CMAKE_BUILD_PARALLEL_LEVEL": str(cpus), **outside_other_repositories(os.environ, root)}
+    variables |= {"PATH": _path_for(project), "KERNELFLEET_ISA": hardware.isa, "KERNELFLEET_MARCH": cap_cpu or "native"}
     return with_capped_compilers(variables, cap_cpu, root.with_name("compilers")) if cap_cpu else variables
 
 

@@ -43,6 +43,8 @@ class Project(TypedDict):
     origins: list[str]
     build: str | None
     programs: dict[str, Program]
+    #: Whether only the project's own Python imports what the build makes, so that the build must use that one too.
+    has_own_python: bool
     #: The ``-k`` filters, which a host applies once a program has listed its benchmarks.
     filters: list[str]
     #: The folder in which the driver built the project in order to import its benchmark files, or None if it has no

@@ -180,6 +180,7 @@ def _pack(
     for link, target in list(tree.outward_links.items())[:_MOST_LINKS_NAMED]:
         lack = "every host needs its own copy there" if target.exists() else "there is no such file"
         say(f"warning: {link} is a link to {target}, outside the project, and {lack}")
+    uses_pytest = any(program["format"] == "pytest-benchmark" for program in declared.programs.values())
     project = Project(
         file=str(file),
         tree=tree.digest,
@@ -187,6 +188,7 @@ def _pack(
         origins=origins_of(sides),
         build=declared.build,
         programs=declared.programs,
+        has_own_python=uses_pytest and not declared.benchmarks,
         filters=list(filters),
         built_at=None,
     )

@@ -81,7 +81,8 @@ class PytestBenchmark(Tool):
         return list(map(ListedBenchmark, selectors, results_of(named, "", now())))
 
     def run_options(self, selector: str | None, seconds: float, scratch: Path) -> Options:
-        arguments = [f"--benchmark-json={scratch / RESULTS_FILE}"]
+        # A skipped test leaves nothing to save, and a project that turns warnings into errors would fail on that.
+        arguments = [f"--benchmark-json={scratch / RESULTS_FILE}", "-W", "ignore:Not saving anything"]
         if not self._has("--benchmark-max-time"):
             arguments.append(f"--benchmark-max-time={seconds:.6f}")
         order = {"selector": selector, "file": self._files[selector]} if selector else {}

@@ -52,6 +52,12 @@ def without_log(reason: str) -> str:
     return reason.partition(_BEFORE_LOG)[0]
 
 
+def with_end_of_log(reason: str, most_lines: int) -> str:
+    """Shorten a reason's log to its last lines, which usually name the cause, and put those on one line."""
+    lines = [line.strip(" =") for line in reason.partition(_BEFORE_LOG)[2].splitlines() if line.strip(" =")]
+    return with_log(without_log(reason), " / ".join(lines[-most_lines:])).replace(_BEFORE_LOG, _BEFORE_LOG[:-1] + " ")
+
+
 def run_command(
     arguments: Sequence[str], folder: Path, variables: Mapping[str, str], cpus: Sequence[int], timeout: float
 ) -> Generator[None, None, Exit]:

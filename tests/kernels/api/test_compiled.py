@@ -26,6 +26,13 @@ from kernelfleet.workers.system import user_files
         ("/* (a) */ void\nf(float *x, // in, out\n int n /* count */) ;\n", "f", ["float32*", "intc"]),
         ('extern "C" static inline __attribute__((target("avx2"))) float*f(int n) noexcept', "f", ["intc"]),
         ("void a::b::f(std::size_t n, std::complex<float> *z)", "a::b::f", ["uintp", "None*"]),
+        ("float f(const float * MY_RESTRICT x, int N UNUSED_)", "f", ["const float32*", "intc"]),
+        ("LIB_API FORCE_INLINE void CALL f(float *av_restrict y, size_t n) LIB_NOEXCEPT", "f", ["float32*", "uintp"]),
+        (
+            'TARGET("avx2") void f(IN LIB_CONST block *_Nonnull x, OUT unsigned char y[4]) NONNULL(1, 2)',
+            "f",
+            ["const None*", "ubyte*"],
+        ),
         ("unsigned long gemm<float, TM, 8>(float *c)", "gemm<float, TM, 8>", ["float32*"]),
         ("void Tile<Pair<4, 2>, (N > 1)>::run(int n)", "Tile<Pair<4, 2>, (N > 1)>::run", ["intc"]),
     ],

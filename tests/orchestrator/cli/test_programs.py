@@ -2,20 +2,19 @@
 
 import json
 import os
-import shlex
 import signal
-import sys
+import subprocess
 
 import pytest
 from support.commands import finish, kernelfleet, marked, rows, start, wait_for
 from support.native import needs
-from support.projects import commit, git, need_google_benchmark, tiny_llama
+from support.projects import PYTHON, QUICKLY, by_name, commit, git, need_google_benchmark, program, project, tiny_llama
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.workers.planning.project_file import read_project_file
 
-PYTHON = shlex.quote(sys.executable)
-QUICKLY = ("--budget", 0.01)
+pytestmark = pytest.mark.usefixtures("private_cache")
+
 MISBEHAVING = """
 #include <benchmark/benchmark.h>
 #include <unistd.h>
@@ -30,28 +29,8 @@ BENCHMARK_MAIN();
 """
 
 
-@pytest.fixture(scope="module", autouse=True)
-def private_cache(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("KERNELFLEET_CACHE", str(tmp_path_factory.mktemp("cache")))
-        yield
-
-
-def project(folder, toml, **files):
-    commit(folder, "start", {"kernelfleet.toml": toml, ".gitignore": "*.db*\nignored\n"} | files)
-    return folder
-
-
-def timed_command(name, command, more=""):
-    return f"[programs.{name}]\ncommand = {json.dumps(command)}\nformat = 'time'\n{more}\n"
-
-
-def by_name(found):
-    return {row["benchmark"]: row for row in found}
-
-
 @pytest.fixture(scope="module")
-def misbehaving(tmp_path_factory):
+def misbehaving(tmp_path_factory, private_cache):
     need_google_benchmark()
     toml = "build = 'c++ b.cc -o bench -lbenchmark -lpthread'\n"
     toml += "[programs.micro]\ncommand = './bench'\nformat = 'google-benchmark'\ntimeout = 3\n"
@@ -119,10 +98,10 @@ def test_no_failure_reads_as_a_pass(tmp_path):
             "absent": "./nowhere",
         }.items()
     )
-    toml += timed_command("unchecked", "true", "check = 'echo bad sum; false'")
-    toml += timed_command("checked", "true", "check = 'true'")
-    toml += timed_command("large", "true", "inputs = ['/no/such/model.gguf']")
-    toml += timed_command("other", "true", "needs = 'amx_bf16 neon'")
+    toml += program("unchecked", "true", more="check = 'echo bad sum; false'")
+    toml += program("checked", "true", more="check = 'true'")
+    toml += program("large", "true", more="inputs = ['/no/such/model.gguf']")
+    toml += program("other", "true", more="needs = 'amx_bf16 neon'")
     found = by_name(rows("run", *QUICKLY, cwd=project(tmp_path, toml), code=1))
     expected = dict.fromkeys(["exits", "babbles", "silent", "empty", "absent"], "crashed")
     expected |= {"unchecked": "wrong", "checked": "ok", "large": "skipped", "other": "skipped"}
@@ -134,17 +113,15 @@ def test_no_failure_reads_as_a_pass(tmp_path):
 
 
 def test_check_does_not_pass_a_program_that_has_none(tmp_path):
-    (row,) = rows("run", "--check", cwd=project(tmp_path, timed_command("p", "false")), code=3)
+    (row,) = rows("run", "--check", cwd=project(tmp_path, program("p", "false")), code=3)
     assert row["status"] == "skipped"
     assert row["reason"] == "it has no check command; add one to kernelfleet.toml"
 
 
 @pytest.mark.slow
 def test_neither_ab_nor_bisect_passes_on_what_only_one_side_can_run(tmp_path):
-    project(tmp_path, timed_command("p", "true") + timed_command("q", "true"))
-    commit(
-        tmp_path, "x", {"kernelfleet.toml": timed_command("p", "true") + timed_command("q", "true", "needs='sve avx2'")}
-    )
+    project(tmp_path, program("p", "true") + program("q", "true"))
+    commit(tmp_path, "x", {"kernelfleet.toml": program("p", "true") + program("q", "true", more="needs='sve avx2'")})
     options = ("HEAD~1", "HEAD", "--threshold", "900%", *QUICKLY)
     done = kernelfleet("ab", *options, "--strict", cwd=tmp_path)
     assert (done.returncode, done.stderr.splitlines()[-1]) == (3, "judged 1 of 2 results; 1 skipped in head")
@@ -154,7 +131,7 @@ def test_neither_ab_nor_bisect_passes_on_what_only_one_side_can_run(tmp_path):
 
 
 def test_bisect_does_not_pass_on_a_program_that_fails_at_both_ends(tmp_path):
-    project(tmp_path, timed_command("p", "true") + timed_command("q", "false"))
+    project(tmp_path, program("p", "true") + program("q", "false"))
     commit(tmp_path, "nothing")
     done = kernelfleet("bisect", "HEAD~1", "HEAD", "--threshold", "900%", *QUICKLY, cwd=tmp_path)
     assert done.returncode == 3
@@ -163,17 +140,17 @@ def test_bisect_does_not_pass_on_a_program_that_fails_at_both_ends(tmp_path):
 
 @pytest.mark.slow
 def test_a_failed_build_is_a_finding_until_a_later_commit_builds(tmp_path):
-    program = "[programs.p]\ncommand = 'true'\nformat = 'time'\n"
+    table = program("p", "true")
     codes = []
     for build in ("true", "false", "echo"):
-        commit(tmp_path, build, {"kernelfleet.toml": f"build = '{build}'\n{program}", ".gitignore": "*.db*"})
+        commit(tmp_path, build, {"kernelfleet.toml": f"build = '{build}'\n{table}", ".gitignore": "*.db*"})
         codes.append(kernelfleet("run", *QUICKLY, cwd=tmp_path).returncode)
         codes.append(kernelfleet("regressions", cwd=tmp_path).returncode)
     assert codes == [0, 3, 1, 1, 0, 3]  # 3, since the history is too short to judge.
 
 
 def test_a_failed_build_is_stored_with_its_log(tmp_path):
-    project(tmp_path, "build = 'echo no such header; exit 2'\n" + timed_command("p", "true"))
+    project(tmp_path, "build = 'echo no such header; exit 2'\n" + program("p", "true"))
     (row,) = rows("run", cwd=tmp_path, code=1)
     assert (row["status"], row["reason"]) == ("crashed", "the build exited with code 2; its log ends:\nno such header")
 
@@ -184,7 +161,7 @@ def test_a_tree_is_built_once_and_holds_what_git_sees_with_submodules(tmp_path):
     folder, log = tmp_path / "my project", tmp_path / "builds"
     folder.mkdir()
     check = "check = 'test -f library/part.txt -a -f untracked -a ! -f ignored -a -f built'"
-    project(folder, f"build = 'echo x >> {log}; touch built'\n" + timed_command("p", "true", check))
+    project(folder, f"build = 'echo x >> {log}; touch built'\n" + program("p", "true", more=check))
     git(folder, "submodule", "add", "-q", str(tmp_path / "library"), "library")
     commit(folder, "add the library")
     (folder / "untracked").touch()
@@ -206,25 +183,11 @@ def test_a_value_stays_one_argument_and_the_program_is_pinned_and_ended_whole(tm
     )
     value = "a b; $(touch oops)"
     more = f"params = {{ text = {json.dumps(value)} }}\nenv = {{ WHAT = '{{text}}' }}"
-    project(tmp_path, timed_command("p", f"{PYTHON} p.py --text={{text}}", more), **{"p.py": script})
+    project(tmp_path, program("p", f"{PYTHON} p.py --text={{text}}", more=more), **{"p.py": script})
     (row,) = rows("run", *QUICKLY, cwd=tmp_path, MARK=str(tmp_path))
     assert row["params"] == {"text": value}
     assert json.loads(seen.read_text()) == [[f"--text={value}"], 1, value]
     assert marked("MARK", str(tmp_path)) == []
-
-
-@pytest.mark.slow
-def test_pytest_benchmark_is_listed_and_run_one_test_at_a_time(tmp_path, monkeypatch):
-    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # pytest-benchmark would switch itself off.
-    tests = (
-        "import os\n"
-        "def test_sorts(benchmark): benchmark(sorted, range(100))\n"
-        "def test_dies(benchmark): os._exit(3)\n"
-        "def test_is_no_benchmark(): assert False\n"
-    )
-    toml = f'[programs.py]\ncommand = "{PYTHON} -m pytest"\nformat = "pytest-benchmark"\n'
-    found = by_name(rows("run", *QUICKLY, cwd=project(tmp_path, toml, **{"test_speed.py": tests}), code=1))
-    assert {name: row["status"] for name, row in found.items()} == {"test_sorts": "ok", "test_dies": "crashed"}
 
 
 @pytest.mark.slow
@@ -259,8 +222,53 @@ def test_real_llama_bench_gives_tokens_per_second_for_the_price(tmp_path):
     assert "tokens/s" in kernelfleet("fastest", cwd=folder).stdout
 
 
+@needs("llama-bench")
+@pytest.mark.slow
+def test_real_llama_bench_gets_its_count_of_threads_and_two_models_with_one_name_are_two_series(tmp_path):
+    toml = ""
+    for name in ("old", "new"):
+        (tmp_path / name).mkdir()
+        command = f"llama-bench -m {tiny_llama(tmp_path / name / 'model.gguf')} -p 0 -n 16 -r 2"
+        toml += program(name, command, "llama-bench", "threads = 1")
+    done = kernelfleet("run", cwd=project(tmp_path / "project", toml))
+    assert done.stdout.count("tokens/s") == 2
+    found = rows("results", cwd=tmp_path / "project")
+    assert [(row["params"]["n_threads"], row["params"].get("program")) for row in found] == [(1, None), (1, "new")]
+
+
+@needs("llama-bench")
+def test_real_llama_benchs_markdown_imports_with_the_times_of_its_json(tmp_path):
+    command = ["llama-bench", "-m", tiny_llama(tmp_path / "m.gguf"), "-t", "1", "-p", "8", "-n", "4", "-pg", "4,2"]
+    done = subprocess.run([*command, "-b", "4,8", "-d", "0,2", "-oe", "jsonl"], capture_output=True, check=True)
+    for name, text in {"a.md": done.stdout, "b.jsonl": done.stderr}.items():
+        (tmp_path / name).write_bytes(text)
+    rows("import", "a.md", "b.jsonl", "--machine", "box", cwd=tmp_path)
+    table, lines = (rows("results", "--run", run, cwd=tmp_path) for run in (1, 2))
+    assert len(table) == 12
+    assert [(row["benchmark"], row["params"]["n_batch"]) for row in table] == [
+        (row["benchmark"], row["params"]["n_batch"]) for row in lines
+    ]
+    rates = [json.loads(line)["avg_ts"] for line in done.stderr.splitlines() if line.startswith(b"{")]
+    assert [row["items_per_s"] for row in table] == pytest.approx(rates, rel=1e-3)
+
+
+@pytest.mark.slow
+def test_bisect_counts_a_timeout_as_slow_and_is_one_row_of_runs(tmp_path):
+    project(tmp_path, program("p", "sleep $(cat time)", more="timeout = 0.5"), time="0.001")
+    commit(tmp_path, "nothing")
+    culprit = commit(tmp_path, "blow up", {"time": "600"})
+    commit(tmp_path, "nothing again")
+    tried = rows("bisect", "HEAD~3", "HEAD", *QUICKLY, cwd=tmp_path, code=1)
+    assert [row["commit"] for row in tried if row["culprit"]] == [culprit]
+    (search,), steps = rows("runs", cwd=tmp_path), rows("runs", "--steps", cwd=tmp_path)
+    assert search["kind"] == "bisect"
+    assert len(steps) == 4
+    assert search["timeout"] == sum(step["timeout"] for step in steps) == 3
+    assert search["finished_at"] == steps[0]["finished_at"]
+
+
 def test_list_names_a_projects_programs(tmp_path):
-    project(tmp_path, timed_command("p", "sleep {s}", "params = { s = [1, 2] }"))
+    project(tmp_path, program("p", "sleep {s}", more="params = { s = [1, 2] }"))
     assert [row["id"] for row in rows("list", cwd=tmp_path)] == ["p[s=1]/default", "p[s=2]/default"]
 
 

@@ -11,6 +11,7 @@ import pytest
 from support.cluster import Cluster
 from support.commands import ROOT, SAMPLES, finish, kernelfleet, rows, start, wait_for
 from support.postgres import PASSWORD, free_port
+from support.projects import program, project
 
 from kernelfleet.workers.detection.caps import can_run
 from kernelfleet.workers.detection.hardware import detect_hardware
@@ -28,7 +29,13 @@ MACHINES = {host: host if isa == "native" else f"{host}+{isa}" for host, isa in 
 def cluster():
     with Cluster(free_port(), PGPASSWORD=PASSWORD) as started:
         for host, isa in CAPS.items():
-            started.add(host, {"rack": "top" if host == "a" else "low"}, KERNELFLEET_ISA=isa, STEP_SECONDS="0.1")
+            started.add(
+                host,
+                {"rack": "top" if host == "a" else "low"},
+                KERNELFLEET_ISA=isa,
+                STEP_SECONDS="0.1",
+                CUDA_VISIBLE_DEVICES="3",
+            )
         yield started
 
 
@@ -171,3 +178,10 @@ def test_ab_sends_both_sides_to_the_cluster(cluster, tmp_path):
     done = finish(process)
     assert done.returncode == 1, done.stderr
     assert [(row["machine"], row["verdict"]) for row in json.loads(done.stdout)] == [("a", "slower")]
+
+
+def test_a_project_is_built_on_a_node_and_sees_its_gpus(cluster, tmp_path):
+    toml = "build = 'git describe --always'\n" + program("p", "true", more="check = 'test $CUDA_VISIBLE_DEVICES = 3'")
+    done = finish(run(cluster, project(tmp_path, toml), "--on", "a", "--budget", 0.01))
+    assert done.returncode == 0, done.stderr
+    assert [row["verified"] for row in json.loads(done.stdout)] == [True]

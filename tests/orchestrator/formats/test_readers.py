@@ -254,6 +254,96 @@ def test_real_hyperfine_output():
     assert found.results[0].measured_at == made.night(1)
 
 
+def test_hyperfine_2_continues_the_series_of_hyperfine_1():
+    def command(name, seconds, code=0, **fields):
+        runs = [
+            {"time_wall_clock": {"value": s, "unit": "second"}, "time_user": {"value": 9}, "exit_code": code}
+            for s in seconds
+        ]
+        summary = {"time_cpu": {"median": 9}, "time_wall_clock": {"unit": "second", "count": 3, "median": 0.5}}
+        return {"command": f"./{name} --all", "name": name, "measurements": runs, "summary": summary} | fields
+
+    commands = [
+        command("sort", [0.1, 0.2, 0.4], parameters={"n": {"value": "8"}}),
+        command("brief", []),
+        command("no", [1], 2),
+    ]
+    document = {"schema_version": 2, "metadata": {"start_time": made.night(3)}, "results": commands}
+    found = Read(json.dumps(document, indent=2))
+    assert found.times == [2e8, 5e8, None]
+    assert found.results[2].status == "crashed"
+    assert found.results[0].measured_at == made.night(3)
+    assert Read(made.hyperfine([made.hyperfine_command("sort", 5, parameters={"n": "8"})])).series < found.series
+
+
+@pytest.mark.parametrize(
+    ("context", "real_time", "cpu_time"),
+    [
+        ({}, 100, 5),
+        ({"library_version": "v1.8.5-3-gabc", "json_schema_version": 1}, 100, 5),
+        ({"library_version": "v0.3.1", "json_schema_version": 1}, 100, 790),
+        ({"library_version": "", "json_schema_version": 1}, 800, 790),
+        ({"library_version": "v1.9.0", "json_schema_version": 1}, 800, 5),
+    ],
+)
+def test_a_threaded_time_means_the_same_in_every_release_of_google_benchmark(context, real_time, cpu_time):
+    threaded = google_entry("BM_lock/real_time/threads:8", real_time, cpu_time=cpu_time, threads=8)
+    text = google([threaded, google_entry("BM_lock/real_time/threads:1", 30, 1, threads=1)], **context)
+    assert Read(text).times == [800, 30]
+    assert Read(text, metric="cpu_time").times == [cpu_time, 30]
+
+
+def test_threaded_times_survive_our_own_export_and_are_told_from_those_that_were_stored_as_written(tmp_path):
+    import_text(tmp_path / "h.db", google([google_entry("BM_lock/threads:8", 100, threads=8)]))
+    text = kernelfleet("export", "--format", "google-benchmark", "--db", tmp_path / "h.db").stdout
+    assert Read(text).times == [800]
+    assert rows("results", "--db", tmp_path / "h.db")[0]["definition_hash"]
+
+
+MARKDOWN = """loading | the model
+| model         |     size | params | backend | ngl | fa |          test |           t/s |
+| ------------- | -------: | -----: | ------- | --: | -: | ------------: | ------------: |
+| llama 3B Q4_0 | 1.80 GiB | 3.21 B | CUDA    |  99 |  1 |         pp512 | 128.00 ± 1.10 |
+| llama 3B Q4_0 | 1.80 GiB | 3.21 B | CUDA    |  20 |  0 |        tg 128 |  32.00 ± 0.20 |
+| llama 3B Q4_0 | 1.80 GiB | 3.21 B | CUDA    |  99 |  0 | pp8+tg8 @ d64 |   4.00 ± 0.00 |
+
+build: 1a2b3c4d (5000)
+"""
+
+
+@pytest.mark.parametrize("change", [("", ""), ("±", "┬▒"), ("±", "+/-"), (".00 ", ",00 "), ("\n|", "\n> |")])
+def test_llama_benchs_markdown(change):
+    found = Read(MARKDOWN.replace(*change))
+    assert found.times == [4e9] * 3
+    assert [result.benchmark.removeprefix("llama 3B Q4_0 ") for result in found.results] == [
+        "pp512",
+        "tg128",
+        "pp8+tg8 @ d64",
+    ]
+    assert [result.params for result in found.results] == [
+        {"size": "1.80 GiB"} | more for more in ({"flash_attn": 1}, {"n_gpu_layers": 20}, {})
+    ]
+    assert found.runs[0].run["git_commit"] == "1a2b3c4d"
+    assert found.warnings == ""
+
+
+def test_a_damaged_row_of_markdown_is_named_and_each_table_is_a_run():
+    found = Read(MARKDOWN + MARKDOWN.replace("32.00 ± 0.20", "1,234.50"))
+    assert [len(run.results) for run in found.runs] == [3, 2]
+    assert found.warnings.startswith("line 13: the rate '1,234.50'")
+
+
+def test_nvbench_as_it_wrote_in_2021():
+    def value(kind, text):
+        return {"type": kind, "value": text}
+
+    summaries = {"Average GPU Time (Cold)": {"hint": value("string", "duration"), "value": value("float64", "0.00025")}}
+    state = {"device": 0, "axis_values": {"Elements": value("int64", "4")}, "summaries": summaries}
+    [result] = Read(made.nvbench([("fill", {"Device=0 Elements=4": state})])).results
+    assert result.median_ns == 250_000
+    assert {result.key} == Read(made.nvbench([("fill", [made.nvbench_state(1, 4)])])).series
+
+
 def test_a_command_that_failed_has_no_time():
     [result] = Read(made.hyperfine([made.hyperfine_command("false", 7, exit_codes=[1])])).results
     assert result.status == "crashed"

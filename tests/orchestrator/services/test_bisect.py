@@ -1,14 +1,10 @@
-"""A real CMake project with a planted slowdown: on a cluster, in `regressions` and `bisect`, and in the action."""
+"""A real CMake project with a planted slowdown: on a cluster, and in `regressions` and `bisect`."""
 
 import math
-import os
-import subprocess
-import sys
 
 import pytest
 from support.cluster import Cluster
-from support.commands import ROOT, kernelfleet, rows
-from support.native import needs
+from support.commands import kernelfleet, rows
 from support.postgres import free_port
 from support.projects import checksum_with, cmake_project, commit, git, need_google_benchmark
 
@@ -84,29 +80,3 @@ def test_a_commit_near_the_middle_is_measured_again_and_one_that_is_clear_is_not
     effect = math.log(1.1)
     state = Bisection(8, effect, {2: [0.1 * effect], 4: [0.55 * effect]})
     assert (state.is_unclear(2), state.is_unclear(4)) == (False, True)
-
-
-def test_the_action_compares_a_pull_request_in_a_shallow_checkout(history, tmp_path):
-    source, commits = history
-    git(source, "config", "uploadpack.allowAnySHA1InWant", "true")
-    git(tmp_path, "clone", "-q", "--depth=1", f"file://{source}", "clone")
-    files = {name: str(tmp_path / name) for name in ("GITHUB_STEP_SUMMARY", "GITHUB_OUTPUT")}
-    inputs = {"BASE": commits[0], "FILES": "kernelfleet.toml\n", "STRICT": "false", "THRESHOLD": "100%"}
-    variables = os.environ | files | inputs | {"PYTHON": sys.executable, "RUNNER_TEMP": str(tmp_path)}
-    done = subprocess.run(["bash", ROOT / "deploy/github-ab.sh"], cwd=tmp_path / "clone", env=variables)
-    assert done.returncode == 1
-    (line,) = [line for line in (tmp_path / "GITHUB_STEP_SUMMARY").read_text().splitlines() if "BM_checksum" in line]
-    assert "slower" in line
-
-
-@needs("actionlint")
-def test_actionlint_accepts_the_manuals_workflow_and_checks_it_against_the_action(tmp_path):
-    workflow = (ROOT / "docs/guides/gate-a-pull-request.md").read_text().split("```yaml\n")[1].split("```")[0]
-    action = (ROOT / "action.yml").read_text()
-
-    def lint(text):
-        commit(tmp_path, "x", {".github/workflows/speed.yml": text, ".github/actions/kernelfleet/action.yml": action})
-        return subprocess.run(["actionlint"], cwd=tmp_path, capture_output=True, text=True).stdout
-
-    assert lint(workflow) == ""
-    assert "not defined in action" in lint(workflow.replace("files:", "flies:"))

@@ -16,6 +16,7 @@ from kernelfleet.orchestrator.services.ceilings import list_ceilings
 from kernelfleet.orchestrator.services.database import connect
 from kernelfleet.orchestrator.services.fastest import fastest
 from kernelfleet.orchestrator.services.history import catalogue
+from kernelfleet.orchestrator.services.machines import ranked_machines
 from kernelfleet.orchestrator.services.policies import study_of
 
 
@@ -171,3 +172,36 @@ def test_a_users_benchmark_may_have_a_ceilings_name(tmp_path):
         assert [row["case"] for row in fastest(database, Scope()).rows] == ["copy"]
         assert "L1 copy" in {row["ceiling"] for row in list_ceilings(database)}
         assert [entry["id"] for entry in catalogue(database, ceilings_too=False)] == ["copy/mine"]
+
+
+def on_runners(times, cpu="A", days_apart=1, start=0):
+    """A run for each time, each on a host of its own. None is a crash."""
+    for place, ns in enumerate(times):
+        name = f"runner-{cpu}{place}"
+        run = night(start + place * days_apart, took(name, "v", ns) if ns else crashed(name, "v"), uid=name)
+        yield replace(run, machines={name: machine(name, cpu=cpu, cpu_signature=cpu)})
+
+
+def test_short_lived_hosts_are_ranked_as_their_class_by_its_newest_result(location):
+    nights = [*on_runners([10, None, 30]), *on_runners([40, 40, 20], "B"), *on_runners([5, 5, 5, None], "C")]
+    a, b, c = (machine("", cpu=cpu, cpu_signature=cpu).hardware.class_key for cpu in "ABC")
+    with connect(load(location, [*nights, night(0, took("desk", "v", 25))])) as database:
+        answer = fastest(database, Scope())
+        assert [(row.machine, row.host) for row in answer.ranked] == [
+            (b, "runner-B2"),
+            ("desk", "desk"),
+            (a, "runner-A2"),
+        ]
+        assert [note for note in answer.notes if "left out" in note] == [
+            f"left out op[n=0]/v on {c}: its newest result is crashed"
+        ]
+        assert [row.speed for row in fastest(database, Scope(["desk"]), a).ranked] == [1.2, 1]
+        assert [row.machine for row in fastest(database, Scope(["runner-A0"])).ranked] == ["runner-A0"]
+        assert len(fastest(database, Scope(), by_class=False).ranked) == 9
+        assert {one.name for one in ranked_machines(database)} == {a, b, c, "desk"}
+
+
+def test_twins_that_were_measured_side_by_side_stay_apart_unless_classes_are_asked_for(location):
+    with connect(load(location, on_runners([10, 20, 30], days_apart=0))) as database:
+        assert len(fastest(database, Scope()).ranked) == 3
+        assert len(fastest(database, Scope(), by_class=True).ranked) == 1

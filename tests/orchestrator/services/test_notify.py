@@ -1,6 +1,8 @@
-"""`regressions --notify`, against a web hook on loopback."""
+"""`regressions --notify`, against a web hook and a mail server on loopback."""
 
+import email.policy
 import json
+import socketserver
 import threading
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -19,7 +21,7 @@ class Hook(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if self.server.code == 200:
-            self.server.received.append(body)
+            self.server.received.append(body | {"path": self.path})
         self.send_response(self.server.code)
         self.end_headers()
 
@@ -67,7 +69,7 @@ def test_a_failed_delivery_keeps_the_verdict_hides_the_token_and_is_tried_again(
     database, hook.code = load(tmp_path / "x.db", slow_from_day_10_to_19(14)), 500
     done = notify(database, hook)
     assert done.returncode == 1
-    assert "could not be sent" in done.stderr
+    assert "could not be sent by JSON: the server answered with HTTP status 500" in done.stderr
     assert TOKEN not in done.stdout + done.stderr
     hook.code = 200
     notify(database, hook)
@@ -89,3 +91,41 @@ def test_a_users_text_is_neither_markup_nor_a_mention(tmp_path, hook):
     assert {(line[0], line[-1], line.count("`")) for line in message.splitlines()} == {("`", "`", 2)}
     page = kernelfleet("regressions", "--format", "markdown", "--db", database).stdout
     assert r"| `` @here <!channel> `x` \| *y*[n=0]/v `` |" in page
+
+
+def test_a_web_hook_gets_its_query(tmp_path, hook):
+    hook.url += "?token=a%2Bb%252F%3D&format=card&tag=1&tag=2"
+    notify(load(tmp_path / "x.db", slow_from_day_10_to_19(14)), hook)
+    assert hook.url.endswith(hook.received[0]["path"])
+
+
+def test_a_query_that_apprises_own_syntax_drops_is_explained(tmp_path, hook):
+    hook.url, hook.code = hook.url.replace("http:", "json:") + f"?key={TOKEN}", 401
+    done = notify(load(tmp_path / "x.db", slow_from_day_10_to_19(14)), hook)
+    assert "status 401; Apprise sends a key of the query only if it starts with -" in done.stderr
+    assert TOKEN not in done.stderr
+
+
+class Mail(socketserver.StreamRequestHandler):
+    def handle(self):
+        self.wfile.write(b"220 ready\r\n")
+        for line in self.rfile:
+            if line.upper().startswith(b"DATA"):
+                self.wfile.write(b"354 go on\r\n")
+                text = b"".join(iter(self.rfile.readline, b".\r\n"))
+                self.server.received.append(email.message_from_bytes(text, policy=email.policy.default))
+            self.wfile.write(b"250 ok\r\n")
+
+
+def test_a_mail_keeps_its_lines(tmp_path):
+    with socketserver.TCPServer(("127.0.0.1", 0), Mail) as server:
+        server.received, port = [], server.server_address[1]
+        server.url = f"mailto://127.0.0.1:{port}?from=a@example.invalid&to=b@example.invalid"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        done = notify(load(tmp_path / "x.db", slow_from_day_10_to_19(14)), server)
+        server.shutdown()
+    assert "sent 1 notice" in done.stderr
+    (mail,) = server.received
+    assert mail["Subject"].startswith("kernelfleet: finding")
+    assert mail.get_body(["html"]).get_content().count("<br") == 2
+    assert len(mail.get_body(["plain"]).get_content().strip().splitlines()) == 3

@@ -7,6 +7,7 @@ import signal
 import numpy as np
 import pytest
 from support.commands import SAMPLES, finish, kernelfleet, rows, start, wait_for
+from support.native import needs
 
 from kernelfleet.kernels import InputError, benchmark, grid
 from kernelfleet.kernels.dispatch import load_table
@@ -160,3 +161,27 @@ def test_the_search_finds_a_smooth_optimum_in_a_twentieth_of_the_space_while_the
             )
         near += time(space[search.ranking[0]]) < 1.02
     assert near >= 9
+
+
+@needs("cc")
+@pytest.mark.slow
+def test_a_macro_that_changes_no_code_is_named_and_a_prototype_may_have_macros(tmp_path):
+    prototype = "API float total(const float * MY_RESTRICT x, int n)"
+    source = (
+        "#define API static inline\n#define MY_RESTRICT __restrict\n"
+        f"{prototype} {{ float sum = 0; for (INDEX i = 0; i < n; i++) sum += x[i]; return sum; }}\n"
+    )
+    (tmp_path / "k.c").write_text(source)
+    (tmp_path / "bench.py").write_text(
+        "from kernelfleet.kernels import Case, benchmark, compiled, grid\n"
+        "@benchmark(reference=lambda x: x.sum())\n"
+        "def total(rng): return Case(rng.random(64, 'f4'))\n"
+        "space = grid(INDEX=['long', 'short'], LAENS=[1, 8])\n"
+        f"code = compiled('k.c', {prototype!r}, flags='-O1 -g')\n"
+        "total.variant('c', prepare=lambda x: (x, len(x)), tune=space)(code)\n"
+    )
+    done = kernelfleet("tune", "bench.py", "--time", 3, "--budget", 0.01, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "every value of LAENS builds the same code" in done.stdout
+    assert "never uses LAENS" in done.stderr
+    assert "INDEX" not in done.stderr

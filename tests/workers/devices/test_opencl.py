@@ -90,6 +90,25 @@ def test_a_returned_array_is_verified(results):
     assert results["returned/array"].error == 0
 
 
+#: Makes the CPU driver answer as Apple's does, and refuse a sub-buffer that Apple's would.
+AS_APPLE = """
+import pyopencl as cl
+cl.Platform.name, cl.Device.mem_base_addr_align, sub_region = "Apple", 32768, cl.Buffer.get_sub_region
+def aligned_only(buffer, origin, size):
+    assert origin % 4096 == 0, "MISALIGNED_SUB_BUFFER_OFFSET"
+    return sub_region(buffer, origin, size)
+cl.Buffer.get_sub_region = aligned_only
+"""
+
+
+def test_apples_alignment_is_met_and_its_clock_is_not_used(cpu_driver, tmp_path):
+    (tmp_path / "apple.py").write_text((SAMPLES / "on_opencl.py").read_text() + AS_APPLE)
+    found = measure(tmp_path / "apple.py", k=["busy/fma", "scale/overrun"], budget=0.01)
+    assert found["busy/fma"].status == "ok"
+    assert found["busy/fma"].clock == "python"
+    assert found["scale/overrun"].reason.endswith("wrote past the end of argument 3")
+
+
 def test_a_host_with_no_driver_skips_with_the_reason(cpu_driver, monkeypatch, tmp_path):
     monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))
     assert {result.reason for result in measure_all(EXAMPLE)} == {"needs OpenCL: this host has no OpenCL driver"}
