@@ -13,7 +13,7 @@ from support.projects import QUICKLY, commit, git, program
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("private_cache")]
 
 #: The time is the sum of two files, of which one is in a submodule.
-TOML = program("nap", "sleep $(cat own library/time)")
+TOML = program("nap", "sleep $(cat own) $(cat library/time)")
 
 
 @pytest.fixture(scope="module")

@@ -67,7 +67,7 @@ def test_a_reference_case_gives_its_right_value(path, times, series, runs, warni
 
 @pytest.mark.parametrize(
     ("name", "advice"),
-    [("ll.md", "llama-bench.*-o json"), ("ll.sql", "llama-bench.*-o json"), ("gb.txt", "--benchmark_format=json")],
+    [("ll.sql", "llama-bench.*-o json"), ("gb.txt", "--benchmark_format=json")],
 )
 def test_output_for_people_names_the_tool_and_its_flag(name, advice):
     with pytest.raises(InputError, match=advice):

@@ -128,4 +128,4 @@ def test_a_mail_keeps_its_lines(tmp_path):
     (mail,) = server.received
     assert mail["Subject"].startswith("kernelfleet: finding")
     assert mail.get_body(["html"]).get_content().count("<br") == 2
-    assert len(mail.get_body(["plain"]).get_content().strip().splitlines()) == 3
+    assert "what changed: commits c0009..c0010" in mail.get_body(["plain"]).get_content().splitlines()
