@@ -17,6 +17,7 @@ from typing import Any, Generic, TypeVar
 
 from kernelfleet.kernels.errors import InfrastructureError, InputError
 from kernelfleet.orchestrator.services.database import connect
+from kernelfleet.orchestrator.services.projects import EVERY_PROJECT
 
 T = TypeVar("T")
 _MOST_KEPT = 64
@@ -29,7 +30,7 @@ _pool = ThreadPoolExecutor(2)
 class Analysis(Generic[T]):
     """One call of a service, with particular arguments, and its newest answer."""
 
-    #: The pickled service function and its arguments, apart from the first argument, which is the database.
+    #: The pickled projects, service function and arguments, apart from the first argument, which is the database.
     question: bytes
     answer: T | None = None
     #: Why the newest attempt gave no answer.
@@ -64,10 +65,10 @@ class Analysis(Generic[T]):
 _kept: OrderedDict[str, Analysis[Any]] = OrderedDict()
 
 
-def analysis_of(service: Callable[..., T], *arguments: object) -> Analysis[T]:
+def analysis_of(projects: tuple[str, ...] | None, service: Callable[..., T], *arguments: object) -> Analysis[T]:
     """Return the cached `Analysis` of a service call, which all visitors share. The least recently used is evicted."""
-    question = pickle.dumps((service, arguments))
-    key = f"{service.__module__}.{service.__name__}{arguments!r}"
+    question = pickle.dumps((projects, service, arguments))
+    key = f"{projects} {service.__module__}.{service.__name__}{arguments!r}"
     with _lock:
         found = _kept.setdefault(key, Analysis(question))
         _kept.move_to_end(key)
@@ -77,9 +78,10 @@ def analysis_of(service: Callable[..., T], *arguments: object) -> Analysis[T]:
 
 
 def _main() -> None:
-    service, arguments = pickle.load(sys.stdin.buffer)
+    projects, service, arguments = pickle.load(sys.stdin.buffer)
     try:
-        with connect(read_only=True) as database:
+        with connect(read_only=True, project=EVERY_PROJECT) as database:
+            database.projects = projects
             sys.stdout.buffer.write(pickle.dumps(service(database, *arguments)))
     except (InputError, InfrastructureError) as error:
         sys.exit(str(error))

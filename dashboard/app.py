@@ -11,7 +11,17 @@ from kernelfleet.dashboard.choices import Choices
 from kernelfleet.dashboard.views import PAGES
 from kernelfleet.dashboard.visit import Visit, follow
 from kernelfleet.kernels.errors import InfrastructureError, InputError
-from kernelfleet.orchestrator.services.database import connect
+from kernelfleet.orchestrator.services import projects
+from kernelfleet.orchestrator.services.database import Database, connect
+
+
+def _choose_project(database: Database, choices: Choices) -> None:
+    """Offer a choice only if there are several. It lasts from one page to the next."""
+    names = projects.names(database)
+    if len(names) > 1:
+        usual = st.session_state.get("project") or projects.chosen_name() or projects.last_measured(database)
+        name = st.session_state["project"] = choices.one("Project", "project", names, usual, st.columns(4)[0])
+        database.projects = (name, "")
 
 
 def _draw(title: str, question: str, view: Callable[[Visit], None]) -> None:
@@ -22,7 +32,8 @@ def _draw(title: str, question: str, view: Callable[[Visit], None]) -> None:
     visit = None
     with body:
         try:
-            with connect(read_only=True) as database:
+            with connect(read_only=True, project=projects.EVERY_PROJECT) as database:
+                _choose_project(database, choices)
                 visit = Visit(database, choices)
                 view(visit)
         except (InputError, InfrastructureError) as error:

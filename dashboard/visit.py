@@ -11,6 +11,7 @@ from kernelfleet.dashboard.drawing import show
 from kernelfleet.kernels.errors import InfrastructureError, InputError
 from kernelfleet.orchestrator.panels.blocks import Notes
 from kernelfleet.orchestrator.services.database import Database, change_stamp, connect
+from kernelfleet.orchestrator.services.projects import EVERY_PROJECT
 
 T = TypeVar("T")
 _WHILE_WAITING_SECONDS, _WHILE_IDLE_SECONDS = 0.5, 2
@@ -26,14 +27,14 @@ class Visit:
 
     def ask(self, service: Callable[..., T], *arguments: object) -> T:
         """Call a service, unless it has answered the same question since the database last changed."""
-        analysis = analysis_of(service, *arguments)
+        analysis = analysis_of(self.database.projects, service, *arguments)
         if analysis.stamp != self.stamp or analysis.answer is None:
             analysis.answer, analysis.stamp = service(self.database, *arguments), self.stamp
         return analysis.answer
 
     def ask_in_background(self, service: Callable[..., T], *arguments: object) -> T | None:
         """Return a slow service's newest answer, if there is one yet. The page is drawn again when the next arrives."""
-        analysis = analysis_of(service, *arguments)
+        analysis = analysis_of(self.database.projects, service, *arguments)
         version = analysis.version
         analysis.refresh(self.stamp)
         self.analyses.append((analysis, version, analysis.work is not None))
@@ -44,7 +45,7 @@ class Visit:
 
 def _current_stamp() -> str | None:
     try:
-        with connect(read_only=True) as database:
+        with connect(read_only=True, project=EVERY_PROJECT) as database:
             return change_stamp(database)
     except (InputError, InfrastructureError):
         return None

@@ -2,7 +2,8 @@
 
 ``db`` is a path or a URL, with the same default as ``--db``. Every function takes the commands' filters as keywords.
 ``machine``, ``hardware_class``, ``benchmark``, ``variant`` and ``k`` (for ``-k``) each take a value or a list.
-``params`` and ``labels`` take a dict, and ``branch``, ``since`` and ``until`` one value.
+``params`` and ``labels`` take a dict, and ``branch``, ``since`` and ``until`` one value. ``project`` is as
+``--project``, and ``measure``, which all but `outliers` take, as ``--measure``.
 
 The gates (`regressions`, `outliers` and `compare`) also take ``threshold``, as a fraction such as 0.05, and ``strict``.
 A gate's frame has three ``attrs``: the command's ``exit_code``, its ``summary``, and ``incomplete``, which lists the
@@ -26,6 +27,7 @@ from kernelfleet.orchestrator.services import history as history_service
 from kernelfleet.orchestrator.services import outliers as outliers_service
 from kernelfleet.orchestrator.services import regressions as regressions_service
 from kernelfleet.orchestrator.services.database import Database, connect
+from kernelfleet.workers.model.measures import TIME
 
 __all__ = ["compare", "history", "latest", "outliers", "regressions"]
 Where = str | os.PathLike[str] | None
@@ -33,17 +35,17 @@ Names = str | Sequence[str]
 _SERIES = ("machine", "benchmark", "params", "variant")
 
 
-def history(db: Where = None, **filters: Any) -> pd.DataFrame:
+def history(db: Where = None, *, project: str | None = None, measure: str = TIME, **filters: Any) -> pd.DataFrame:
     """Return every result, series by series, the oldest first."""
-    with _connect(db) as database:
-        rows = map(HISTORY_VIEW, history_service.records(database, _scope(**filters)))
+    with _connect(db, project) as database:
+        rows = map(HISTORY_VIEW, history_service.records(database, _scope(**filters), measure))
         return _frame(rows, *_SERIES, "run", "status", "median_ns", "measured_at")
 
 
-def latest(db: Where = None, **filters: Any) -> pd.DataFrame:
+def latest(db: Where = None, *, project: str | None = None, measure: str = TIME, **filters: Any) -> pd.DataFrame:
     """Return the newest timed result of each series."""
-    with _connect(db) as database:
-        rows = map(LATEST_VIEW, history_service.latest(database, _scope(**filters)))
+    with _connect(db, project) as database:
+        rows = map(LATEST_VIEW, history_service.latest(database, _scope(**filters), measure))
         return _frame(rows, *_SERIES, "run", "median_ns", "measured_at")
 
 
@@ -51,21 +53,30 @@ def regressions(
     db: Where = None,
     *,
     by_class: bool = False,
-    threshold: float = GateOptions.threshold,
+    project: str | None = None,
+    measure: str | None = None,
+    threshold: float | None = None,
     strict: bool = False,
     **filters: Any,
 ) -> pd.DataFrame:
     """Return every change, and every series that is failing. Those that fail the gate have the ``status`` ``open``."""
-    with _connect(db) as database:
-        outcome = regressions_service.regressions(database, _scope(**filters), by_class, GateOptions(threshold, strict))
+    with _connect(db, project, True) as database:
+        outcome = regressions_service.regressions(
+            database, _scope(**filters), by_class, GateOptions(threshold, strict, measure)
+        )
     return _gate_frame(outcome, *_SERIES, "status", "at", "ratio")
 
 
 def outliers(
-    db: Where = None, *, threshold: float = outliers_service.DEFAULTS.threshold, strict: bool = False, **filters: Any
+    db: Where = None,
+    *,
+    project: str | None = None,
+    threshold: float = outliers_service.DEFAULTS.threshold,
+    strict: bool = False,
+    **filters: Any,
 ) -> pd.DataFrame:
     """Return the hosts that are slower than their twins, or on which a variant is failing."""
-    with _connect(db) as database:
+    with _connect(db, project) as database:
         outcome = outliers_service.outliers(database, _scope(**filters), GateOptions(threshold, strict))
     return _gate_frame(outcome, "machine", "trouble", "ratio")
 
@@ -76,20 +87,22 @@ def compare(
     db: Where = None,
     *,
     by_class: bool = False,
-    threshold: float = GateOptions.threshold,
+    project: str | None = None,
+    measure: str | None = None,
+    threshold: float | None = None,
     strict: bool = False,
     allow_missing: bool = False,
     **filters: Any,
 ) -> pd.DataFrame:
     """Return a verdict for each variant of each case on each machine, the most urgent first."""
-    scope, options = _scope(**filters), GateOptions(threshold, strict)
-    with _connect(db) as database:
+    scope, options = _scope(**filters), GateOptions(threshold, strict, measure)
+    with _connect(db, project, True) as database:
         outcome = compare_service.compare(database, str(base), str(head), scope, by_class, options, allow_missing)
     return _gate_frame(outcome, *_SERIES, "verdict", "ratio")
 
 
-def _connect(db: Where) -> AbstractContextManager[Database]:
-    return connect(None if db is None else os.fspath(db))
+def _connect(db: Where, project: str | None, for_gate: bool = False) -> AbstractContextManager[Database]:
+    return connect(None if db is None else os.fspath(db), project=project, for_gate=for_gate)
 
 
 def _scope(

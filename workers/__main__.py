@@ -8,7 +8,7 @@ import sys
 import traceback
 import uuid
 from contextlib import closing, nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -17,12 +17,12 @@ from kernelfleet.kernels.errors import InfrastructureError, InputError
 from kernelfleet.workers.detection.caps import parse_isas
 from kernelfleet.workers.host.worker import Worker, check_this_host
 from kernelfleet.workers.measuring.run_verdict import verdict_on_run
-from kernelfleet.workers.model.events import Waiting
+from kernelfleet.workers.model.events import Remark, Waiting
 from kernelfleet.workers.model.plan import Plan, Settings
 from kernelfleet.workers.model.project import is_bookkeeping
 from kernelfleet.workers.model.records import FILE_FORMAT, FILE_VERSION, Result, now
 from kernelfleet.workers.planning.projects import refuse_unmatched_filters
-from kernelfleet.workers.planning.provenance import commit_warning, parse_labels, provenance
+from kernelfleet.workers.planning.provenance import commit_warning, parse_counters, parse_labels, provenance
 from kernelfleet.workers.planning.reading import read_run
 from kernelfleet.workers.system.kernel_files import cpu_list
 
@@ -41,6 +41,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--timeout", type=float, default=Settings.timeout, metavar="SECONDS", help="time limit for each variant")
     add("--budget", type=float, default=Settings.budget, metavar="SECONDS", help="sampling time for each variant")
     add("--memory", type=float, metavar="GIB", help="the memory limit of the measuring process")
+    add("--counters", default="", metavar="LIST", help="also count these events, such as instructions,page_faults")
+    add("--branch", metavar="NAME", help="the branch, for a detached checkout")
+    add("--project", metavar="NAME", help="the project (default: that of kernelfleet.toml, or else of the repository)")
     return parser
 
 
@@ -48,7 +51,7 @@ def _say(message: str) -> None:
     print(message, file=sys.stderr)
 
 
-def _measure(plan: Plan, labels: dict[str, str], file: TextIO) -> int:
+def _measure(plan: Plan, labels: dict[str, str], origin: dict[str, Any], file: TextIO) -> int:
     """Measure the plan, write its records to ``file`` and its progress to standard error, and return the exit code."""
 
     def write(kind: str, record: dict[str, Any]) -> None:
@@ -62,7 +65,7 @@ def _measure(plan: Plan, labels: dict[str, str], file: TextIO) -> int:
     worker = Worker(plan)
     results = []
     header = {"format": FILE_FORMAT, "format_version": FILE_VERSION, "uid": uuid.uuid4().hex, "started_at": now()}
-    write("run", header | {"labels": labels, "check": plan.settings.check, "planned": plan.size} | provenance(plan))
+    write("run", header | {"labels": labels, "check": plan.settings.check, "planned": plan.size} | origin)
     for machine in worker.machines:
         write("machine", asdict(machine))
         for warning in machine.warnings:
@@ -71,6 +74,8 @@ def _measure(plan: Plan, labels: dict[str, str], file: TextIO) -> int:
         for event in events:
             if isinstance(event, Waiting):
                 _say(f"{event.machine}: waiting for another run on this host")
+            elif isinstance(event, Remark):
+                _say(event.text)
             elif isinstance(event, Result):
                 write("result", asdict(event))
                 if is_bookkeeping(event) and not plan.settings.check:
@@ -95,17 +100,19 @@ def main() -> int:
         settings = Settings(
             isas, cpu_list(options.cpus), options.check, options.timeout, options.budget, options.memory
         )
+        settings = replace(settings, counters=parse_counters(options.counters))
         labels = parse_labels(options.label)
         plan = read_run(options.targets, options.k, settings, options.gguf, _say).plan
         check_this_host(plan)
-        if warning := commit_warning(plan):
+        origin = provenance(plan, options.branch, options.project)
+        if warning := commit_warning(plan, origin):
             _say(warning)
         try:
             output = options.output.open("x", encoding="utf-8") if options.output else nullcontext(sys.stdout)
         except OSError as error:
             raise InputError(f"cannot create {options.output}: {error.strerror}") from error
         with output as file:
-            return _measure(plan, labels, file)
+            return _measure(plan, labels, origin, file)
     except (InputError, InfrastructureError) as error:
         _say(f"error: {error}")
         return 2 if isinstance(error, InputError) else 4

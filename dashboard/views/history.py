@@ -42,10 +42,14 @@ def _series(visit: Visit, catalogue: list[CatalogueEntry], outcome: Outcome[Regr
     entry = entries[choose.one("Series", "series", list(entries), str(usual.get("series")), second)]
     names = visit.ask(machines.machines_that_tried, benchmark)
     machine = choose.one("Machine", "machine", names, str(usual.get("machine")), third)
-    rows = history.one_variant(visit.database, Scope([machine]), entry)
-    if not rows:
+    by_measure = history.one_variant(visit.database, Scope([machine]), entry)
+    if not by_measure:
         return show(Answer(f"{machine} has never run {entry['id']}."))
-    changes = [row for row in every_change if (row["id"], row["machine"]) == (entry["id"], machine)]
+    measure = next(iter(by_measure))
+    if len(by_measure) > 1:
+        measure = choose.one("Measure", "measure", list(by_measure), str(usual.get("measure")), st.columns(4)[0])
+    rows, wanted = by_measure[measure], (entry["id"], machine, measure)
+    changes = [row for row in every_change if (row["id"], row["machine"], row["measure"]) == wanted]
     chosen = _chosen_change(visit, changes, is_analysed=outcome is not None)
     show(series.answer(rows, chosen, is_analysed=outcome is not None), series.chart(rows, changes, chosen))
     if chosen:

@@ -15,9 +15,10 @@ class Bisection:
     """The state of a bisection. A ``place`` is a commit's index in the range: 0 is good, and the last is bad."""
 
     count: int
-    #: log(time of the bad end / time of the good end).
+    #: How far the bad end is from the good one: the log of their times' ratio, or another measure's difference.
+    #: It is positive, whichever way the change went.
     effect: float
-    #: Each commit's measurements, as log(its time / time of the good end).
+    #: Each commit's measurements, as its distance from the good end in the same way.
     log_ratios: dict[int, list[float]] = field(default_factory=dict)
     skipped: set[int] = field(default_factory=set)
 

@@ -7,9 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kernelfleet.orchestrator.analysis.series_changes import changes_among, segments
+from kernelfleet.orchestrator.analysis.changes.values import changes_of_values
+from kernelfleet.orchestrator.analysis.measure_rows import measure_row
+from kernelfleet.orchestrator.analysis.series_changes import changes_among, segment_key, segments
 from kernelfleet.orchestrator.model.history import Point, VariantOnMachine, timed
 from kernelfleet.orchestrator.model.verdicts import Ruling, SideFacts, VerdictRow, not_compared
+from kernelfleet.workers.model.measures import Measure
 from kernelfleet.workers.stats.significance import FALSE_ALARM_RATE, THRESHOLD, t_beyond, t_tail, verdict
 
 DEFINITION_CHANGED, HARDWARE_CHANGED = "its definition changed", "its hardware changed"
@@ -76,7 +79,11 @@ def comparison_of(
         head_ns=math.exp(_mean_log(head_used)) if head_used else None,
         head_count=len(head_used),
         head_status=head[-1].status if head else None,
+        base=None,
+        head=None,
+        unit="ns",
     )
+    sides["base"], sides["head"] = sides["base_ns"], sides["head_ns"]
     for side, points, used in (("head", head, head_used), ("base", base, base_used)):
         if not points:
             return Comparison(name, sides, f"{side} lacks it")
@@ -95,6 +102,40 @@ def comparison_of(
         degrees_of_freedom=sum(len(group) - 1 for group in groups),
     )
     return Comparison(name, sides, difference)
+
+
+def row_of_measure(
+    name: VariantOnMachine,
+    rule: Measure,
+    base: Sequence[Point],
+    head: Sequence[Point],
+    others: Sequence[Point] = (),
+    across_hardware: bool = False,
+) -> VerdictRow:
+    """Compare two sides' points in the series of a measure other than time, as `comparison_of` does times."""
+
+    def newest_level(points: Sequence[Point]) -> Sequence[Point]:
+        part = segments(points)[-1] if points else []
+        changes = changes_of_values([point.value for point in part], rule) if part else []
+        return part[changes[-1].at if changes else 0 :][-_MOST_A_SIDE:]
+
+    head_used = newest_level(timed(head)) if timed(head[-1:]) else []
+    same_hardware = [p for p in timed(base) if not head_used or p.hardware_class_id == head_used[-1].hardware_class_id]
+    base_used = newest_level(timed(base) if across_hardware else same_hardware)
+    obstacle = None
+    for side, points in (("base", base), ("head", head)):
+        if not points:
+            obstacle = f"{side} lacks it"
+        elif points[-1].status != "ok" and (side == "head" or not timed(points)):
+            obstacle = f"{side} is {points[-1].status}: {points[-1].reason}"
+    if timed(base) and head_used and not base_used:
+        obstacle = HARDWARE_CHANGED
+    elif base_used and head_used and segment_key(base_used[-1])[1:] != segment_key(head_used[-1])[1:]:
+        obstacle = DEFINITION_CHANGED
+    of_time = verdicts([comparison_of(name, [], [])])[0]
+    of_time["base_status"], of_time["head_status"] = (points[-1].status if points else None for points in (base, head))
+    values = [[point.value for point in points] for points in (base_used, head_used, timed(others)[-_MOST_HISTORY:])]
+    return measure_row(of_time, rule, values[0], values[1], values[2], obstacle)
 
 
 def _mean_log(points: Sequence[Point]) -> float:
@@ -150,6 +191,7 @@ def verdicts(comparisons: Sequence[Comparison], threshold: float = THRESHOLD) ->
             ruling = not_compared(entry.difference)
         else:
             ruling = _ruling(tests[index], index in significant, threshold)
+            ruling["difference"] = (entry.sides["head"] or 0) - (entry.sides["base"] or 0)
         rows.append({**entry.name, **entry.sides, **ruling})
     return rows
 
@@ -178,6 +220,7 @@ def _ruling(test: _Test, is_significant: bool, threshold: float) -> Ruling:
     one_sided = test.standard_error * t_beyond(0.05, test.degrees_of_freedom)
     return Ruling(
         verdict=verdict(test.log_ratio, one_sided, is_significant, threshold),
+        difference=None,
         ratio=math.exp(test.log_ratio),
         ratio_low=math.exp(test.log_ratio - half_width),
         ratio_high=math.exp(test.log_ratio + half_width),

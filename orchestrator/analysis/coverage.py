@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 
 from kernelfleet.orchestrator.analysis.changes import FEWEST_POINTS
 from kernelfleet.orchestrator.model.history import Point, Series, Subject, timed
+from kernelfleet.workers.model.measures import TIME
 
 JUDGED, FAILING, TOO_SHORT, LOST = "judged", "failing", "too short", "lost"
 #: A series is overdue when it lags the newest result of any series by this fraction of its usual interval.
@@ -33,12 +34,14 @@ class Coverage:
     newest_class: int
 
 
-def coverage_of(series: Series, parts: Sequence[Sequence[Point]], is_failing: bool) -> Coverage | None:
+def coverage_of(
+    series: Series, parts: Sequence[Sequence[Point]], is_failing: bool, fewest: int = FEWEST_POINTS
+) -> Coverage | None:
     """Say whether a series could be judged. Return None for one that has only ever been skipped.
 
     ``parts`` holds the series' timed points, split into segments.
     """
-    last_run = [point for point in series.points[-1:] if point.median_ns]
+    last_run = timed(series.points[-1:])
     last_run = last_run or [point for point in series.points if point.run == series.points[-1].run]
     if is_failing:
         state = FAILING
@@ -49,13 +52,15 @@ def coverage_of(series: Series, parts: Sequence[Sequence[Point]], is_failing: bo
     elif not timed(last_run):
         state = "now skipped"
     else:
-        state = JUDGED if len(parts[-1]) >= FEWEST_POINTS else TOO_SHORT
+        state = JUDGED if len(parts[-1]) >= fewest else TOO_SHORT
     recent = sorted(point.measured for point in (parts[-1] if parts else series.points)[-_RECENT_POINTS:])
     gaps = sorted(later - earlier for earlier, later in itertools.pairwise(recent))
     last = max(series.points, key=lambda point: point.timestamp)
     classes = Counter(point.hardware_class_id for part in parts for point in part) if state == TOO_SHORT else {}
     return Coverage(
-        name=f"{series.id} on {series.machine}",
+        name=f"{series.id} on {series.machine}"
+        if series.measure == TIME
+        else f"{series.measure} of {series.id} on {series.machine}",
         subject=series.subject,
         state=state,
         last_run=last.run,

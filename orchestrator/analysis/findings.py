@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 from kernelfleet.orchestrator.analysis.series_changes import ChangeFacts, SeriesChange, StartFacts
 from kernelfleet.orchestrator.model.history import Acknowledgement, Subject
+from kernelfleet.workers.model.measures import TIME
 from kernelfleet.workers.model.records import digest
 
 #: With many series, some seem to change by chance. So among more series than this, a finding is open only if its
 #: p-value times the number of series is below `_FALSE_ALARMS` (Bonferroni's correction).
 _FEW_SERIES, _FALSE_ALARMS = 20, 0.001
-_MOST_PRESSING_FIRST = ("open", "unconfirmed", "acknowledged", "recovered", "faster")
+_MOST_PRESSING_FIRST = ("open", "unconfirmed", "acknowledged", "recovered", "faster", "better")
 #: The kind of change, and what is to blame for it: an environment, a range of commits or a run. A finding's name is a
 #: digest of this, so its form must not change.
 Cause = tuple[bool | str | int | None, ...]
@@ -105,7 +106,9 @@ def _grouped_by_cause(changes: Sequence[SeriesChange]) -> list[Finding]:
 def _explanations(change: SeriesChange) -> list[_Explanation]:
     total, kind = sum(start.weight for start in change.starts), change.facts["kind"]
     # The direction is part of a `Cause`, whose form must not change: "failing", or whether it got slower.
-    direction = kind if kind == "failing" else kind == "slower"
+    direction: str | bool = kind if kind == "failing" else kind == "slower"
+    if kind != "failing" and change.subject.measure != TIME:
+        direction = f"{change.subject.measure} {kind}"
     return [
         _Explanation((direction, *suspect), start.weight / total, start.facts)
         for start in change.starts

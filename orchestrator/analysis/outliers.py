@@ -119,7 +119,7 @@ def _same_code(latest: Iterable[Record], class_key: str) -> list[dict[str, Recor
     groups: defaultdict[tuple[str | int | None, ...], dict[str, Record]] = defaultdict(dict)
     for row in sorted(latest, key=lambda row: row.age):
         if row.hardware_class == class_key:
-            code = (row.id, row.device, row.definition_hash, row.code_hash, row.threads, row.clock)
+            code = (row.project, row.id, row.device, row.definition_hash, row.code_hash, row.threads, row.clock)
             groups[code][row.machine] = row
     return [group for group in groups.values() if len(group) >= FEWEST_TWINS]
 

@@ -1,4 +1,4 @@
-"""Find what happened in one series: where its time changed, and whether it is failing now."""
+"""Find what happened in one series: where its value changed, and whether it is failing now."""
 
 import itertools
 import math
@@ -11,21 +11,27 @@ from typing import Literal, TypedDict
 import numpy as np
 
 from kernelfleet.orchestrator.analysis.changes import FEWEST_POINTS, Change, changes_in, noise
+from kernelfleet.orchestrator.analysis.changes.values import changes_of_values
 from kernelfleet.orchestrator.model.history import (
     Acknowledgement,
     Point,
     Series,
     SeriesName,
     Subject,
+    timed,
     trailing_failures,
 )
+from kernelfleet.workers.model.measures import TIME, Measure, ratio_of
 from kernelfleet.workers.model.records import FAILED
 from kernelfleet.workers.stats.significance import THRESHOLD
 
 Environments = Mapping[int, Mapping[str, str]]
 #: Each fact that differs, as ``[old, new]``.
 Differences = dict[str, list[str | int | None]]
-Status = Literal["open", "unconfirmed", "acknowledged", "recovered", "faster"]
+Status = Literal["open", "unconfirmed", "acknowledged", "recovered", "faster", "better"]
+Kind = Literal["slower", "faster", "worse", "better", "failing"]
+#: The kinds, and statuses, of a change that nobody needs to act on.
+IMPROVED = ("faster", "better")
 #: How much a result that was flagged as disturbed counts for.
 DISTURBED_WEIGHT = 0.25
 #: How much likelier a change is at a point where the environment or the variant's code is known to have changed.
@@ -40,12 +46,16 @@ _MOST_DISTURBED = 12
 
 class ChangeFacts(SeriesName):
     #: A failing series has no ratio and no time after; ``reason`` says how it fails.
-    kind: Literal["slower", "faster", "failing"]
+    kind: Kind
     status: Status
     ratio: float | None
     gradual: bool
     before_ns: float | None
     after_ns: float | None
+    #: The same in the series' own measure. The two above are None unless that is time.
+    before: float | None
+    after: float | None
+    unit: str
     recovered_at: str | None
     reason: str | None
 
@@ -83,12 +93,16 @@ class SeriesChange:
 
     def is_accepted_by(self, note: Acknowledgement) -> bool:
         is_in_span = self.span[0] <= note.at <= self.span[1] and note.at not in self.other_times
-        return self.facts["kind"] != "faster" and note.subject == self.subject and is_in_span
+        return self.facts["kind"] not in IMPROVED and note.subject == self.subject and is_in_span
+
+
+def segment_key(point: Point) -> tuple[int, str | None, str | None]:
+    return point.hardware_class_id, point.definition_hash, point.reading["unit"] if point.reading else None
 
 
 def segments(points: Sequence[Point]) -> list[list[Point]]:
-    """Split timed points wherever the definition or the hardware class changes. Times do not compare across that."""
-    key = operator.attrgetter("definition_hash", "hardware_class_id")
+    """Split timed points wherever the definition, hardware class or unit changes. Values do not compare then."""
+    key = segment_key if points and points[0].extras else operator.attrgetter("hardware_class_id", "definition_hash")
     return [list(group) for _, group in itertools.groupby(points, key)]
 
 
@@ -104,35 +118,44 @@ def one_point_per_run(points: Sequence[Point]) -> list[Point]:
     by_run = defaultdict(list)
     for point in points:
         by_run[point.run].append(point)
-    return [
-        sorted(run_points, key=lambda point: point.median_ns)[len(run_points) // 2] for run_points in by_run.values()
-    ]
+    return [sorted(run_points, key=lambda point: point.value)[len(run_points) // 2] for run_points in by_run.values()]
 
 
-def changes_of_time(
-    series: Series, parts: Sequence[Sequence[Point]], environments: Environments, threshold: float
+def changes_of(
+    series: Series, parts: Sequence[Sequence[Point]], environments: Environments, rule: Measure
 ) -> Iterator[SeriesChange]:
-    """Yield the speed-ups and slowdowns in a series. ``parts`` holds its timed points, split by `segments`.
+    """Yield the changes for better and for worse in a series. ``parts`` holds its timed points, split by `segments`.
 
-    A slowdown stays open until the time recovers within its segment. A new segment does not close it, because then
-    merely editing a benchmark would make the gate pass.
+    A change for the worse stays open until the value recovers within its segment. A new segment does not close it,
+    because then merely editing a benchmark would make the gate pass.
     """
+    is_time = series.measure == TIME
+    bad: Kind = "slower" if is_time else "worse"
+    good: Literal["faster", "better"] = "faster" if is_time else "better"
     for points in parts:
-        changes = changes_among(points, threshold)
+        changes = (
+            changes_among(points, rule.threshold) if is_time else changes_of_values([p.value for p in points], rule)
+        )
+        recoveries = []
         for index, change in enumerate(changes):
-            is_slower = change.ratio > 1
-            recovery = _recovery(change, changes[index + 1 :], threshold) if is_slower else None
-            status: Status = "faster"
-            if is_slower:
+            is_bad = change.ratio > 1 if is_time else rule.is_worse(change.before, change.after)
+            is_bad &= rule.better is not None or change not in recoveries
+            recovery = _recovery(change, changes[index + 1 :], rule) if is_bad else None
+            recoveries.append(recovery)
+            status: Status = good
+            if is_bad:
                 status = "recovered" if recovery else "open"
             facts: ChangeFacts = {
                 **series.name,
-                "kind": "slower" if is_slower else "faster",
+                "kind": bad if is_bad else good,
                 "status": status,
-                "ratio": change.ratio,
+                "ratio": ratio_of(change.before, change.after),
                 "gradual": change.gradual,
-                "before_ns": change.before,
-                "after_ns": change.after,
+                "before_ns": change.before if is_time else None,
+                "after_ns": change.after if is_time else None,
+                "before": change.before,
+                "after": change.after,
+                "unit": reading["unit"] if (reading := points[0].reading) else "ns",
                 "recovered_at": points[recovery.at].measured_at if recovery else None,
                 "reason": None if points is parts[-1] else "its definition or hardware has changed since",
             }
@@ -140,16 +163,19 @@ def changes_of_time(
                 _possible_start(points[at - 1], points[at], chance, environments)
                 for at, chance in change.possible_starts.items()
             ]
-            first = max(1, min(change.at - _MAY_MOVE, *change.possible_starts))
-            last = max(change.at + _MAY_MOVE, *change.possible_starts)
+            may_move = _MAY_MOVE if change.p_value or is_time else 0  # An exact step stays where it is.
+            first = max(1, min(change.at - may_move, *change.possible_starts))
+            last = max(change.at + may_move, *change.possible_starts)
             times = [point.measured_at for point in points[first : last + 1]]
             failures = frozenset(point.measured_at for point in series.points if point.status in FAILED)
             yield SeriesChange(facts, series.subject, starts, change.p_value, (min(times), max(times)), failures)
 
 
-def _recovery(change: Change, later_changes: Sequence[Change], threshold: float) -> Change | None:
-    """Return the first later change that undoes a slowdown, to within a third of its size or half the threshold."""
-    level = change.before * math.exp(max(threshold / 2, math.log(change.ratio) / 3))
+def _recovery(change: Change, later_changes: Sequence[Change], rule: Measure) -> Change | None:
+    """Return the first later change that undoes one: for a time, to within a third of it or half the threshold."""
+    if rule.name != TIME:
+        return next((later for later in later_changes if not rule.is_worse(change.before, later.after)), None)
+    level = change.before * math.exp(max(rule.threshold / 2, math.log(change.ratio) / 3))
     return next((later for later in later_changes if later.after <= level), None)
 
 
@@ -161,6 +187,12 @@ def has_just_jumped(points: Sequence[Point], threshold: float) -> bool:
     logs = np.log(recent)
     level = max(noise.quantile(logs, 0.5), min(logs[-2:]))  # The last two may be the start of a new level.
     return math.log(points[-1].median_ns) - level > _FAR_OUT * noise.spread(np.diff(logs)) / math.sqrt(2)
+
+
+def has_just_got_worse(points: Sequence[Point], rule: Measure) -> bool:
+    """Return whether the newest value of another measure is worse than each of the recent ones."""
+    recent = points[-_RECENT_POINTS - 1 : -1]
+    return len(points) >= FEWEST_POINTS and all(rule.is_worse(point.value, points[-1].value) for point in recent)
 
 
 def has_unexplained_slow_end(points: Sequence[Point], changes: Sequence[SeriesChange], threshold: float) -> bool:
@@ -199,6 +231,9 @@ def failure_of(series: Series, environments: Environments) -> SeriesChange | Non
         "gradual": False,
         "before_ns": last_good.median_ns or None if last_good else None,
         "after_ns": None,
+        "before": last_good.value if last_good and timed([last_good]) else None,
+        "after": None,
+        "unit": last_good.reading["unit"] if last_good and last_good.reading else "ns" * (series.measure == TIME),
         "recovered_at": None,
         "reason": reason,
     }

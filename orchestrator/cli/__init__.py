@@ -15,6 +15,7 @@ from kernelfleet.kernels.errors import InfrastructureError, InputError
 from kernelfleet.orchestrator.cli import (
     benchmarks,
     bisect,
+    care,
     ceilings,
     compare,
     copying,
@@ -28,6 +29,7 @@ from kernelfleet.orchestrator.cli import (
     machines,
     measure,
     outliers,
+    projects,
     regressions,
     report,
     results,
@@ -56,6 +58,7 @@ app.command("results")(results.results)
 app.add_typer(runs.app, name="runs")
 app.add_typer(machines.app, name="machines")
 app.add_typer(series.app, name="series")
+app.add_typer(projects.app, name="projects")
 app.command("ceilings")(ceilings.ceilings)
 app.add_typer(dispatch.app, name="dispatch")
 app.command("fastest")(fastest.fastest)
@@ -71,6 +74,8 @@ app.command("export")(export.export)
 app.command("dashboard")(dashboard.dashboard)
 app.command("report")(report.report)
 app.command("copy")(copying.copy)
+app.command("prune")(care.prune)
+app.add_typer(care.cache_app, name="cache")
 app.command("submit")(submit.submit)
 app.command("jobs")(submit.jobs)
 

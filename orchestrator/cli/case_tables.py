@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from kernelfleet.kernels.api import case_id
 from kernelfleet.orchestrator.cli import ceilings, wording
-from kernelfleet.orchestrator.formats.text import duration, figure, is_rough, plain, rate, span
+from kernelfleet.orchestrator.formats.text import duration, figure, is_rough, plain, rate, readings_in_words, span
 from kernelfleet.orchestrator.formats.winners import devices_used
 from kernelfleet.orchestrator.model.results import Record
 from kernelfleet.orchestrator.panels.blocks import Block, Heading, Line, Notes, table
@@ -32,6 +32,8 @@ def draw(report: Report, rows: Sequence[Record]) -> Iterator[Block]:
     shown = others if has_ceilings and others else rows
     lines = compared_rows(report, shown)
     yield from _tables(lines, len({row.machine for row in rows}) > 1)
+    if others := [row for row in shown if row.role != CEILING and (row.label or row.measures)]:
+        yield from (Heading("other measures"), _other_measures(others))
     for name, costs in report.block_costs.items():
         for sentence in costs.sentences():
             yield from (Line(), Line(f"{name}: {sentence}"))
@@ -42,6 +44,21 @@ def draw(report: Report, rows: Sequence[Record]) -> Iterator[Block]:
     counts = ", ".join(f"{count} {status}" for status, count in Counter(row.status for row in rows).items())
     yield Line()
     yield Line(f"run {report.run.id}, {report.run.status}: {counts or 'no results'}")
+
+
+def _other_measures(rows: Sequence[Record]) -> Block:
+    name_machines = len({row.machine for row in rows}) > 1
+    cells = (
+        [
+            row.machine if name_machines else "",
+            row.id.removesuffix(f"/{DEFAULT_VARIANT}"),
+            _device(row),
+            readings_in_words(row.readings),
+            row.label,
+        ]
+        for row in rows
+    )
+    return table(cells, "machine", "result", "device", "measures", "label")
 
 
 def _footnotes(lines: Sequence[ComparedRow]) -> Iterator[str]:
@@ -129,6 +146,8 @@ def _note(line: ComparedRow) -> Line:
     row = line.row
     if row.status != "ok":
         return Line(plain(f"{row.status}: {row.reason}"), "faint" if row.status == "skipped" else "bad")
+    if not row.median_ns and row.measures:
+        return Line("no time")
     if not row.median_ns:
         return Line("no reference" if row.error is None else f"verified, error {row.error:.1g}")
     rank = row.standing.rank

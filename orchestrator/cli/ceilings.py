@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from kernelfleet.orchestrator.cli.options import Db, Format, Shown
+from kernelfleet.orchestrator.cli.options import Db, Format, Project, Shown
 from kernelfleet.orchestrator.cli.output import say, show
 from kernelfleet.orchestrator.formats.text import figure
 from kernelfleet.orchestrator.panels.blocks import Table, table
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from kernelfleet.orchestrator.services.ceilings import CeilingRow
 
 
-def ceilings(db: Db = None, shown: Shown = Format.table) -> None:
+def ceilings(db: Db = None, project: Project = None, shown: Shown = Format.table) -> None:
     """Show each machine's peak arithmetic and bandwidth.
 
     `kernelfleet run ceilings` measures these limits, and so do the quick and full suites.

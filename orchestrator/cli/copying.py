@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from kernelfleet.orchestrator.cli.options import Db, Format, Shown
+from kernelfleet.orchestrator.cli.options import Db, Format, Project, Shown
 from kernelfleet.orchestrator.cli.output import show
 from kernelfleet.orchestrator.panels.blocks import table
 
@@ -12,6 +12,7 @@ from kernelfleet.orchestrator.panels.blocks import table
 def copy(
     source: Annotated[str, Argument(metavar="SOURCE", help="The database to read: a path or a URL.")],
     db: Db = None,
+    project: Project = None,
     shown: Shown = Format.table,
 ) -> None:
     """Copy another database's results into this one.
@@ -19,9 +20,9 @@ def copy(
     Use it to move from SQLite to PostgreSQL, or to merge two histories. Repeating it adds only what is new.
     """
     from kernelfleet.orchestrator.services import copying
-    from kernelfleet.orchestrator.services.database import connect
+    from kernelfleet.orchestrator.services.database import connect, connect_whole
 
-    with connect(source) as old, connect(db, write=True) as new:
+    with connect_whole(source) as old, connect(db, write=True) as new:
         rows = copying.copy(old, new)
     lines = ([row["source_run"], row["run"], row["added"]] for row in rows)
     show(rows, shown, lambda: [table(lines, "run there", "run here", "results added")])

@@ -10,7 +10,7 @@ from typer import Option
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.kernels.host.versions import require_supported
-from kernelfleet.orchestrator.cli.options import Db
+from kernelfleet.orchestrator.cli.options import Db, Project
 from kernelfleet.orchestrator.cli.output import say
 
 
@@ -24,6 +24,7 @@ def dashboard(
         bool, Option("--sign-in", help="Require OIDC sign-in, set up in .streamlit/secrets.toml.")
     ] = False,
     db: Db = None,
+    project: Project = None,
 ) -> None:
     """Serve the dashboard. It only reads the database."""
     from kernelfleet.orchestrator.services.database import for_child_process

@@ -10,7 +10,7 @@ from typer import Argument, Exit, Option
 
 from kernelfleet.kernels.api.compiled_variant import HEADERS
 from kernelfleet.kernels.errors import InputError, unknown
-from kernelfleet.orchestrator.cli.options import Db, Format, Output, Shown
+from kernelfleet.orchestrator.cli.options import Db, Format, Output, Project, Shown
 from kernelfleet.orchestrator.cli.output import say, show, write_out
 from kernelfleet.orchestrator.formats.sizes import parse_shape, parse_size
 from kernelfleet.orchestrator.formats.text import change, percent, span
@@ -72,6 +72,7 @@ def choose(
         Path | None, Option("--table", metavar="FILE", help="Ask a JSON table from `dispatch export`.")
     ] = None,
     db: Db = None,
+    project: Project = None,
     shown: Shown = Format.table,
 ) -> None:
     """Show what a table picks for one input, and why.
@@ -181,6 +182,7 @@ def report(
         bool, Option("--independent", help="Fit on the earlier runs, and score on the newest run alone.")
     ] = False,
     db: Db = None,
+    project: Project = None,
     shown: Shown = Format.table,
 ) -> None:
     """Score each machine's table on shapes it has not seen.
@@ -220,6 +222,7 @@ def report(
 def compare(
     machines: Machines = None,
     db: Db = None,
+    project: Project = None,
     shown: Shown = Format.table,
 ) -> None:
     """Say whether one table is enough for all machines.
@@ -262,6 +265,7 @@ def export(
     prefix: Annotated[str, Option(help="The prefix of every name in the C header.")] = "kf",
     output: Output = None,
     db: Db = None,
+    project: Project = None,
 ) -> None:
     """Write a table as JSON or as a C header."""
     from kernelfleet.orchestrator.services.policies import export_policy

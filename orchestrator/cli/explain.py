@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from kernelfleet.orchestrator.cli.options import Db, Format, Shown
+from kernelfleet.orchestrator.cli.options import Db, Format, Project, Shown
 from kernelfleet.orchestrator.cli.output import show
 from kernelfleet.orchestrator.panels.blocks import Block, Line, table
 
@@ -22,6 +22,7 @@ def explain(
     against: Annotated[str | None, Option(metavar="REF", help="Show what differs from this commit or folder.")] = None,
     everything: Annotated[bool, Option("--all", help="Show all the code, and not only the hot loop.")] = False,
     db: Db = None,
+    project: Project = None,
     shown: Shown = Format.table,
 ) -> None:
     """Show a variant's machine code and its hot loop.

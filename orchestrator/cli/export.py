@@ -5,10 +5,11 @@ from typing import Annotated
 from typer import Exit, Option
 
 from kernelfleet.kernels.errors import InputError, unknown
-from kernelfleet.orchestrator.cli.options import Db, Format, Output
+from kernelfleet.orchestrator.cli.options import Db, Format, Output, Project
 from kernelfleet.orchestrator.cli.output import as_text, say, show, write_out
 from kernelfleet.orchestrator.formats.writers.layouts import LAYOUTS
 from kernelfleet.orchestrator.panels.blocks import table
+from kernelfleet.workers.model.measures import TIME
 
 _OWN = "kernelfleet"
 _FORMATS = (_OWN, *Format, "google-benchmark", *LAYOUTS)
@@ -24,15 +25,17 @@ def export(
         Option("--run", metavar="RUN", help="Only this run. A format that holds one run defaults to the newest."),
     ] = None,
     machine: Annotated[str | None, Option(metavar="NAME", help="Only this machine.")] = None,
+    measure: Annotated[str, Option(metavar="NAME", help="The measure that flat rows hold: csv, json or table.")] = TIME,
     db: Db = None,
+    project: Project = None,
     output: Output = None,
 ) -> None:
     """Write results to a file.
 
-    The default format loses nothing, and `kernelfleet import` reads it back.
+    The default format loses nothing, of any project unless one is named, and `kernelfleet import` reads it back.
     """
     from kernelfleet.orchestrator.services import exporting
-    from kernelfleet.orchestrator.services.database import connect
+    from kernelfleet.orchestrator.services.database import connect_whole
 
     if not layout:
         layout = Format.csv if output and output.suffix.lower() == ".csv" else _OWN
@@ -40,13 +43,13 @@ def export(
         raise unknown("format", layout, _FORMATS)
     if layout == Format.table and output:
         raise InputError("a table is for the terminal; give --format csv with -o")
-    with connect(db) as database:
+    with connect_whole(db) as database:
         if layout == _OWN:
             write_out(output, exporting.everything(database, run, machine))
         elif layout in (Format.csv, Format.json):
-            write_out(output, as_text(map(dict, exporting.flat_results(database, run, machine)), layout))
+            write_out(output, as_text(map(dict, exporting.flat_results(database, run, machine, measure)), layout))
         elif layout == Format.table:
-            rows = [dict(row) for row in exporting.flat_results(database, run, machine)]
+            rows = [dict(row) for row in exporting.flat_results(database, run, machine, measure)]
             headers = list(rows[0]) if rows else []
             show(rows, Format.table, lambda: [table((list(row.values()) for row in rows), *headers)])
         elif text := exporting.in_layout(database, layout, run, machine):

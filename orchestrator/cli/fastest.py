@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
-from kernelfleet.orchestrator.cli.options import Db, Format, Shown
+from kernelfleet.orchestrator.cli.options import Db, Format, Measure, Project, Shown
 from kernelfleet.orchestrator.cli.output import say, show
 from kernelfleet.orchestrator.cli.scoping import Narrowing, with_narrowing
-from kernelfleet.orchestrator.formats.text import amount, percent, rate, span, times, with_device
+from kernelfleet.orchestrator.formats.text import amount, percent, quantity, rate, span, times, with_device
 from kernelfleet.orchestrator.model.outcome import INCOMPLETE
 from kernelfleet.orchestrator.panels.blocks import Block, table
+from kernelfleet.workers.model.measures import TIME
 
 if TYPE_CHECKING:
     from kernelfleet.orchestrator.services.fastest import Ranked
+    from kernelfleet.orchestrator.services.measure_ranking import MeasureRank
 
 
 @with_narrowing
@@ -30,7 +32,9 @@ def fastest(
             help="Rank kinds of hardware, or every host. Default: kinds for short-lived hosts, such as CI runners.",
         ),
     ] = None,
+    measure: Measure = None,
     db: Db = None,
+    project: Project = None,
     shown: Shown = Format.table,
 ) -> None:
     """Rank the machines on each case.
@@ -39,8 +43,13 @@ def fastest(
     """
     from kernelfleet.orchestrator.services import fastest as service
     from kernelfleet.orchestrator.services.database import connect
+    from kernelfleet.orchestrator.services.measure_ranking import ranked_by
 
     with connect(db) as database:
+        if measure and measure != TIME:
+            return _show_by_measure(
+                ranked_by(database, narrowing.checked_scope(database), measure, baseline, bool(by_class)), shown
+            )
         answer = service.fastest(database, narrowing.checked_scope(database), baseline, by_class)
     show(answer.rows, shown, lambda: _draw(answer.ranked))
     for note in answer.notes:
@@ -50,6 +59,27 @@ def fastest(
         raise Exit(INCOMPLETE)
     if answer.contests:
         say(answer.headline)
+
+
+def _show_by_measure(rows: Sequence["MeasureRank"], shown: Format) -> None:
+    if not rows:
+        say("every series of that measure is failing; `kernelfleet regressions` lists them")
+        raise Exit(INCOMPLETE)
+    has_several, measure = len({row["project"] for row in rows}) > 1, rows[0]["measure"]
+    lines = (
+        [
+            row["project"] if has_several else "",
+            row["case"],
+            row["rank"],
+            row["machine"],
+            with_device(row["variant"], row["device"]),
+            quantity(row["value"], row["unit"]),
+            times(row["ratio"]) if row["ratio"] else "",
+        ]
+        for row in rows
+    )
+    headers = ("project", "case", "rank", "machine", "variant", measure, "ratio")
+    show(rows, shown, lambda: [table(lines, *headers, numbers=["rank", measure, "ratio"])])
 
 
 def _draw(rows: Sequence["Ranked"]) -> Iterator[Block]:

@@ -10,7 +10,7 @@ from kernelfleet.orchestrator.cli.output import say
 from kernelfleet.orchestrator.model.outcome import GateOptions, Outcome, R
 
 Threshold = Annotated[
-    str | None, Option(metavar="PERCENT", help="The smallest change that counts, such as 5%. Default: 2%.")
+    str | None, Option(metavar="PERCENT", help="The smallest change that counts, such as 5%. Default: 2% for a time.")
 ]
 Strict = Annotated[bool, Option("--strict", help="Exit with 3 if anything is inconclusive or could not be judged.")]
 AllowMissing = Annotated[
@@ -19,8 +19,10 @@ AllowMissing = Annotated[
 _LEAST_PERCENT, _MOST_PERCENT = 0.1, 10_000
 
 
-def gate_options(threshold: str | None, strict: bool, default: float = GateOptions.threshold) -> GateOptions:
-    return GateOptions(default if threshold is None else _parse_percent(threshold), strict)
+def gate_options(
+    threshold: str | None, strict: bool, default: float | None = None, measure: str | None = None
+) -> GateOptions:
+    return GateOptions(default if threshold is None else _parse_percent(threshold), strict, measure)
 
 
 def _parse_percent(text: str) -> float:

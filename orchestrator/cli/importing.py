@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from kernelfleet.kernels.errors import InputError
-from kernelfleet.orchestrator.cli.options import Db, Format, Shown
+from kernelfleet.orchestrator.cli.options import Db, Format, Project, Shown
 from kernelfleet.orchestrator.cli.output import say, show
 from kernelfleet.orchestrator.panels.blocks import Table, table
 
@@ -48,12 +48,13 @@ def import_files(
     dates: Annotated[Dates | None, Option(help="Whether 01/02/2024 has its day or its month first.")] = None,
     decimal: Annotated[Decimal | None, Option(help="In CSV, the decimal mark.")] = None,
     db: Db = None,
+    project: Project = None,
     shown: Shown = Format.table,
 ) -> None:
     """Import results from other benchmark tools.
 
-    It reads Google Benchmark, llama-bench, pytest-benchmark, nvbench, asv, hyperfine, ggml's test-backend-ops, CSV and
-    kernelfleet's own exports. Importing a file again adds only what is new.
+    It reads Google Benchmark, llama-bench, pytest-benchmark, nvbench, asv, hyperfine, ggml's test-backend-ops, the
+    Bencher Metric Format, CSV and kernelfleet's own exports. Importing a file again adds only what is new.
     """
     from kernelfleet.orchestrator.services import importing
     from kernelfleet.orchestrator.services.database import connect
@@ -101,10 +102,18 @@ def _warn(path: Path, warnings: Sequence[str]) -> None:
 
 def _table(imported: Sequence["ImportedFile"]) -> Table:
     lines = [
-        [row["file"], row["format"], _shortened(row["machines"]), _shortened(row["runs"]), row["results"], row["added"]]
+        [
+            row["file"],
+            row["format"],
+            _shortened(row["machines"]),
+            _shortened(row["runs"]),
+            row["results"],
+            row["added"],
+            row["extended"] or None,
+        ]
         for row in imported
     ]
-    return table(lines, "file", "format", "machines", "runs", "results", "new")
+    return table(lines, "file", "format", "machines", "runs", "results", "new", "with new measures")
 
 
 def _shortened(items: Sequence[object]) -> str:

@@ -1,20 +1,21 @@
-"""``detect``, ``machines`` and ``machines rename``."""
+"""``detect``, ``machines`` and its subcommands."""
 
 from collections.abc import Iterator
 from typing import Annotated
 
 from typer import Argument, Context, Typer
 
-from kernelfleet.orchestrator.cli.options import Db, Format, Isa, Shown, inherited_db
+from kernelfleet.orchestrator.cli.care import Yes, conclude
+from kernelfleet.orchestrator.cli.options import Db, Format, Isa, Project, Shown, inherited_db
 from kernelfleet.orchestrator.cli.output import say, show
-from kernelfleet.orchestrator.formats.text import to_the_second
+from kernelfleet.orchestrator.formats.text import count, to_the_second
 from kernelfleet.orchestrator.panels.blocks import Line, table
 from kernelfleet.workers.model.records import Machine
 
 app = Typer()
 
 
-def detect(isa: Isa = None, db: Db = None, shown: Shown = Format.table) -> None:
+def detect(isa: Isa = None, db: Db = None, project: Project = None, shown: Shown = Format.table) -> None:
     """Describe this host's hardware and software."""
     from kernelfleet.orchestrator.services import machines as service
 
@@ -43,7 +44,7 @@ def _facts(machine: Machine) -> Iterator[tuple[str, object]]:
 
 
 @app.callback(invoke_without_command=True)
-def machines(context: Context, db: Db = None, shown: Shown = Format.table) -> None:
+def machines(context: Context, db: Db = None, project: Project = None, shown: Shown = Format.table) -> None:
     """List the measured machines, and say which are missing.
 
     A machine is missing if it did not join its last run, dropped out of it, or is no longer measured as often as it
@@ -71,6 +72,7 @@ def rename(
     old: Annotated[str, Argument(metavar="OLD")],
     new: Annotated[str, Argument(metavar="NEW")],
     db: Db = None,
+    project: Project = None,
     shown: Shown = Format.table,
 ) -> None:
     """Move a machine's history to another name.
@@ -91,6 +93,7 @@ def price(
     name: Annotated[str, Argument(metavar="NAME|CLASS")],
     per_hour: Annotated[float, Argument(metavar="PER_HOUR", help="In any one currency. 0 removes the price.")],
     db: Db = None,
+    project: Project = None,
     shown: Shown = Format.table,
 ) -> None:
     """Set the hourly price of a machine or hardware class.
@@ -103,3 +106,22 @@ def price(
     with connect(inherited_db(context, db)) as database:
         row = service.set_price(database, name, per_hour)
     show([row], shown, lambda: [Line(f"{name} costs {per_hour:g} an hour" if per_hour else f"{name} has no price")])
+
+
+@app.command()
+def delete(
+    context: Context,
+    name: Annotated[str, Argument(metavar="NAME")],
+    yes: Yes = False,
+    db: Db = None,
+    shown: Shown = Format.table,
+) -> None:
+    """Delete a machine, with its results in every project."""
+    from kernelfleet.orchestrator.services import care
+    from kernelfleet.orchestrator.services.database import connect_whole
+
+    with connect_whole(inherited_db(context, db)) as database:
+        row = care.delete_machine(database, name, yes)
+    runs = f"{count(row['runs'], 'run')}, of which {row['whole_runs']:,} measured no other machine"
+    show([row], shown, lambda: [Line(f"{name} has {count(row['results'], 'result')} in {runs}")])
+    conclude(f"{name} and its results", yes)

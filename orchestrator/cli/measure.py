@@ -1,6 +1,7 @@
 """``run``, and the options that it shares with ``submit``."""
 
 import dataclasses
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
@@ -9,8 +10,9 @@ import typer
 from typer import Option
 
 from kernelfleet.kernels.errors import InputError
-from kernelfleet.orchestrator.cli.options import Db, Filters, Format, Isa, Shown, Targets, expanding
+from kernelfleet.orchestrator.cli.options import Db, Filters, Format, Isa, Project, Shown, Targets, expanding
 from kernelfleet.orchestrator.cli.output import say, show
+from kernelfleet.orchestrator.panels.blocks import table
 from kernelfleet.workers.model.plan import Settings
 
 if TYPE_CHECKING:
@@ -79,6 +81,13 @@ class Selection:
             help="How long to wait for a host that another run is using, or for a database that is down.",
         ),
     ] = Settings.wait
+    counters: Annotated[
+        str | None, Option(metavar="LIST", help="Also count these events, such as instructions,cycles,page_faults.")
+    ] = None
+    branch: Annotated[
+        str | None,
+        Option(metavar="NAME", help="The branch to store the run under. Default: git's, else the CI system's."),
+    ] = None
     resume: Annotated[
         str | None, Option(metavar="RUN", help="Finish the run with this number, measuring only what it lacks.")
     ] = None
@@ -108,7 +117,7 @@ class Selection:
         from kernelfleet.orchestrator.fleet.hosts import Wanted
         from kernelfleet.orchestrator.services.measuring import Order
         from kernelfleet.workers.detection.caps import parse_isas
-        from kernelfleet.workers.planning.provenance import parse_labels
+        from kernelfleet.workers.planning.provenance import parse_counters, parse_labels
         from kernelfleet.workers.system.kernel_files import cpu_list
 
         settings = Settings(
@@ -119,6 +128,7 @@ class Selection:
             budget=self.budget,
             memory=self.memory,
             wait=self.wait,
+            counters=parse_counters(self.counters or ""),
         )
         expected = [name.strip() for names in self.expect or [] for name in names.split(",") if name.strip()]
         return Order(
@@ -129,6 +139,7 @@ class Selection:
             wanted=Wanted(self.on or [], self.one_per_class, expected),
             labels=parse_labels(self.label or []),
             join_timeout=self.join_timeout,
+            branch=self.branch,
         )
 
 
@@ -137,7 +148,16 @@ with_selection = expanding(Selection)
 
 @with_selection
 def run(
-    selection: Selection, address: Address = None, details: Details = False, db: Db = None, shown: Shown = Format.table
+    selection: Selection,
+    commits: Annotated[
+        str | None, Option(metavar="A..B", help="Measure each commit after A, up to B, that is not stored yet.")
+    ] = None,
+    every: Annotated[int, Option(metavar="N", min=1, help="With --commits, only every Nth commit, and B.")] = 1,
+    address: Address = None,
+    details: Details = False,
+    db: Db = None,
+    project: Project = None,
+    shown: Shown = Format.table,
 ) -> None:
     """Measure benchmarks, and store the results.
 
@@ -147,6 +167,14 @@ def run(
     from kernelfleet.orchestrator.cli import case_tables, run_summary
     from kernelfleet.orchestrator.services.database import name_to_show
 
+    if commits is not None:
+        _backfill(selection, commits, every, address, db, shown)
+    if every != 1:
+        raise InputError("--every goes with --commits")
+    if ranges := [
+        target for target in selection.targets or [] if re.search(r"\w\.\.\w", target) and not Path(target).exists()
+    ]:
+        raise InputError(f"to measure a range of commits, write --commits {ranges[0]}")
     report = carry_out(selection.request(), address, db)
     rows = report.rows()
     if details:
@@ -154,6 +182,19 @@ def run(
     else:
         show(rows, shown, lambda: run_summary.draw(report, name_to_show(db)))
     finish(report)
+
+
+def _backfill(
+    selection: Selection, commits: str, every: int, address: str | None, db: str | None, shown: Format
+) -> NoReturn:
+    from kernelfleet.orchestrator.cli.progress import QuietProgress
+    from kernelfleet.orchestrator.services.backfilling import backfill
+
+    selection.refuse("--commits", "check", "resume", "gguf")
+    done = backfill(db, commits, every, selection.order(), QuietProgress(), address)
+    lines = ([row["commit"][:10], row["status"], row["run"], row["subject"]] for row in done.rows)
+    show(done.rows, shown, lambda: [table(lines, "commit", "status", "run", "")])
+    raise typer.Exit(done.exit_code)
 
 
 def carry_out(request: "RunRequest", address: str | None, db: str | None) -> "Report":

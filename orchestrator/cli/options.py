@@ -3,6 +3,7 @@
 import enum
 import functools
 import inspect
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -29,6 +30,27 @@ ShownByGate = Annotated[
 Db = Annotated[
     str | None,
     typer.Option("--db", metavar="URL_OR_PATH", help="The database. Default: KERNELFLEET_DB, else ./kernelfleet.db."),
+]
+
+
+def _choose_project(name: str | None) -> str | None:
+    """The option is a way to set the variable, which every service and child process reads."""
+    if name is not None:
+        os.environ["KERNELFLEET_PROJECT"] = name
+    return name
+
+
+Project = Annotated[
+    str | None,
+    typer.Option(
+        "--project",
+        metavar="NAME",
+        callback=_choose_project,
+        help="The project, or * to read all. Default: KERNELFLEET_PROJECT, kernelfleet.toml's, or the repository's.",
+    ),
+]
+Measure = Annotated[
+    str | None, typer.Option("--measure", metavar="NAME", help="Only this measure, such as time, peak_memory or error.")
 ]
 Shown = Annotated[Format, typer.Option("--format", help="How to print the rows.")]
 Targets = Annotated[

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from kernelfleet.orchestrator.cli.gating import Strict, finish, gate_options
-from kernelfleet.orchestrator.cli.options import Db, Format, Shown
+from kernelfleet.orchestrator.cli.options import Db, Format, Project, Shown
 from kernelfleet.orchestrator.cli.output import MOST_LINES, say, show, the_rest
 from kernelfleet.orchestrator.cli.scoping import Narrowing, with_narrowing
 from kernelfleet.orchestrator.formats.text import count, span, with_device
@@ -24,6 +24,7 @@ def outliers(
     ] = None,
     strict: Strict = False,
     db: Db = None,
+    project: Project = None,
     shown: Shown = Format.table,
 ) -> None:
     """Find hosts that are slower than identical ones.

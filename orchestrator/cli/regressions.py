@@ -7,7 +7,7 @@ from typer import Option
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.cli.gating import Strict, Threshold, finish, gate_options
-from kernelfleet.orchestrator.cli.options import Db, Format, GateFormat, ShownByGate
+from kernelfleet.orchestrator.cli.options import Db, Format, GateFormat, Measure, Project, ShownByGate
 from kernelfleet.orchestrator.cli.output import MOST_LINES, say, show, the_rest, write_out
 from kernelfleet.orchestrator.cli.scoping import ByClass, Narrowing, with_narrowing
 from kernelfleet.orchestrator.formats.text import count
@@ -35,6 +35,7 @@ def regressions(
     note: Annotated[str | None, Option(metavar="TEXT", help="With --ack, the reason for accepting it.")] = None,
     reopen: Annotated[str | None, Option(metavar="FINDING", help="Take an acknowledgement back.")] = None,
     by_class: ByClass = False,
+    measure: Measure = None,
     threshold: Threshold = None,
     strict: Strict = False,
     notify: Annotated[
@@ -46,9 +47,10 @@ def regressions(
         ),
     ] = None,
     db: Db = None,
+    project: Project = None,
     shown: ShownByGate = GateFormat.table,
 ) -> None:
-    """Find what got slower or began to fail, and when.
+    """Find what got worse or began to fail, and when.
 
     Changes with one cause are grouped into a finding, which names the commits or the software that changed. The exit
     code is 1 while a finding is open, and 3 if the history is too short to judge or has stopped.
@@ -59,9 +61,9 @@ def regressions(
     from kernelfleet.orchestrator.services.database import connect
     from kernelfleet.orchestrator.services.notifying import Target
 
-    options = gate_options(threshold, strict)
+    options = gate_options(threshold, strict, measure=measure)
     targets = [Target(url) for url in notify or []]
-    with connect(db) as database:
+    with connect(db, for_gate=True) as database:
         if (finding := reopen if ack is None else ack) is not None:
             rows = service.acknowledge(database, narrowing.checked_scope(database), by_class, finding, note, options)
             return _print(rows, shown)

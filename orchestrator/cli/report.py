@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Option
 
-from kernelfleet.orchestrator.cli.options import Db, Output
+from kernelfleet.orchestrator.cli.options import Db, Output, Project
 from kernelfleet.orchestrator.cli.output import write_out
 from kernelfleet.orchestrator.cli.scoping import Narrowing, with_narrowing
 from kernelfleet.orchestrator.formats.text import to_the_second
@@ -26,6 +26,7 @@ def report(
         ),
     ] = None,
     db: Db = None,
+    project: Project = None,
 ) -> None:
     """Write an HTML report that opens without a server.
 

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from kernelfleet.kernels.errors import InputError
-from kernelfleet.orchestrator.cli.options import Db, Filters, Format, RunName, Shown
+from kernelfleet.orchestrator.cli.options import Db, Filters, Format, Project, RunName, Shown
 from kernelfleet.orchestrator.cli.output import say, show
 
 
@@ -15,6 +15,7 @@ def results(
     samples: Annotated[bool, Option("--samples", help="Add the raw samples to JSON and CSV.")] = False,
     summary: Annotated[bool, Option("--summary", help="Print only each case's winner, as `run` does.")] = False,
     db: Db = None,
+    project: Project = None,
     shown: Shown = Format.table,
 ) -> None:
     """Show every result of one run."""

@@ -10,7 +10,7 @@ from kernelfleet.orchestrator.analysis.skips import Skips
 from kernelfleet.orchestrator.analysis.winners import CaseVerdict
 from kernelfleet.orchestrator.cli import ceilings, wording
 from kernelfleet.orchestrator.cli.wording import WIDTH, shortened, wrapped
-from kernelfleet.orchestrator.formats.text import count, figure, plain, rate, span, with_device
+from kernelfleet.orchestrator.formats.text import count, figure, plain, rate, readings_in_words, span, with_device
 from kernelfleet.orchestrator.formats.winners import caveats_of
 from kernelfleet.orchestrator.model.results import result_id
 from kernelfleet.orchestrator.panels.blocks import Block, Line, Notes
@@ -44,6 +44,7 @@ def draw(report: Report, db: str | None = None) -> Iterator[Block]:
             yield from map(Line, _limits(machine.limits))
             yield Line()
             yield from _cases(machine, every_variant=len(summary.cases) <= _FEW_CASES)
+        yield from map(Line, _other_measures(machine.other_measures))
         yield Line()
     if not summary.cases and report.ceilings.cpus:
         yield ceilings.draw(report.ceilings.rows())
@@ -52,6 +53,16 @@ def draw(report: Report, db: str | None = None) -> Iterator[Block]:
         yield Notes(wrapped(note))
     yield from _ending(summary)
     yield from map(Line, _next_steps(summary, db))
+
+
+def _other_measures(results: Sequence[Result]) -> Iterator[str]:
+    if results:
+        yield ""
+    for result in results[:_FEW_CASES]:
+        name = result_id(result).removesuffix(f"/{DEFAULT_VARIANT}")
+        yield from wrapped(plain(f"{name}: {readings_in_words(result.measures or {})}"), "  ")
+    if len(results) > _FEW_CASES:
+        yield f"and the measures of {count(len(results) - _FEW_CASES, 'more result')}"
 
 
 def _limits(rows: Sequence[CeilingRow]) -> Iterator[str]:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Typer
 
-from kernelfleet.orchestrator.cli.options import Db, Format, Shown
+from kernelfleet.orchestrator.cli.options import Db, Format, Project, Shown
 from kernelfleet.orchestrator.cli.output import show
 from kernelfleet.orchestrator.panels.blocks import table
 
@@ -16,6 +16,7 @@ def rename(
     old: Annotated[str, Argument(metavar="OLD")],
     new: Annotated[str, Argument(metavar="NEW")],
     db: Db = None,
+    project: Project = None,
     shown: Shown = Format.table,
 ) -> None:
     """Move a history to another name.

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.cli.measure import Details, Selection, with_selection
-from kernelfleet.orchestrator.cli.options import Db, Format, Shown
+from kernelfleet.orchestrator.cli.options import Db, Format, Project, Shown
 from kernelfleet.orchestrator.cli.output import say, show
 from kernelfleet.orchestrator.panels.blocks import Line, table
 
@@ -31,6 +31,7 @@ def submit(
             help="The database, as the cluster's head reaches it. Default: KERNELFLEET_DB, here or else on the head.",
         ),
     ] = None,
+    project: Project = None,
     shown: Shown = Format.table,
 ) -> None:
     """Start a run on a Ray cluster from outside it.
@@ -53,6 +54,7 @@ def jobs(
     name: Annotated[str | None, Argument(metavar="JOB")] = None,
     details: Details = False,
     db: Db = None,
+    project: Project = None,
     shown: Shown = Format.table,
 ) -> None:
     """List submitted runs, or follow or stop one."""

@@ -7,7 +7,7 @@ from typer import Exit, Option
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.cli.measure import Address, Selection, with_selection
-from kernelfleet.orchestrator.cli.options import Db, Format, Shown
+from kernelfleet.orchestrator.cli.options import Db, Format, Project, Shown
 from kernelfleet.orchestrator.cli.output import say, show
 from kernelfleet.orchestrator.formats.text import count, plain
 
@@ -28,6 +28,7 @@ def tune(
     ] = None,
     address: Address = None,
     db: Db = None,
+    project: Project = None,
     shown: Shown = Format.table,
 ) -> None:
     """Find each tunable variant's fastest configuration.

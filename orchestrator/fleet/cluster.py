@@ -1,10 +1,10 @@
 """A Ray cluster as the hosts of a run: start a worker actor on each node, send it files, and stop it."""
 
-import itertools
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -15,7 +15,7 @@ from kernelfleet.workers.host.actor import NodeWorker
 from kernelfleet.workers.model.events import Ended
 from kernelfleet.workers.model.plan import Plan
 from kernelfleet.workers.model.records import Key
-from kernelfleet.workers.system.trees import archive_path
+from kernelfleet.workers.system import archives
 
 _START_SECONDS = 90.0
 _PART_BYTES = 8 << 20
@@ -50,6 +50,13 @@ def _answers(replies: dict[Any, Any]) -> dict[Any, Any]:
         with suppress(ray.exceptions.RayError):
             found[actor] = ray.get(reply, timeout=_START_SECONDS)
     return found
+
+
+def _parts_of(file: Path) -> Iterator[bytes]:
+    """Yield a file in parts. An empty one marks its end."""
+    with file.open("rb") as content:
+        yield from iter(lambda: content.read(_PART_BYTES), b"")
+    yield b""
 
 
 class _ActorLink:
@@ -115,16 +122,16 @@ class Cluster:
             self.nodes.append(Node(link=self._links[info["NodeID"]], **known, **facts))
 
     def send_files(self, nodes: Collection[Node]) -> None:
-        """Send each project's archive to the nodes that lack it. If a node fails here, the run reports that later."""
+        """Send each project's files to the nodes that lack them. If a node fails here, the run reports that later."""
         actors = [link.actor for link in self._links.values() if any(node.link is link for node in nodes)]
-        for tree in (tree for tree in self._trees if archive_path(tree).exists()):
-            answers = _answers({actor: actor.has_tree.remote(tree) for actor in actors})
-            lacking = [actor for actor, has_it in answers.items() if not has_it]
-            with archive_path(tree).open("rb") as file:
-                # An empty part marks the end of the archive.
-                for part in itertools.chain(iter(lambda: file.read(_PART_BYTES), b""), [b""]) if lacking else ():
-                    shared = ray.put(part)
-                    lacking = list(_answers({actor: actor.receive_tree.remote(tree, shared) for actor in lacking}))
+        for tree in filter(archives.is_complete, self._trees):
+            files = archives.files_of(archives.archive_path(tree))
+            answers = _answers({actor: actor.lacking.remote([file.name for file in files]) for actor in actors})
+            for file in files:
+                lacking = [actor for actor, names in answers.items() if file.name in names]
+                for part in _parts_of(file) if lacking else ():
+                    arguments = (file.name, ray.put(part), file is files[0])
+                    lacking = list(_answers({actor: actor.receive.remote(*arguments) for actor in lacking}))
 
     def dismiss(self, stored: Collection[Node]) -> None:
         """Stop every worker. Nodes in ``stored`` have all their results in the database, so may delete their copies."""

@@ -12,7 +12,7 @@ from typing import Protocol
 from kernelfleet.orchestrator.fleet.hosts import Deliver, Node
 from kernelfleet.orchestrator.fleet.recorder import Recorder
 from kernelfleet.orchestrator.model.runs import Run
-from kernelfleet.workers.model.events import Ended, Event
+from kernelfleet.workers.model.events import Ended, Event, Remark
 from kernelfleet.workers.model.records import Key, Machine, Result, now
 
 #: A node that does not answer for this long is given up, because Ray does not notice a frozen actor. A healthy worker
@@ -94,6 +94,8 @@ class Scheduler:
             if isinstance(event, Result):
                 self._recorder.add([self._dated_no_later_than_now(event)])
                 self._done[event.machine].add(event.key)
+            elif isinstance(event, Remark):
+                self._observer.say(event.text)
             self._observer.notice(event)
         self._asked[node] = time.monotonic()
         node.link.collect(self._deliverer(node))

@@ -17,6 +17,7 @@ _FORMS = {
     name: re.compile(rf"\+?(\d*|[1-9]\d{{0,2}}(\{thousands}\d{{2,3}})*\{thousands}\d{{3}})(\{mark}\d*)?([eE][+-]?\d+)?")
     for name, (mark, thousands) in _MARKS.items()
 }
+_MINUS = "-\u2212"
 _PLAIN = re.compile(r"[0-9]+(\.[0-9]+)?")
 
 
@@ -30,7 +31,7 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
     """Return ``point`` or ``comma``, going by the first cell that can be read in only one way."""
     for cell in cells:
         if not cell.isdigit():
-            conventions = _conventions(cell)
+            conventions = _conventions(cell.lstrip(_MINUS))
             if len(conventions) == 1:
                 return conventions[0]
     return None
@@ -53,6 +54,14 @@ def number(text: str, decimal: str | None, delimiter: str) -> float:
         raise Ambiguous(f"the value {text!r} does not have a decimal {decimal}, as the file's other values do")
     mark, thousands = _MARKS[decimal]
     return float(_SPACING.sub("", text).replace(thousands, "").replace(mark, "."))
+
+
+def signed_number(text: str, decimal: str | None, delimiter: str) -> float:
+    """Return a cell's number, which may be zero or negative."""
+    digits = text.lstrip(_MINUS) if len(text) - len(text.lstrip(_MINUS)) == 1 else text
+    if not _conventions(digits) or not re.search(r"\d", digits.lower().partition("e")[0]):
+        raise InputError(f"the value {text[:60]!r} is not a number")
+    return number(digits, decimal, delimiter) * (1 if digits == text else -1)
 
 
 def date_order(cells: Iterable[str]) -> str | None:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from kernelfleet.orchestrator.analysis.findings import RegressionRow, by_finding, what_changed
 from kernelfleet.orchestrator.formats import markdown
-from kernelfleet.orchestrator.formats.text import change, plain, span, to_the_second, with_device
+from kernelfleet.orchestrator.formats.text import change, plain, quantity, to_the_second, with_device, with_measure
+from kernelfleet.workers.model.measures import TIME
 
 HEADERS = ("machine", "series", "branch", "before", "after", "change", "status")
 NUMBERS = HEADERS[3:6]
@@ -28,11 +29,19 @@ def title_of(rows: Sequence[RegressionRow]) -> str:
     machines = sorted({row["machine"] for row in rows})
     where = ", ".join(machines) if len(machines) <= 3 else f"{len(machines)} machines"
     since = to_the_second(min(row["at"] for row in rows))
-    return f"{rows[0]['finding']}: {len(rows)} series {rows[0]['kind']} on {where}, from {since}"
+    kind, measure = rows[0]["kind"], rows[0]["measure"]
+    how = kind if measure == TIME or kind == "failing" else f"{kind} in {measure}"
+    return f"{rows[0]['finding']}: {len(rows)} series {how} on {where}, from {since}"
+
+
+def series_title(row: RegressionRow) -> str:
+    return with_measure(row["id"], row["measure"])
 
 
 def remarks_on(rows: Sequence[RegressionRow]) -> list[str]:
     remarks = [f"what changed: {what_changed(rows)}"]
+    if projects := sorted({row["project"] for row in rows if row["project"]}):
+        remarks.append(f"project: {', '.join(projects)}")
     if rows[0]["culprit"]:
         remarks.append(f"bisected to commit {rows[0]['culprit'][:10]}")
     if rows[0]["note"]:
@@ -50,8 +59,8 @@ def cells_of(row: RegressionRow) -> FindingCells:
         machine=row["machine"],
         series=with_device(row["id"], row["device"]),
         branch=row["branch"] or "",
-        before=span(row["before_ns"]) if row["before_ns"] else "",
-        after=span(row["after_ns"]) if row["after_ns"] else "",
+        before="" if row["before"] is None else quantity(row["before"], row["unit"]),
+        after="" if row["after"] is None else quantity(row["after"], row["unit"]),
         change=change(row["ratio"]) if row["ratio"] else "",
         status=", ".join(status),
     )
@@ -66,8 +75,9 @@ def as_markdown(rows: Sequence[RegressionRow], summary: Sequence[str]) -> str:
         room = markdown.MOST_BYTES - len((text + heading).encode())
         if room < 0:
             return f"{text}{len(findings) - shown:,} more findings do not fit in a comment.\n"
+        as_is = NUMBERS if finding_rows[0]["measure"] == TIME else ("change",)  # A unit may be any text.
         lines = [
-            [cell if header in NUMBERS else markdown.code(cell) for header, cell in zip(HEADERS, cells, strict=True)]
+            [cell if header in as_is else markdown.code(cell) for header, cell in zip(HEADERS, cells, strict=True)]
             for cells in map(cells_of, finding_rows[:_MOST_IN_MARKDOWN])
         ]
         text += f"{heading}{markdown.table(HEADERS, NUMBERS, lines, room)}\n"
@@ -79,7 +89,7 @@ def as_markdown(rows: Sequence[RegressionRow], summary: Sequence[str]) -> str:
 def notice_of(rows: Sequence[RegressionRow]) -> str:
     lines = [title_of(rows), *remarks_on(rows)]
     for cells in map(cells_of, rows[:_MOST_IN_A_NOTICE]):
-        how = f"{cells.before} to {cells.after}, {cells.change}" if cells.change else cells.status
+        how = f"{cells.before} to {cells.after}, {cells.change}".rstrip(", ") if cells.after else cells.status
         lines.append(f"{cells.series} on {cells.machine}: {how}")
     return _notice(lines, len(rows) - _MOST_IN_A_NOTICE)
 

@@ -9,8 +9,11 @@ from pydantic.dataclasses import dataclass
 
 from kernelfleet.orchestrator.formats.timestamps import parse_timestamp
 from kernelfleet.orchestrator.model.transfer import Setting, StandaloneKind
+from kernelfleet.workers.model.measures import TIME, Better, is_value
 from kernelfleet.workers.model.plan import Plan
 from kernelfleet.workers.model.records import Hardware, Machine, Result
+from kernelfleet.workers.planning.declarations import project_name
+from kernelfleet.workers.stats.standings import Standing
 
 _CONFIG = ConfigDict(extra="forbid", allow_inf_nan=False)
 Timestamp = Annotated[str, AfterValidator(lambda text: parse_timestamp(text))]
@@ -34,7 +37,54 @@ class _Line(BaseModel):
         return self
 
 
-class WorkerRunLine(_Line):
+def _checked_value(value: float) -> float:
+    if not is_value(value):
+        raise ValueError("it is too large")
+    return value
+
+
+Value = Annotated[float, Field(strict=True), AfterValidator(_checked_value)]
+ProjectName = Literal[""] | Annotated[str, AfterValidator(project_name)] | None
+
+
+class _Reading(_Line):
+    value: Value
+    unit: str
+    better: Better | None
+    floor: Value = 0
+    samples: list[Value] = []
+
+
+class _Declaration(_Line):
+    better: Better = "lower"
+    threshold: Annotated[Value, Field(ge=0)] = 0
+    judge: bool = True
+    exact: bool = False
+
+
+class _Pruned(_Line):
+    samples: Count
+    standing: Standing = Standing()
+    from_python: tuple[Nanoseconds, Nanoseconds, Nanoseconds] | None = None
+
+
+def _shaped_like(model: type[BaseModel]) -> AfterValidator:
+    """Check an object against a model, and keep it as it was written."""
+
+    def checked(data: dict[str, Any]) -> dict[str, Any]:
+        model.model_validate(data)
+        return data
+
+    return AfterValidator(checked)
+
+
+class _OfProject(_Line):
+    project: ProjectName = None
+    repository: str | None = None
+    measures: dict[str, Annotated[dict[str, Any], _shaped_like(_Declaration)]] | None = None
+
+
+class WorkerRunLine(_OfProject):
     """The first line of a worker's file."""
 
     uid: str
@@ -51,7 +101,7 @@ class WorkerRunLine(_Line):
     planned: Count = 0
 
 
-class RunLine(_Line):
+class RunLine(_OfProject):
     """A run in an export."""
 
     uid: str
@@ -121,6 +171,8 @@ class ResultLine(Result):
 
     # Before Python 3.12, pydantic cannot read the standard library's TypedDict.
     search: dict[str, Any] | None = None  # type: ignore[assignment]
+    measures: dict[str, Annotated[dict[str, Any], _shaped_like(_Reading)]] | None = None  # type: ignore[assignment]
+    pruned: Annotated[dict[str, Any], _shaped_like(_Pruned)] | None = None
     params: dict[str, bool | int | float | str]
     measured_at: Timestamp = Field()
     samples_ns: list[Nanoseconds] = field(default_factory=list)
@@ -160,6 +212,8 @@ class AcknowledgementLine(_Line):
     at: Timestamp
     note: str
     acknowledged_at: Timestamp
+    project: str = ""
+    measure: str = TIME
 
 
 class FormerNameLine(_Line):
@@ -198,6 +252,8 @@ class NoticeLine(_Line):
     at: Timestamp
     kind: str
     title: str
+    project: str = ""
+    measure: str = TIME
 
 
 STANDALONE_LINES: dict[StandaloneKind, type[BaseModel]] = {

@@ -218,4 +218,7 @@ def _record_of(line: WorkerRunLine) -> RunRecord:
         committed_at=line.committed_at,
         version=line.version,
         code_hash=line.code_hash,
+        project=line.project,
+        repository=line.repository,
+        measures=line.measures,
     )

@@ -35,6 +35,7 @@ class Cells(NamedTuple):
     reason: str
     value: str
     unit: str
+    measure: str
 
 
 class Header(NamedTuple):
@@ -92,7 +93,7 @@ def rows(text: str, header: Header) -> Iterator[tuple[int, Cells | InputError]]:
                 values += [""] * (width + 1 - len(values))
                 if values[time_column].casefold() != "time":  # Otherwise the header has come again.
                     cells = Cells._make(pick(values))
-                    if last_line > line and not (cells.unit or cells.status):
+                    if last_line > line and not (cells.unit or cells.status or cells.measure):
                         raise InputError(f"line {line}: a quote is opened and not closed, which hides the next rows")
                     yield line, cells
     except csv.Error as error:

@@ -6,8 +6,11 @@ import json
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from kernelfleet.workers.model.measures import TIME, Readings
+
 _TIME_UNITS = ((1e9, "s "), (1e6, "ms"), (1e3, "µs"))
 _PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"))
+_BINARY_PREFIXES = ((2**40, "Ti"), (2**30, "Gi"), (2**20, "Mi"), (2**10, "Ki"))
 #: What each noise flag means. A flag that is not listed is shown by its own name.
 _DISTURBANCES = {
     "steal": "the hypervisor took CPU time",
@@ -88,6 +91,25 @@ def span(ns: float) -> str:
     return f"{figure(ns / scale)} {unit}"
 
 
+def quantity(value: float, unit: str) -> str:
+    """Return a value of any measure, such as ``37.8 µs``, ``105 MiB``, ``1.20 G items/s`` or ``-0.250``."""
+    size, sign = abs(value), "-" * (value < 0)
+    if unit == "ns":
+        return sign + span(size)
+    if unit in ("bytes", "bytes/s"):
+        scale, prefix = next(((scale, prefix) for scale, prefix in _BINARY_PREFIXES if size >= scale), (1, ""))
+        return f"{sign}{figure(size / scale) if prefix else f'{size:.4g}'} {prefix}B{unit.removeprefix('bytes')}"
+    if 0 < size < 0.001 or size >= 1e15:
+        return f"{value:.2e} {unit}".strip()
+    if size < 1e7 and size == int(size):
+        return f"{sign}{int(size):,} {unit}".strip()
+    return sign + amount(size, unit).strip()
+
+
+def readings_in_words(readings: Readings) -> str:
+    return ", ".join(f"{name} {quantity(one['value'], one['unit'])}" for name, one in readings.items())
+
+
 def is_rough(ns: float, spread_ns: float) -> bool:
     """Say whether a time is uncertain by more than a third."""
     return spread_ns > ns / 3
@@ -146,6 +168,11 @@ def pick_with_regret(name: str | None, regret: float) -> str:
 def disturbances(flags: Iterable[str]) -> str:
     """Say in plain words what some noise flags mean."""
     return ", ".join(_DISTURBANCES.get(flag, flag) for flag in dict.fromkeys(flags))
+
+
+def with_measure(name: str, measure: str) -> str:
+    """Return a result's name, after its measure unless that is time."""
+    return name if measure == TIME else f"{measure} of {name}"
 
 
 def with_device(name: str, device: str) -> str:

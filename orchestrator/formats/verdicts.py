@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kernelfleet.orchestrator.formats import markdown
-from kernelfleet.orchestrator.formats.text import span, with_device
+from kernelfleet.orchestrator.formats.text import quantity, with_device, with_measure
 from kernelfleet.orchestrator.model.outcome import Outcome
 from kernelfleet.orchestrator.model.verdicts import VerdictRow
+from kernelfleet.workers.model.measures import TIME
 from kernelfleet.workers.model.records import FAILED
 
 HEADERS = ("machine", "case", "base", "head", "ratio", "95% interval", "verdict", "note")
@@ -26,9 +27,9 @@ class VerdictCells(NamedTuple):
 def cells_of(row: VerdictRow) -> VerdictCells:
     return VerdictCells(
         machine=row["machine"],
-        case=with_device(row["id"], row["device"]),
-        base=span(row["base_ns"]) if row["base_ns"] else "",
-        head=span(row["head_ns"]) if row["head_ns"] else "",
+        case=with_measure(with_device(row["id"], row["device"]), row["measure"]),
+        base="" if row["base"] is None else quantity(row["base"], row["unit"]),
+        head="" if row["head"] is None else quantity(row["head"], row["unit"]),
         ratio=f"{row['ratio']:.3f}" if row["ratio"] else "",
         interval=f"{row['ratio_low']:.3f}–{row['ratio_high']:.3f}" if row["ratio"] else "",
         verdict=row["verdict"],
@@ -50,7 +51,7 @@ def as_markdown(outcome: Outcome[VerdictRow]) -> str:
 
 
 def _is_news(row: VerdictRow) -> bool:
-    return row["verdict"] in ("slower", "faster") or row["head_status"] in FAILED
+    return row["verdict"] in ("slower", "faster", "worse", "better") or row["head_status"] in FAILED
 
 
 def _table(rows: Sequence[VerdictRow], room: int) -> str:
@@ -58,9 +59,11 @@ def _table(rows: Sequence[VerdictRow], room: int) -> str:
         cells._replace(
             machine=markdown.code(cells.machine),
             case=markdown.code(cells.case),
-            verdict=f"**{cells.verdict}**" if cells.verdict == "slower" else cells.verdict,
+            base=cells.base if row["measure"] == TIME else markdown.code(cells.base),  # A unit may be any text.
+            head=cells.head if row["measure"] == TIME else markdown.code(cells.head),
+            verdict=f"**{cells.verdict}**" if cells.verdict in ("slower", "worse") else cells.verdict,
             note=markdown.code(cells.note),
         )
-        for cells in map(cells_of, rows)
+        for row, cells in zip(rows, map(cells_of, rows), strict=True)
     ]
     return markdown.table(HEADERS, HEADERS[2:6], lines, room)

@@ -5,10 +5,11 @@ A gate that could judge too little does not pass: it exits with `INCOMPLETE`.
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 from kernelfleet.kernels.errors import InputError
+from kernelfleet.workers.model.measures import TIME, Declaration, Declarations
 from kernelfleet.workers.stats.significance import THRESHOLD
 
 R = TypeVar("R")
@@ -18,14 +19,36 @@ _MOST_NAMED = 10
 
 @dataclass(frozen=True)
 class GateOptions:
-    #: The smallest change that counts, as a share of the time.
-    threshold: float = THRESHOLD
+    #: The smallest change that counts, as a share of the time or of ``measure``. None leaves it to the project.
+    given_threshold: float | None = None
     #: Whether anything inconclusive makes the outcome incomplete.
     strict: bool = False
+    #: The one measure to judge. None judges time, and after it each other measure that is judged by default.
+    measure: str | None = None
 
     def __post_init__(self) -> None:
         if not 0 < self.threshold < math.inf:
             raise InputError(f"the threshold must be a positive share such as 0.05, not {self.threshold!r}")
+
+    @property
+    def threshold(self) -> float:
+        return THRESHOLD if self.given_threshold is None else self.given_threshold
+
+    @property
+    def main_measure(self) -> str:
+        return self.measure or TIME
+
+    def applied_to(self, declared: Declarations) -> dict[str, Declaration]:
+        """Return a project's declarations with these options on top."""
+        own = declared.get(self.main_measure, {}).copy()
+        own["judge"] = True
+        if self.given_threshold is not None:
+            own["threshold"] = self.given_threshold
+        return {**declared, self.main_measure: own}
+
+    def for_time(self, declared: Declarations) -> "GateOptions":
+        """Return these options with the threshold that holds for times in a project."""
+        return replace(self, given_threshold=self.applied_to(declared).get(TIME, {}).get("threshold"))
 
 
 @dataclass(frozen=True)

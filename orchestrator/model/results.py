@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kernelfleet.kernels.api import case_id
+from kernelfleet.workers.model.measures import TIME, Reading, Readings
 from kernelfleet.workers.model.records import Result
 from kernelfleet.workers.stats.medians import Estimate, estimate
 from kernelfleet.workers.stats.standings import Standing
@@ -32,6 +33,9 @@ class Record(Result):
     run: int = 0
     branch: str | None = None
     commit: str | None = None
+    project: str | None = None
+    #: The measure that `value` is of.
+    measure: str = TIME
     hardware_class: str | None = None
     environment_id: int | None = None
     #: Its place in the history: the time of its commit, or else of its measurement.
@@ -51,8 +55,24 @@ class Record(Result):
         return self.history_time, self.measured_at, self.run
 
     @property
-    def series(self) -> tuple[str, str, str, str | None]:
-        return self.machine, self.id, self.device, self.branch
+    def series(self) -> tuple[str, str, str, str | None, str | None]:
+        return self.machine, self.id, self.device, self.branch, self.project
+
+    @property
+    def readings(self) -> Readings:
+        return self.measures or {}
+
+    @property
+    def reading(self) -> Reading | None:
+        return self.readings.get(self.measure)
+
+    @property
+    def value(self) -> float | None:
+        return reading["value"] if (reading := self.reading) else self.median_ns
+
+    @property
+    def unit(self) -> str:
+        return reading["unit"] if (reading := self.reading) else "ns" * (self.measure == TIME)
 
     @property
     def time_ns(self) -> float:
@@ -67,6 +87,8 @@ class Record(Result):
     @property
     def from_python(self) -> Estimate | None:
         """The time of a call from Python, for a result whose main time is on another clock."""
+        if self.pruned and "from_python" in self.pruned:
+            return Estimate(*self.pruned["from_python"])
         return estimate(self.python_samples_ns) if self.python_samples_ns else None
 
     @property
@@ -75,7 +97,7 @@ class Record(Result):
 
     @property
     def sample_count(self) -> int:
-        return len(self.samples_ns)
+        return int(self.pruned["samples"]) if self.pruned else len(self.samples_ns)
 
     @property
     def was_verified(self) -> bool:
@@ -168,16 +190,17 @@ _OF_A_RUN = """
     arithmetic cold error cpu_ghz noise threads core_class definition_hash code_hash needs compiler config program
     verified=was_verified measuring_s samples=sample_count hardware_class gflops gbytes_per_s items_per_s cycles
     best_cycles cycles_per_multiply_add ceiling ceiling_share cycles_per_op over_baseline=standing.over_baseline
-    over_peer=standing.over_peer rank=standing.rank break_even_k doubts
+    over_peer=standing.over_peer rank=standing.rank break_even_k doubts label measures=readings
 """
 RESULTS_VIEW = JsonView(_OF_A_RUN.format(samples=""))
 SAMPLES_VIEW = JsonView(_OF_A_RUN.format(samples="samples_ns python_samples_ns"))
 HISTORY_VIEW = JsonView("""
     run machine device id benchmark params variant branch measured_at commit status reason median_ns low_ns high_ns
-    best_ns noise threads definition_hash code_hash hardware_class
+    best_ns noise threads definition_hash code_hash hardware_class project measure value unit
 """)
 LATEST_VIEW = JsonView("""
     variant device branch run commit status reason median_ns low_ns high_ns best_ns noise threads definition_hash
     code_hash environment_id flops bytes items footprint_bytes written_bytes cold arithmetic cpu_ghz role backend clock
     item_unit benchmark params id machine hardware_class measured_at history_time python_ns
+    project measure value unit
 """)

@@ -46,6 +46,8 @@ class RunHead(TypedDict):
     git_dirty: bool | None
     labels: dict[str, str]
     excluded: str | None
+    #: "" for none.
+    project: str
     #: Whether analyses use it, which they do if it is of kind ``measure`` or ``import`` and has not been excluded.
     in_history: bool
 
@@ -72,6 +74,7 @@ class _RunFacts(TypedDict):
     dirty: bool | None
     version: str | None
     excluded: str | None
+    project: str | None
 
 
 class RunRow(_RunFacts, StatusCounts):

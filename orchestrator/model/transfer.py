@@ -1,5 +1,6 @@
 """The items that travel between a database and a file, or between two databases."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Required, TypedDict
 
@@ -27,6 +28,9 @@ class RunRecord(TypedDict, total=False):
     plan: dict[str, Any] | None
     hosts: dict[str, Any] | None
     excluded: str | None
+    project: str | None
+    repository: str | None
+    measures: dict[str, Any] | None
     #: Only a database's own record has this. It is never read from a file.
     imported: bool | None
 
@@ -94,6 +98,11 @@ class Standalone:
 
     kind: StandaloneKind
     fields: dict[str, str]
+
+    def in_project(self, names: Mapping[str, str]) -> "Standalone":
+        """Return it with its project under the name that ``names`` gives for that, if any."""
+        project = names.get(self.fields.get("project") or "") if self.fields.get("project") else None
+        return Standalone(self.kind, self.fields | {"project": project}) if project else self
 
 
 Item = Incoming | LastSeen | Standalone | Notice

@@ -15,11 +15,17 @@ class SideFacts(TypedDict):
     head_ns: float | None
     head_count: int
     head_status: str | None
+    #: The two sides' values in the row's measure, and its unit.
+    base: float | None
+    head: float | None
+    unit: str
 
 
 class Ruling(TypedDict):
     verdict: Verdict
-    #: Head's time divided by base's, and its 95% interval. None if the two could not be compared.
+    #: Head's value minus base's. None if the two could not be compared.
+    difference: float | None
+    #: Head's value divided by base's, and its 95% interval. None also if either is not positive.
     ratio: float | None
     ratio_low: float | None
     ratio_high: float | None
@@ -34,4 +40,8 @@ class VerdictRow(VariantOnMachine, SideFacts, Ruling):
 
 
 def not_compared(reason: str) -> Ruling:
-    return Ruling(verdict="inconclusive", ratio=None, ratio_low=None, ratio_high=None, reason=reason)
+    return Ruling(verdict="inconclusive", difference=None, ratio=None, ratio_low=None, ratio_high=None, reason=reason)
+
+
+def is_compared(row: VerdictRow) -> bool:
+    return row["difference"] is not None

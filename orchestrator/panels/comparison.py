@@ -7,9 +7,17 @@ from kernelfleet.orchestrator.formats.verdicts import cells_of
 from kernelfleet.orchestrator.model.outcome import Outcome
 from kernelfleet.orchestrator.model.verdicts import VerdictRow
 from kernelfleet.orchestrator.panels.blocks import Answer, Block, Column, Line, Table, Tone, what_was_judged
+from kernelfleet.workers.model.measures import TIME
 from kernelfleet.workers.system.process import without_log
 
-_TONES: dict[str, Tone] = {"slower": "bad", "faster": "good", "inconclusive": "warning", "same": "faint"}
+_TONES: dict[str, Tone] = {
+    "slower": "bad",
+    "worse": "bad",
+    "faster": "good",
+    "better": "good",
+    "inconclusive": "warning",
+    "same": "faint",
+}
 _MOST_LOGS = 3
 
 
@@ -21,11 +29,12 @@ def verdicts(outcome: Outcome[VerdictRow]) -> Iterator[Block]:
 
 def verdict_table(outcome: Outcome[VerdictRow]) -> Iterator[Block]:
     """Yield the rows, the most urgent first, and then the logs of the first few failures."""
+    are_times = all(row["measure"] == TIME for row in outcome.rows)
     columns = [
         Column("machine", "machine"),
         Column("case", lambda row: cells_of(row).case),
-        Column("base", "base_ns", span),
-        Column("head", "head_ns", span),
+        Column("base", "base_ns", span) if are_times else Column("base", lambda row: cells_of(row).base, str),
+        Column("head", "head_ns", span) if are_times else Column("head", lambda row: cells_of(row).head, str),
         Column("ratio", "ratio", "{:.3f}".format),
         Column("95% interval", lambda row: cells_of(row).interval, str),
         Column("verdict", lambda row: Line(row["verdict"], _TONES[row["verdict"]])),

@@ -82,6 +82,15 @@ def time(field: str, title: str = "time of one call", log: bool = False) -> Spec
     return amount(field, title, log, labelExpr=_in_units((1e9, "s"), (1e6, "ms"), (1e3, "µs"), (1, "ns")))
 
 
+def value(field: str, measure: str, unit: str) -> Spec:
+    """Return the axis of any measure."""
+    if unit == "bytes":
+        return amount(
+            field, measure, labelExpr=_in_units((1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB"), (1, "B"))
+        )
+    return amount(field, f"{measure} ({unit})" if unit else measure, format=".4~g")
+
+
 def size(field: str, title: str) -> Spec:
     units = _in_units((1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB"), (1, "B"))
     return amount(field, title, log=True, labelExpr=units, values=[4**power for power in range(4, 17)])

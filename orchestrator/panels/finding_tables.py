@@ -1,17 +1,21 @@
 """Panels for the findings of ``regressions``: the list of all of them, and one in full."""
 
+import functools
 from collections.abc import Iterator, Sequence
 
 from kernelfleet.orchestrator.analysis.findings import RegressionRow, by_finding, most_pressing, what_changed
-from kernelfleet.orchestrator.formats.finding_text import cells_of, remarks_on, title_of
-from kernelfleet.orchestrator.formats.text import change, in_a_sentence, span, with_device
+from kernelfleet.orchestrator.analysis.series_changes import IMPROVED
+from kernelfleet.orchestrator.formats.finding_text import cells_of, remarks_on, series_title, title_of
+from kernelfleet.orchestrator.formats.text import change, in_a_sentence, quantity, with_device
 from kernelfleet.orchestrator.model.outcome import Outcome
 from kernelfleet.orchestrator.panels.blocks import Answer, Block, Column, Notes, Table, View, what_was_judged
+from kernelfleet.workers.model.measures import TIME
 
 
 def view_of(row: RegressionRow) -> View:
     """Return the view of one series with one of its changes."""
     choices = {"benchmark": row["benchmark"], "series": row["id"], "machine": row["machine"]}
+    choices |= {} if row["measure"] == TIME else {"measure": row["measure"]}
     return View("history", choices | {"finding": row["finding"]})
 
 
@@ -26,7 +30,7 @@ def machines_of(rows: Sequence[RegressionRow]) -> str:
 
 def overview(outcome: Outcome[RegressionRow]) -> Iterator[Block]:
     """List every slowdown and failure, the open ones first."""
-    changes = [row for row in outcome.rows if row["kind"] != "faster"]
+    changes = [row for row in outcome.rows if row["kind"] not in IMPROVED]
     columns = [
         Column("finding", lambda rows: rows[0]["finding"]),
         Column("status", lambda rows: rows[0]["status"]),
@@ -34,7 +38,7 @@ def overview(outcome: Outcome[RegressionRow]) -> Iterator[Block]:
         Column("largest change", lambda rows: rows[0]["ratio"], change),
         Column("series", len, str),
         Column("on", machines_of),
-        Column("largest in", lambda rows: with_device(rows[0]["id"], rows[0]["device"])),
+        Column("largest in", lambda rows: with_device(series_title(rows[0]), rows[0]["device"])),
         Column("what changed", what_changed),
         Column("bisected to", lambda rows: (rows[0]["culprit"] or "")[:10]),
         Column("note", lambda rows: rows[0]["note"] or rows[0]["reason"]),
@@ -52,14 +56,14 @@ def overview(outcome: Outcome[RegressionRow]) -> Iterator[Block]:
 
 def in_full(rows: Sequence[RegressionRow]) -> Iterator[Block]:
     """Show one finding as ``regressions`` does, with the day on which it reached each series."""
-    deciding = most_pressing(rows)
+    deciding, in_unit = most_pressing(rows), functools.partial(quantity, unit=rows[0]["unit"])
     columns = [
         Column("machine", "machine"),
         Column("series", lambda row: cells_of(row).series),
         Column("branch", "branch"),
         Column("since", lambda row: row["at"][:10]),
-        Column("before", "before_ns", span),
-        Column("after", "after_ns", span),
+        Column("before", "before", in_unit),
+        Column("after", "after", in_unit),
         Column("change", "ratio", change),
         Column("status", lambda row: cells_of(row).status),
     ]

@@ -56,7 +56,7 @@ class Fleet:
 
     def open_findings(self, kind: str) -> list[list[RegressionRow]]:
         every = finding_tables.open_findings(self.regressions) if self.regressions else []
-        return [rows for rows in every if rows[0]["kind"] == kind]
+        return [rows for rows in every if rows[0]["kind"] in (("slower", "worse") if kind == "slower" else (kind,))]
 
 
 def attention(fleet: Fleet) -> Iterator[Block]:

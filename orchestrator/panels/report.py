@@ -5,6 +5,7 @@ from dataclasses import fields, replace
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.analysis.findings import RegressionRow
+from kernelfleet.orchestrator.formats.finding_text import series_title
 from kernelfleet.orchestrator.formats.text import count, plain, with_device
 from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.panels import dispatch, finding_tables, fleet, machines, roofline, series, variant_tables
@@ -107,8 +108,9 @@ def _own_table(benchmark: str, scores: Sequence[VariantScore], cases: Sequence[V
 def _findings(database: Database, scope: Scope, every: Sequence[Sequence[RegressionRow]]) -> Iterator[Block]:
     for place, rows in enumerate(every):
         first = rows[0]
-        yield Heading(f"{with_device(first['id'], first['device'])} on {finding_tables.machines_of(rows)}")
+        yield Heading(f"{with_device(series_title(first), first['device'])} on {finding_tables.machines_of(rows)}")
         yield from finding_tables.in_full(rows)
         if place < _MOST_FINDINGS:
             points = history.one_variant(database, replace(scope, machines=[first["machine"]]), first)
-            yield series.chart(points, [first], first)
+            own = [row for row in points.get(first["measure"], []) if row.project == first["project"]]
+            yield series.chart(own, [first], first)

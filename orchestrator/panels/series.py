@@ -1,13 +1,15 @@
 """One series through time: its results, its changes, its failures and the breaks between its segments."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 
 from kernelfleet.orchestrator.analysis.findings import RegressionRow, what_changed
-from kernelfleet.orchestrator.formats.text import change, count, span, with_device
+from kernelfleet.orchestrator.formats.text import change, count, quantity, with_device
 from kernelfleet.orchestrator.model.results import HISTORY_VIEW, Record
 from kernelfleet.orchestrator.panels import encodings
 from kernelfleet.orchestrator.panels.blocks import Answer, Chart, Column, Mark, Table
+from kernelfleet.workers.model.measures import TIME
 from kernelfleet.workers.model.records import FAILED
 
 _MOST_POINTS = 3_000
@@ -23,7 +25,7 @@ def line_of(row: Record) -> str:
 
 
 def size_of(row: RegressionRow) -> str:
-    return change(row["ratio"]) if row["ratio"] else "failing"
+    return change(row["ratio"]) if row["ratio"] else row["kind"]
 
 
 def breaks_in(rows: Sequence[Record]) -> list[tuple[Record, str]]:
@@ -32,7 +34,7 @@ def breaks_in(rows: Sequence[Record]) -> list[tuple[Record, str]]:
     Times cannot be compared across such a break.
     """
     found = []
-    for _, line in itertools.groupby([row for row in rows if row.median_ns], line_of):
+    for _, line in itertools.groupby([row for row in rows if row.value is not None], line_of):
         for before, after in itertools.pairwise(line):
             if before.hardware_class != after.hardware_class:
                 found.append((after, "new hardware"))
@@ -46,13 +48,14 @@ def answer(rows: Sequence[Record], chosen: RegressionRow | None, is_analysed: bo
 
     ``is_analysed`` is False while the search for changes has not finished.
     """
-    timed, sentences = [row for row in rows if row.median_ns], []
+    timed, sentences = [row for row in rows if row.value is not None], []
     if chosen:
         sentences.append(f"{_what_happened(chosen)} What changed then: {what_changed([chosen])}.")
     elif timed:
         found = "No change was found in" if is_analysed else "The series has"
-        latest = max(timed, key=lambda row: row.measured_at).time_ns
-        sentences.append(f"{found} {count(len(timed), 'result')}. The latest time is {span(latest).strip()}.")
+        latest = max(timed, key=lambda row: row.measured_at)
+        value = quantity(latest.value or 0, latest.unit).strip()
+        sentences.append(f"{found} {count(len(timed), 'result')}. The latest {latest.measure} is {value}.")
     if failures := [row for row in rows if row.status in FAILED]:
         sentences.append(f"{count(len(failures), 'result')} failed, the last on {failures[-1].measured_at[:10]}.")
     for row, news in breaks_in(rows)[-1:]:
@@ -62,8 +65,12 @@ def answer(rows: Sequence[Record], chosen: RegressionRow | None, is_analysed: bo
 
 def _what_happened(row: RegressionRow) -> str:
     day = row["at"][:10]
-    if not row["ratio"]:
+    if row["before"] is None or row["after"] is None:
         return f"It has been failing since {day} ({row['reason']})."
+    if row["measure"] != TIME or not row["ratio"]:
+        values = " to ".join(quantity(value, row["unit"]) for value in (row["before"], row["after"]))
+        recovery = f", and recovered on {row['recovered_at'][:10]}" if row["recovered_at"] else ""
+        return f"Its {row['measure']} went from {values} on {day}{recovery}."
     amount = f"{abs(row['ratio'] - 1):.1%} {'longer' if row['ratio'] > 1 else 'less time'}"
     if row["recovered_at"]:
         return f"It took {amount} from {day}, and recovered on {row['recovered_at'][:10]}."
@@ -78,27 +85,28 @@ def chart(rows: Sequence[Record], changes: Sequence[RegressionRow], chosen: Regr
     for row in rows:
         segment += any(row is first for first, _ in breaks)
         mark: Mark = {"at": row.measured_at, "run": row.run, "commit": row.commit, "line": line_of(row)}
-        if row.median_ns:
-            time = {"ns": row.median_ns, "time": span(row.median_ns), "faint": bool(row.noise)}
-            marks.append(mark | time | {"segment": segment})
+        if row.value is not None:
+            value = {"y": row.value, "value": quantity(row.value, row.unit), "faint": bool(row.noise)}
+            marks.append(mark | value | {"segment": segment + 1})
         elif row.status in FAILED:
             marks.append(mark | {"failure": f"{row.status}: {row.reason}"[:200]})
     marks += [{"at": row["at"], "change": size_of(row), "chosen": row is chosen} for row in changes]
     marks += [{"at": row.measured_at, "news": news} for row, news in breaks]
     colour = encodings.coloured("line", encodings.colours_of(map(line_of, rows)))
     height = 260
-    down = encodings.time("ns")
+    measure, unit = next(((row.measure, row.unit) for row in rows[::-1] if row.value is not None), (TIME, "ns"))
+    down = encodings.time("y") if measure == TIME else encodings.value("y", measure, unit)
     down["scale"]["padding"] = 28  # Room for the labels above and the failures below.
     faint = {"opacity": {"condition": {"test": "datum.faint", "value": 0.3}, "value": 1}}
     dashed = {"strokeDash": {"condition": {"test": "datum.chosen", "value": [1, 0]}, "value": [4, 4]}}
     label = {"type": "text", "dx": -6, "align": "right", "fontWeight": "bold"}
     cross = {"type": "point", "shape": "cross", "angle": 45, "filled": True, "size": 110, "y": height - 9, "opacity": 1}
     layers = [
-        ("ns", {"type": "line", "opacity": 0.4}, {"y": down, "detail": {"field": "segment"}} | colour),
+        ("segment", {"type": "line", "opacity": 0.4}, {"y": down, "detail": {"field": "segment"}} | colour),
         (
-            "ns",
+            "segment",
             {"type": "point", "filled": True, "size": 45},
-            {"y": down} | colour | faint | encodings.tips("run", "time", "commit", "at"),
+            {"y": down} | colour | faint | encodings.tips("run", "value", "commit", "at"),
         ),
         ("failure", cross | {"color": encodings.PURPLE}, encodings.tips("run", "failure", "commit", "at")),
         ("change", {"type": "rule", "color": encodings.RED, "strokeWidth": 2}, dashed),
@@ -124,10 +132,11 @@ def results_table(rows: Sequence[Record]) -> Table:
     columns = [
         Column("measured (UTC)", lambda row: row.measured_at[:19].replace("T", " ")),
         Column("run", "run", str),
-        Column("time", "median_ns", span),
+        Column(rows[-1].measure, "value", functools.partial(quantity, unit=max(row.unit for row in rows))),
+        Column("label", "label"),
         Column("commit", lambda row: (row.commit or "")[:10]),
         Column("branch", line_of),
         Column("disturbed by", "noise"),
-        Column("why there is no time", lambda row: row.reason and f"{row.status}: {row.reason}"),
+        Column("why there is no value", lambda row: row.reason and f"{row.status}: {row.reason}"),
     ]
     return Table("history", rows[::-1], columns, download=list(map(HISTORY_VIEW, reversed(rows))))

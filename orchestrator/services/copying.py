@@ -1,7 +1,9 @@
 """Copying one database's history into another. Runs are known by their uid, so copying again adds only what is new."""
 
+from collections.abc import Iterable, Iterator
 from typing import TypedDict
 
+from kernelfleet.orchestrator.model.transfer import Incoming, Standalone
 from kernelfleet.orchestrator.store import Database
 from kernelfleet.orchestrator.store.exporting import Snapshot
 from kernelfleet.orchestrator.store.importing import put_all
@@ -15,13 +17,27 @@ class CopiedRun(TypedDict):
 
 
 def copy(source: Database, target: Database) -> list[CopiedRun]:
-    """Copy every run, each in a transaction of its own. A new run takes the target's next number."""
+    """Copy every run, some in each transaction. A new run takes the target's next number."""
     copied = []
     with source.reading() as connection:
         snapshot = Snapshot(connection)
-        put_all(target, snapshot.outside_runs())
-        for run_id in snapshot.run_ids():
-            stored = put_all(target, snapshot.run(run_id), refuse_conflicts=False)
-            [number] = stored.runs
-            copied.append(CopiedRun(source_run=run_id, run=number, added=stored.added - stored.replaced))
+        # Former names must be there before the runs, and the runs' projects before what refers to those.
+        outside = list(snapshot.outside_runs())
+        of_projects = [item for item in outside if isinstance(item, Standalone) and item.fields.get("project")]
+        put_all(target, [item for item in outside if not (isinstance(item, Standalone) and item.fields.get("project"))])
+        renamed: dict[str, str] = {}
+        for run_ids in snapshot.batches_of_runs():
+            uids: dict[int, str] = {}
+            stored = put_all(target, _noting_uids(snapshot.runs(run_ids), uids), refuse_conflicts=False)
+            renamed |= stored.projects
+            for run_id, number in ((run_id, stored.numbers[uid]) for run_id, uid in uids.items()):
+                copied.append(CopiedRun(source_run=run_id, run=number, added=stored.growth[number]))
+        if of_projects:
+            put_all(target, (item.in_project(renamed) for item in of_projects))
     return copied
+
+
+def _noting_uids(runs: Iterable[tuple[int, Incoming]], uids: dict[int, str]) -> Iterator[Incoming]:
+    for run_id, item in runs:
+        uids[run_id] = item.run["uid"]
+        yield item

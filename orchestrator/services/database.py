@@ -1,19 +1,42 @@
 """Open the database that the other services work on."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from kernelfleet.orchestrator.fleet.connection import job_settings
+from kernelfleet.orchestrator.services import projects
 from kernelfleet.orchestrator.store import Database, location, open_database, run_lists
 
-__all__ = ["Database", "change_stamp", "connect", "for_child_process", "for_job", "name_to_show"]
+__all__ = ["Database", "change_stamp", "connect", "connect_whole", "for_child_process", "for_job", "name_to_show"]
 
 
-def connect(where: str | None = None, write: bool = False, read_only: bool = False) -> AbstractContextManager[Database]:
-    """Open a path or a URL, or else the default. Only ``write`` creates a database, and ``read_only`` never writes."""
+@contextmanager
+def connect(
+    where: str | None = None,
+    write: bool = False,
+    read_only: bool = False,
+    project: str | None = None,
+    for_gate: bool = False,
+) -> Iterator[Database]:
+    """Open a path or a URL, or else the default. Only ``write`` creates a database, and ``read_only`` never writes.
+
+    Without ``write``, what is read is narrowed to a project, as `projects.choose` says.
+    """
     if write and job_settings():
         location.outlasting_a_job(where)
-    return open_database(where, write=write, read_only=read_only)
+    with open_database(where, write=write, read_only=read_only) as database:
+        if not write:
+            projects.choose(database, project, for_gate)
+        yield database
+
+
+@contextmanager
+def connect_whole(where: str | None) -> Iterator[Database]:
+    """Open a database for a command that covers every project wherever it is run, unless one is named."""
+    with connect(where, project=projects.chosen_name() or projects.EVERY_PROJECT) as database:
+        database.projects = database.projects and database.projects[:1]
+        yield database
 
 
 def change_stamp(database: Database) -> str:

@@ -11,6 +11,7 @@ from kernelfleet.orchestrator.services.results import run_report
 from kernelfleet.orchestrator.store import Database, machines, run_lists
 from kernelfleet.orchestrator.store.exporting import read_all
 from kernelfleet.orchestrator.store.runs import find_run
+from kernelfleet.workers.model.measures import TIME
 from kernelfleet.workers.model.records import Machine, Result
 
 
@@ -19,9 +20,11 @@ def everything(database: Database, run: str | None = None, machine: str | None =
     return lossless.lines(_items(database, run, machine))
 
 
-def flat_results(database: Database, run: str | None = None, machine: str | None = None) -> Iterator[FlatResult]:
+def flat_results(
+    database: Database, run: str | None = None, machine: str | None = None, measure: str = TIME
+) -> Iterator[FlatResult]:
     """Return a row for each result of the history, or for each result of one run."""
-    return flat.rows(_items(database, run, machine), every_run=bool(run))
+    return flat.rows(_items(database, run, machine), bool(run), measure)
 
 
 def in_layout(database: Database, layout: str, run: str | None = None, machine: str | None = None) -> str | None:

@@ -69,7 +69,7 @@ FASTEST_VIEW = JsonView("""
     low_ns=placing.timing.time.low high_ns=placing.timing.time.high run measured_at ceiling ceiling_share branch
     clock=placing.timing.clock ranking tied_machines=placing.tied_machines tied_variants=placing.tied_variants noise
     items_per_s item_unit price_per_hour per_price gflops flops_per_byte arithmetic
-    undecided_machines=placing.undecided_machines undecided_variants=placing.undecided_variants host
+    undecided_machines=placing.undecided_machines undecided_variants=placing.undecided_variants host project measure
 """)
 
 
@@ -214,7 +214,7 @@ def _candidates(
 
     ``classes`` names the class that stands for each of some machines.
     """
-    latest: dict[tuple[str, str, str, str | None], _Candidate] = {}
+    latest: dict[tuple[str | None, ...], _Candidate] = {}
     for stored in history.read_latest(database, scope):
         name = (stored.hardware_class or stored.machine) if stored.machine in classes else stored.machine
         fields: dict[str, Any] = vars(stored) | {"machine": name, "host": stored.machine}
@@ -229,8 +229,10 @@ def _candidates(
             if newest and (newest.host == series.machine or failures[-1].measured_at > newest.measured_at):
                 failing[key] = failures[-1].status
     cases: defaultdict[str, list[_Candidate]] = defaultdict(list)
-    for row in latest.values():
-        cases[case_id(row.benchmark, _without_thread_count(row))].append(row)
+    named = [(case_id(row.benchmark, _without_thread_count(row)), row) for row in latest.values()]
+    owners = Counter(case for case, _ in {(case, row.project) for case, row in named})
+    for case, row in named:
+        cases[f"{row.project}: {case}" if row.project and owners[case] > 1 else case].append(row)
     branches = run_lists.branches_by_use(database)
     failed, on_other_branches, outdated = [], 0, 0
     for case, rows in cases.items():

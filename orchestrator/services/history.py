@@ -3,32 +3,49 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from kernelfleet.orchestrator.model.history import CatalogueEntry, Series
+from kernelfleet.kernels.errors import unknown
+from kernelfleet.orchestrator.model.history import CatalogueEntry, Series, timed
 from kernelfleet.orchestrator.model.results import Record
 from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.store import Database, history, run_lists
+from kernelfleet.workers.model.measures import TIME
 
 
-def records(database: Database, scope: Scope) -> Iterator[Record]:
+def records(database: Database, scope: Scope, measure: str = TIME) -> Iterator[Record]:
     """Yield every result in a scope, series by series, the oldest first."""
-    for series in read_series(database, scope):
+    for series in read_series(database, scope, measure=measure):
         yield from series.records()
 
 
-def one_variant(database: Database, scope: Scope, entry: CatalogueEntry) -> list[Record]:
-    """Return every result that a scope has of one variant of one case."""
+def one_variant(database: Database, scope: Scope, entry: CatalogueEntry) -> dict[str, list[Record]]:
+    """Return every result that a scope has of one variant of one case, for each of its measures. Time is first."""
     narrowed = replace(scope, benchmarks=[entry["benchmark"]], variants=[entry["variant"]], params=entry["params"])
-    return [row for row in records(database, narrowed) if row.id == entry["id"]]
+    every = [series for series in history.read_series(database, narrowed, extras=True) if series.id == entry["id"]]
+    names = [TIME, *sorted({name for series in every for name in series.other_measures})]
+    found = {name: [row for series in every for row in series.of_measure(name).records()] for name in names}
+    return {name: rows for name, rows in found.items() if rows}
 
 
-def read_series(database: Database, scope: Scope, by_class: bool = False) -> Iterator[Series]:
-    """Yield each series in a scope. ``by_class`` joins the machines of each hardware class."""
-    return history.read_series(database, scope, by_class=by_class)
+def read_series(database: Database, scope: Scope, by_class: bool = False, measure: str = TIME) -> Iterator[Series]:
+    """Yield each series of a measure in a scope. ``by_class`` joins the machines of each hardware class."""
+    if measure == TIME:
+        yield from history.read_series(database, scope, by_class=by_class)
+        return
+    known: set[str] = set()
+    for series in history.read_series(database, scope, by_class=by_class, extras=True):
+        known.update(its_measures := series.other_measures)
+        if measure in its_measures:
+            yield series.of_measure(measure)
+    if measure not in known:
+        raise unknown("measure", measure, [TIME, *sorted(known)])
 
 
-def latest(database: Database, scope: Scope) -> list[Record]:
-    """Return the newest timed result of each series in a scope."""
-    return history.read_latest(database, scope)
+def latest(database: Database, scope: Scope, measure: str = TIME) -> list[Record]:
+    """Return the newest result of each series in a scope that has a value."""
+    if measure == TIME:
+        return history.read_latest(database, scope)
+    every = read_series(database, scope, measure=measure)
+    return [series.record_of(timed(series.points)[-1], series.machine) for series in every]
 
 
 def catalogue(database: Database, failing_too: bool = False, ceilings_too: bool = True) -> list[CatalogueEntry]:

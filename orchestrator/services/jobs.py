@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
@@ -10,7 +9,8 @@ from pathlib import Path
 from kernelfleet.orchestrator.fleet.jobs import ORDER_FILE, JobOutput, JobRow, JobServer
 from kernelfleet.orchestrator.services.database import for_job
 from kernelfleet.orchestrator.services.measuring import RunRequest
-from kernelfleet.workers.system.trees import archive_path
+from kernelfleet.workers.system import archives
+from kernelfleet.workers.system.cache_limit import hold
 
 
 def database_for_job(where: str | None, say: Callable[[str], None]) -> str | None:
@@ -26,8 +26,9 @@ def database_for_job(where: str | None, say: Callable[[str], None]) -> str | Non
 
 def submit(address: str, request: RunRequest, database: str | None, python: str | None) -> str:
     """Start a job, and return its name. ``database`` comes from `database_for_job`."""
-    archives = [archive_path(project["tree"]) for project in request.plan.projects.values()] if request.plan else []
-    return JobServer(address).submit({"request": asdict(request), "db": database}, python, archives)
+    trees = [project["tree"] for project in request.plan.projects.values()] if request.plan else []
+    files = [file for tree in trees for file in archives.files_of(archives.archive_path(tree))]
+    return JobServer(address).submit({"request": asdict(request), "db": database}, python, files)
 
 
 def receive(folder: Path) -> tuple[RunRequest, str | None]:
@@ -35,11 +36,10 @@ def receive(folder: Path) -> tuple[RunRequest, str | None]:
     order = json.loads((folder / ORDER_FILE).read_text())
     request = RunRequest.from_json(order["request"])
     for project in request.plan.projects.values() if request.plan else ():
-        archive = archive_path(project["tree"])
-        if not archive.exists():
-            unfinished = archive.with_suffix(f".{os.getpid()}")
-            shutil.copy(folder / archive.name, unfinished)
-            unfinished.replace(archive)
+        archive = archives.archive_path(project["tree"])
+        for file in archives.files_of(folder / archive.name):
+            archives.store(file.name, file)
+        hold(archive)
     return request, order["db"]
 
 

@@ -12,16 +12,18 @@ from kernelfleet.orchestrator.fleet.recorder import Recorder
 from kernelfleet.orchestrator.fleet.scheduler import Observer, Scheduler
 from kernelfleet.orchestrator.formats.text import count
 from kernelfleet.orchestrator.model.runs import COMPLETE, INCOMPLETE, PAIRED_KINDS, Run
+from kernelfleet.orchestrator.services import projects
 from kernelfleet.orchestrator.services.runs import resume_command
-from kernelfleet.orchestrator.store import Database, machines, run_lists, runs
+from kernelfleet.orchestrator.store import Database, machines, results, run_lists, runs
 from kernelfleet.orchestrator.store.writing import RunWriter, close_abandoned
 from kernelfleet.workers.detection.identity import code_hash, host_name
 from kernelfleet.workers.host.worker import check_this_host
 from kernelfleet.workers.model.plan import Plan, Settings
-from kernelfleet.workers.model.project import PROGRAM
+from kernelfleet.workers.model.project import ONLY, PROGRAM
+from kernelfleet.workers.model.records import Key
 from kernelfleet.workers.planning.forecast import CaseSeconds
 from kernelfleet.workers.planning.projects import with_env_values
-from kernelfleet.workers.planning.provenance import commit_warning, provenance
+from kernelfleet.workers.planning.provenance import commit_warning, folder_of, provenance
 from kernelfleet.workers.planning.reading import read_run
 
 
@@ -41,6 +43,8 @@ class RunRequest:
     expected_seconds: CaseSeconds = field(default_factory=dict)
     #: What to tell the user as the run starts.
     warning: str | None = None
+    #: Whether to leave out the machines that have measured all of the plan at this commit.
+    unless_stored: bool = False
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "RunRequest":
@@ -59,16 +63,22 @@ class Order:
     wanted: Wanted = field(default_factory=Wanted)
     labels: dict[str, str] = field(default_factory=dict)
     join_timeout: float = 30.0
+    branch: str | None = None
 
     def request_for(self, plan: Plan) -> RunRequest:
+        origin = provenance(plan, self.branch)
         return RunRequest(
             plan,
-            provenance(plan),
+            origin,
             self.labels,
             self.wanted,
             join_timeout=self.join_timeout,
-            warning=commit_warning(plan),
+            warning=commit_warning(plan, origin),
         )
+
+
+class AlreadyStored(Exception):
+    """Every machine has measured the commit already."""
 
 
 def plan_run(order: Order, say: Callable[[str], None]) -> RunRequest:
@@ -108,6 +118,8 @@ def carry_out(database: Database, request: RunRequest, observer: Observer, addre
             assignment = assign(hosts.nodes, wanted, plan.settings.isas, enrolled, seen)
             for note in assignment.notes + assignment.shortfalls:
                 observer.say(note)
+            if request.unless_stored:
+                _leave_out_stored(database, request, assignment)
             hosts.send_files(assignment.work)
             if run:
                 runs.take_over(database, run)
@@ -118,7 +130,30 @@ def carry_out(database: Database, request: RunRequest, observer: Observer, addre
         finally:
             with connection.undisturbed():
                 hosts.dismiss(stored)
+    if not plan.duel:
+        projects.take_over_runs(database, [run.id], folder_of(plan))
     return replace(run, status=status)
+
+
+def _leave_out_stored(database: Database, request: RunRequest, assignment: Allocation) -> None:
+    """Take the machines that have every planned result out of an assignment, or raise `AlreadyStored`."""
+    plan = request.plan
+    assert plan is not None
+    done: set[Key] = set()
+    for run in (runs.find_run(database, number) for number in runs.of_commit(database, request.provenance)):
+        # A program that was run with -k counts as done, though it may have measured only some of its benchmarks.
+        filters = run.plan.projects[ONLY]["filters"] if ONLY in run.plan.projects else []
+        has_counters = set(plan.settings.counters) <= set(run.plan.settings.counters)
+        if has_counters and filters in ([], plan.projects[ONLY]["filters"]):
+            done |= {result.key for result in results.results_of(database, run.id) if result.status != "lost"}
+    had_work = bool(assignment.work)
+    for node, its_machines in list(assignment.work.items()):
+        assignment.work[node] = [machine for machine in its_machines if any(plan.still_to_measure(machine.name, done))]
+        if not assignment.work[node]:
+            del assignment.work[node]
+    assignment.absent = {name: why for name, why in assignment.absent.items() if any(plan.still_to_measure(name, done))}
+    if had_work and not (assignment.work or assignment.absent):
+        raise AlreadyStored
 
 
 def measure(

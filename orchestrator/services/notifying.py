@@ -11,7 +11,8 @@ from urllib.parse import parse_qs, parse_qsl
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.analysis.findings import Finding
-from kernelfleet.orchestrator.formats.finding_text import notice_of, recovery_notice_of
+from kernelfleet.orchestrator.analysis.series_changes import IMPROVED
+from kernelfleet.orchestrator.formats.finding_text import notice_of, recovery_notice_of, series_title
 from kernelfleet.orchestrator.formats.text import count
 from kernelfleet.orchestrator.model.history import Acknowledgement, Subject
 from kernelfleet.orchestrator.store import Database, annotations
@@ -120,7 +121,7 @@ def _due(
         by_finding[earlier.finding].append(earlier)
     due, unrecovered = [], set()
     for finding in findings:
-        members = [member for member in finding.members if member.row["status"] not in ("recovered", "faster")]
+        members = [member for member in finding.members if member.row["status"] not in ("recovered", *IMPROVED)]
         # Later results may move the estimated start of a change, which renames its finding. So earlier notices are
         # matched by series and time, in the same way as acknowledgements, and not by the finding's name.
         known = {
@@ -134,7 +135,12 @@ def _due(
         if finding.has_status("open") and not known:
             series = [
                 SentNotice(
-                    change.subject, target, row["at"], finding.name, row["kind"], f"{row['id']} on {row['machine']}"
+                    change.subject,
+                    target,
+                    row["at"],
+                    finding.name,
+                    row["kind"],
+                    f"{series_title(row)} on {row['machine']}",
                 )
                 for change, row in members
             ]

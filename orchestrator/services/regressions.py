@@ -1,7 +1,7 @@
-"""What got slower or began to fail, when, and what changed then?"""
+"""What got slower or worse, or began to fail, when, and what changed then?"""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.orchestrator.analysis import coverage
@@ -9,37 +9,52 @@ from kernelfleet.orchestrator.analysis.changes import FEWEST_POINTS
 from kernelfleet.orchestrator.analysis.coverage import Coverage
 from kernelfleet.orchestrator.analysis.findings import Finding, RegressionRow, findings
 from kernelfleet.orchestrator.analysis.series_changes import (
+    IMPROVED,
+    Environments,
     SeriesChange,
-    changes_of_time,
+    changes_of,
     failure_of,
+    has_just_got_worse,
     has_just_jumped,
     has_unexplained_slow_end,
     one_point_per_run,
     segments,
 )
 from kernelfleet.orchestrator.formats.text import count
-from kernelfleet.orchestrator.model.history import Acknowledgement, Subject, timed
+from kernelfleet.orchestrator.model.history import Acknowledgement, Point, Series, Subject, timed
 from kernelfleet.orchestrator.model.outcome import GateOptions, Outcome, Unjudged, listed
 from kernelfleet.orchestrator.model.scope import Scope
+from kernelfleet.orchestrator.services import history as history_service
+from kernelfleet.orchestrator.services import projects
 from kernelfleet.orchestrator.services.freshness import checked_for_age
 from kernelfleet.orchestrator.services.notifying import Target, notify
 from kernelfleet.orchestrator.store import Database, annotations, history, machines, run_lists
 from kernelfleet.orchestrator.store.acknowledgements import read_acknowledgements, replace_acknowledgements
+from kernelfleet.workers.measures import rule_for
+from kernelfleet.workers.model.measures import TIME, Declarations, Measure
 from kernelfleet.workers.model.records import now
 
 _DEFAULTS = GateOptions()
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Searched:
-    findings: list[Finding]
-    series: list[Coverage]
+    findings: list[Finding] = field(default_factory=list)
+    changes: list[SeriesChange] = field(default_factory=list)
+    #: How many series were long enough to search.
+    searched: int = 0
+    #: Those that the summary counts: a result's main measure, or its others if it lacks that.
+    series: list[Coverage] = field(default_factory=list)
+    #: The series of other measures that were judged besides.
+    also_judged: set[Subject] = field(default_factory=set)
     #: The programs whose last run succeeded. They have no times to judge, but an earlier failure has recovered.
-    sound_programs: set[Subject]
+    sound_programs: set[Subject] = field(default_factory=set)
     #: The series whose newest result alone is far slower than those before it.
-    jumped: set[Subject]
+    jumped: set[Subject] = field(default_factory=set)
     #: The series whose newest few results are all far slower, but count for too little because they were disturbed.
-    slow_but_disturbed: set[Subject]
+    slow_but_disturbed: set[Subject] = field(default_factory=set)
+    #: For a series whose newest value of another measure alone is worse, those measures.
+    just_worse: dict[Subject, list[str]] = field(default_factory=dict)
 
 
 def regressions(
@@ -53,7 +68,7 @@ def regressions(
 
     Each of ``targets`` is told of the findings that are new to it, and of those that have recovered.
     """
-    search = _search(database, scope, by_class, options.threshold)
+    search = _search(database, scope, by_class, options)
     current = coverage.are_current(search.series)
     decided, unjudged = [], []
     for series, is_current in zip(search.series, current, strict=True):
@@ -64,13 +79,17 @@ def regressions(
     gaps = [str(run) for run in run_lists.unfinished_runs(database, scope)]
     if lost := [entry for entry in unjudged if entry.is_current and entry.why == coverage.LOST]:
         gaps.append(f"the newest results of some series were lost: {listed(lost)}")
-    notes = []
+    notes = projects.notes_on_choice(database)
     if any(entry.is_current and entry.why == coverage.TOO_SHORT for entry in unjudged):
         notes.append(f"a series is judged once it has {FEWEST_POINTS} results of one definition on the same hardware")
     newest = [series for series, is_current in zip(search.series, current, strict=True) if is_current]
     jumps = [Unjudged(series.name, "jumped") for series in newest if series.subject in search.jumped]
     if jumps:
         notes.append(f"the newest result alone is far slower, and the next run will tell if it lasts: {listed(jumps)}")
+    if worse := [
+        Unjudged(f"{name} of {one.name}", "jumped") for one in newest for name in search.just_worse.get(one.subject, ())
+    ]:
+        notes.append(f"the newest value alone is worse, and the next run will tell if it lasts: {listed(worse)}")
     still_open = sum(finding.has_status("open") for finding in search.findings)
     doubtful = [Unjudged(series.name, "disturbed") for series in newest if series.subject in search.slow_but_disturbed]
     if doubtful:
@@ -82,7 +101,7 @@ def regressions(
     if not by_class and coverage.classes_would_help(search.series, current):
         notes.append("hosts' names or hardware change between runs; --by-class follows each kind of hardware instead")
     judged = {series.subject for series in search.series if series.state in (coverage.JUDGED, coverage.TOO_SHORT)}
-    judged |= search.sound_programs
+    judged |= search.sound_programs | search.also_judged
     notes += [notify(database, target, search.findings, judged) for target in targets]
     rows = [row for finding in search.findings for row in finding.rows]
     outcome = Outcome(
@@ -94,7 +113,7 @@ def regressions(
         failing=sum(series.state == coverage.FAILING for series in search.series),
         current=sum(decided),
         findings=still_open,
-        inconclusive=sum(row["status"] == "unconfirmed" for row in rows) + len(jumps),
+        inconclusive=sum(row["status"] == "unconfirmed" for row in rows) + len(jumps) + len(worse),
         gaps=gaps,
         notes=notes,
         strict=options.strict,
@@ -102,27 +121,22 @@ def regressions(
     return checked_for_age(outcome, database, scope)
 
 
-def _search(database: Database, scope: Scope, by_class: bool, threshold: float) -> _Searched:
-    environments = machines.environments_by_id(database)
-    changes: list[SeriesChange] = []
-    covered, sound_programs, jumped, slow_but_disturbed = [], set(), set(), set()
-    searched = 0
-    for series in history.read_series(database, scope, by_class=by_class, intervals=False):
-        points = one_point_per_run(timed(series.points)) if by_class else timed(series.points)
-        parts = segments(points)
-        time_changes = list(changes_of_time(series, parts, environments, threshold))
-        failure = failure_of(series, environments)
-        changes += [*time_changes, failure] if failure else time_changes
-        if series.points[-1].is_bookkeeping and not failure:
-            sound_programs.add(series.subject)
-        if parts and not failure and has_just_jumped(parts[-1], threshold):
-            jumped.add(series.subject)
-        if parts and not failure and has_unexplained_slow_end(parts[-1], time_changes, threshold):
-            slow_but_disturbed.add(series.subject)
-        searched += len(points) >= FEWEST_POINTS
-        if found := coverage.coverage_of(series, parts, is_failing=failure is not None):
-            covered.append(found)
-    grouped = findings(changes, read_acknowledgements(database), searched)
+def _search(database: Database, scope: Scope, by_class: bool, options: GateOptions) -> _Searched:
+    environments, judging = machines.environments_by_id(database), projects.judging(database, options)
+    search, main = _Searched(), options.main_measure
+    if main == TIME:
+        every = history.read_series(database, scope, by_class=by_class, intervals=False, extras=not options.measure)
+    else:
+        every = history_service.read_series(database, scope, by_class, main)
+    for series in every:
+        declared = judging.of(series.project)
+        is_counted = _search_series(search, series, _rule_of(series, declared), by_class, environments)
+        for other in () if options.measure else _other_series(series, declared):
+            _search_other(
+                search, other, _rule_of(other, declared), by_class, environments, series.subject if is_counted else None
+            )
+    covered = search.series
+    grouped = search.findings = findings(search.changes, read_acknowledgements(database), search.searched)
     # A series with an open finding has been judged, however short the segment that has begun since.
     still_open = {change.subject for finding in grouped for change, row in finding.members if row["status"] == "open"}
     for index, entry in enumerate(covered):
@@ -132,7 +146,69 @@ def _search(database: Database, scope: Scope, by_class: bool, threshold: float) 
     for finding in grouped:
         for row in finding.rows:
             row["culprit"] = culprits.get(finding.name)
-    return _Searched(grouped, covered, sound_programs, jumped, slow_but_disturbed)
+    return search
+
+
+def _rule_of(series: Series, declared: Declarations) -> Measure:
+    readings = [point.reading for point in series.points if point.reading] if series.measure != TIME else []
+    rule = rule_for(series.measure, min(readings, key=lambda one: one.get("floor", 0), default=None), declared)
+    # Threads may add up a sum in any order, so their answers need not repeat.
+    is_threaded = rule.floor is not None and any((point.threads or 1) > 1 for point in series.points)
+    return replace(rule, exact=False) if is_threaded else rule
+
+
+def _other_series(series: Series, declared: Declarations) -> Iterator[Series]:
+    return (series.of_measure(name) for name in series.other_measures if rule_for(name, None, declared).judge)
+
+
+def _parts_of(series: Series, by_class: bool) -> list[list[Point]]:
+    return segments(one_point_per_run(timed(series.points)) if by_class else timed(series.points))
+
+
+def _coverage_of(series: Series, parts: Sequence[Sequence[Point]], rule: Measure, is_failing: bool) -> Coverage | None:
+    return coverage.coverage_of(series, parts, is_failing, 2 if rule.exact else FEWEST_POINTS)
+
+
+def _search_series(
+    search: _Searched, series: Series, rule: Measure, by_class: bool, environments: Environments
+) -> bool:
+    """Search a series of the main measure, and say whether it has anything to judge."""
+    parts = _parts_of(series, by_class)
+    changes, failure = list(changes_of(series, parts, environments, rule)), failure_of(series, environments)
+    search.changes += [*changes, failure] if failure else changes
+    search.searched += sum(map(len, parts)) >= FEWEST_POINTS
+    if series.points[-1].is_bookkeeping and not failure:
+        search.sound_programs.add(series.subject)
+    if parts and not failure and series.measure == TIME:
+        if has_just_jumped(parts[-1], rule.threshold):
+            search.jumped.add(series.subject)
+        if has_unexplained_slow_end(parts[-1], changes, rule.threshold):
+            search.slow_but_disturbed.add(series.subject)
+    elif parts and not failure and _is_unconfirmed(parts[-1], changes, rule):
+        search.just_worse[series.subject] = ["the value"]
+    if found := _coverage_of(series, parts, rule, failure is not None):
+        search.series.append(found)
+    return found is not None
+
+
+def _search_other(
+    search: _Searched, series: Series, rule: Measure, by_class: bool, environments: Environments, main: Subject | None
+) -> None:
+    """Search a series of a further measure. ``main`` is the same results' series of times, if they have one."""
+    parts = _parts_of(series, by_class)
+    changes = list(changes_of(series, parts, environments, rule))
+    search.changes += changes
+    if _is_unconfirmed(parts[-1], changes, rule):
+        search.just_worse.setdefault(main or series.subject, []).append(series.measure if main else "the value")
+    if main and timed(series.points[-1:]):
+        search.also_judged.add(series.subject)
+    elif not main and (found := _coverage_of(series, parts, rule, False)):
+        search.series.append(found)
+
+
+def _is_unconfirmed(points: Sequence[Point], changes: Sequence[SeriesChange], rule: Measure) -> bool:
+    is_found = any(change.span[1] >= points[-1].measured_at for change in changes[-1:])
+    return not is_found and has_just_got_worse(points, rule)
 
 
 def failing_series(database: Database, scope: Scope) -> list[RegressionRow]:
@@ -149,8 +225,8 @@ def acknowledge(
     """Accept the finding ``name``, and return its rows. If ``note`` is None, reopen the finding instead."""
     if note is not None and not (note.strip() and note.isprintable()):
         raise InputError("the note must be one line of text")
-    every = _search(database, scope, by_class, options.threshold).findings
-    known = {finding.name: finding for finding in every if not finding.has_status("faster")}
+    every = _search(database, scope, by_class, options).findings
+    known = {finding.name: finding for finding in every if finding.rows[0]["kind"] not in IMPROVED}
     if not known:
         raise InputError(f"there is no finding {name!r}, nor any other")
     if name not in known:

@@ -78,6 +78,7 @@ class Report:
         for case in standings.by_case(self.results):
             # `tune` times each variant's search separately, and not in shared rounds, so the variants cannot be ranked.
             by_variant = {} if self.run.kind == "tune" else standings.standings(case)
+            by_variant |= {one.variant: Standing(**one.pruned.get("standing", {})) for one in case if one.pruned}
             records += [self._record(result, by_variant.get(result.variant, Standing())) for result in case]
         return records
 

@@ -25,6 +25,8 @@ class MachineSummary:
     cases: list[CaseSummary]
     #: Conclusions that are drawn from several cases.
     remarks: list[str]
+    #: The results whose other measures are what they were run for: those with no time, or any under ``--counters``.
+    other_measures: list[Result]
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,8 @@ def _machine(report: Report, name: str, results: list[Result], ceilings: list[Ce
     cases = winners_of(report, [result for result in results if result.role != CEILING])
     limits = _main_limits([row for row in ceilings if row["machine"] == name])
     remarks = costs.sentences()[:1] if costs else []
-    return MachineSummary(name, machine, devices_used(results, machine), limits, cases, remarks)
+    others = [one for one in results if one.measures and (report.run.plan.settings.counters or not one.median_ns)]
+    return MachineSummary(name, machine, devices_used(results, machine), limits, cases, remarks, others)
 
 
 def _main_limits(rows: list[CeilingRow]) -> list[CeilingRow]:

@@ -15,7 +15,7 @@ from kernelfleet.orchestrator.store import schema, series
 from kernelfleet.orchestrator.store.database import Database
 from kernelfleet.orchestrator.store.runs import STATUS_COLUMNS, status_of
 from kernelfleet.orchestrator.store.schema import cases, results, runs, series_aliases
-from kernelfleet.orchestrator.store.scope import among
+from kernelfleet.orchestrator.store.scope import among, in_project
 from kernelfleet.orchestrator.store.upserts import add_new, ids_for
 from kernelfleet.workers.model.records import Result, case_key, now
 
@@ -37,7 +37,7 @@ class VariantOfCase(NamedTuple):
 
 def stored_names(database: Database) -> list[VariantOfCase]:
     """Return each variant of each case that has a result in any run."""
-    named = sa.select(results.c.case_id, results.c.variant).distinct().subquery()
+    named = sa.select(results.c.case_id, results.c.variant).join(runs).where(in_project(database)).distinct().subquery()
     query = sa.select(cases.c.benchmark, cases.c.params, named.c.variant).join(named, named.c.case_id == cases.c.id)
     with database.reading() as connection:
         return [VariantOfCase(*row) for row in connection.execute(query.order_by(cases.c.id, named.c.variant))]
@@ -64,6 +64,8 @@ def _move(connection: sa.Connection, old: VariantOfCase, new: VariantOfCase, cas
     is_old, is_new = (
         (results.c.case_id == case_ids[one.case_key]) & (results.c.variant == one.variant) for one in (old, new)
     )
+    in_runs = results.c.run_id.in_(sa.select(runs.c.id).where(in_project(connection)))
+    is_old, is_new = is_old & in_runs, is_new & in_runs
     places = sa.select(*results.c["run_id", "machine_id", "device"])
     if shared_run := connection.scalar(sa.intersect(places.where(is_old), places.where(is_new))):
         raise InputError(f"{old} and {new} are both in run {shared_run}, so they are not one series")
@@ -71,14 +73,24 @@ def _move(connection: sa.Connection, old: VariantOfCase, new: VariantOfCase, cas
         results.update().where(is_old), {"case_id": case_ids[new.case_key], "variant": new.variant}
     )
     for table in (schema.acknowledgements, schema.notices, series_aliases):
-        is_its = (table.c.case_key == old.case_key, table.c.variant == old.variant)
+        is_its = [table.c.case_key == old.case_key, table.c.variant == old.variant]
+        is_its += [in_project(connection, table.c.project)] if "project" in table.c else []
         its_rows = connection.execute(sa.select(table).where(*is_its)).all()
         connection.execute(table.delete().where(*is_its))
         add_new(
             connection, table, [row._asdict() | {"case_key": new.case_key, "variant": new.variant} for row in its_rows]
         )
-    alias = SeriesAlias(alias_key(old.case_key, old.variant), "", now(), new.case_key, new.variant)
-    add_new(connection, series_aliases, [alias._asdict()])
+    # An alias holds for every project's imports, so there is none while another project keeps the old name.
+    if (
+        connection.scalar(
+            sa.select(results.c.id)
+            .where(results.c.case_id == case_ids[old.case_key], results.c.variant == old.variant)
+            .limit(1)
+        )
+        is None
+    ):
+        alias = SeriesAlias(alias_key(old.case_key, old.variant), "", now(), new.case_key, new.variant)
+        add_new(connection, series_aliases, [alias._asdict()])
     return moved.rowcount
 
 

@@ -30,6 +30,8 @@ _BAD_FILE = {
 class Database:
     def __init__(self, url: sa.URL, read_only: bool = False) -> None:
         self.url, self.name, self._read_only = url, location.public_name(url), read_only
+        #: The projects whose history is read, where "" is that of no project. None reads them all.
+        self.projects: tuple[str, ...] | None = None
         self._engine = _sqlite_engine(url) if location.is_file(url) else _postgres_engine(url)
 
     def reading(self) -> AbstractContextManager[sa.Connection]:
@@ -49,7 +51,7 @@ class Database:
             with (
                 self._engine.connect() as connection,
                 sqlite_files.unchanged(connection.connection.dbapi_connection),
-                connection.execution_options(**options).begin(),
+                connection.execution_options(projects=self.projects, **options).begin(),
             ):
                 yield connection
         except sa.exc.DBAPIError as error:
@@ -74,6 +76,12 @@ class Database:
         if location.is_file(self.url):
             mode = sqlite_files.journal_mode_for(Path(str(self.url.database)))
             with suppress(InfrastructureError), self._transaction({"begin": f"PRAGMA journal_mode={mode}"}):
+                pass
+
+    def give_back_space(self) -> None:
+        """Shrink a SQLite file. If it is busy, later results reuse the space, as they do in PostgreSQL."""
+        if location.is_file(self.url):
+            with suppress(InfrastructureError), self._transaction({"begin": "VACUUM"}):
                 pass
 
     def close(self) -> None:

@@ -1,6 +1,8 @@
 """Reading everything in a database, as the items that `importing.put_all` takes."""
 
-from collections.abc import Collection, Iterator
+import itertools
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -12,17 +14,20 @@ from kernelfleet.orchestrator.store.database import Database
 from kernelfleet.orchestrator.store.importing import STANDALONE_TABLES
 from kernelfleet.orchestrator.store.results import result_of, select_results
 from kernelfleet.orchestrator.store.schema import machines, results, run_machines, runs
+from kernelfleet.orchestrator.store.scope import among, in_project
 from kernelfleet.workers.model.records import Hardware, Machine
 
 _RESULTS_PER_ITEM = 2_000
+#: Runs are read together until they reach this weight. A result weighs 1.
+_BATCH_WEIGHT, _RUN_WEIGHT = 50_000, 50
 
 
 def read_all(database: Database, run_id: int | None = None, names: Collection[str] = ()) -> Iterator[Item]:
     """Yield a database's contents as of one moment, or only those of one run or of some machines."""
     with database.reading() as connection:
         snapshot = Snapshot(connection)
-        for number in [run_id] if run_id else snapshot.run_ids():
-            yield from snapshot.run(number, names)
+        for numbers in [[run_id]] if run_id else snapshot.batches_of_runs():
+            yield from (item for _, item in snapshot.runs(numbers, names))
         if not (run_id or names):
             yield from snapshot.outside_runs()
 
@@ -35,30 +40,50 @@ class Snapshot:
         self._classes = {row.id: row.facts for row in connection.execute(sa.select(schema.hardware_classes))}
         self._environments = {row.id: row.facts for row in connection.execute(sa.select(schema.environments))}
 
-    def run_ids(self) -> list[int]:
-        return list(self._connection.scalars(sa.select(runs.c.id).order_by(runs.c.id)))
+    def batches_of_runs(self) -> Iterator[list[int]]:
+        """Yield the ids of all the runs in order, some at a time."""
+        size = sa.select(sa.func.count()).where(results.c.run_id == runs.c.id).scalar_subquery()
+        query = sa.select(runs.c.id, size).where(in_project(self._connection)).order_by(runs.c.id)
+        batch, weight = [], 0
+        for run_id, count in self._connection.execute(query).all():
+            batch.append(run_id)
+            if (weight := weight + _RUN_WEIGHT + count) >= _BATCH_WEIGHT:
+                yield batch
+                batch, weight = [], 0
+        if batch:
+            yield batch
 
-    def run(self, run_id: int, names: Collection[str] = ()) -> Iterator[Incoming]:
-        """Yield a run without results, and then its results in parts. With ``names``, only those machines count."""
+    def runs(self, run_ids: Sequence[int], names: Collection[str] = ()) -> Iterator[tuple[int, Incoming]]:
+        """Yield each run without results, and then its results in parts. With ``names``, only those machines count."""
         is_chosen = machines.c.name.in_(names) if names else sa.true()
-        query = sa.select(run_machines, machines.c.name).join(machines).where(run_machines.c.run_id == run_id)
-        members = {row.name: row for row in self._connection.execute(query.where(is_chosen).order_by(machines.c.name))}
-        if names and not members:
-            return
-        record = self._connection.execute(sa.select(runs).where(runs.c.id == run_id)).one()._asdict()
-        del record["id"]
-        head = Incoming(cast(RunRecord, record), {name: self._machine(row) for name, row in members.items()})
-        yield head
+        query = sa.select(run_machines, machines.c.name).join(machines).where(among(run_machines.c.run_id, run_ids))
+        members: defaultdict[int, dict[str, sa.Row[Any]]] = defaultdict(dict)
+        for row in self._connection.execute(query.where(is_chosen).order_by(machines.c.name)):
+            members[row.run_id][row.name] = row
+        records = self._connection.execute(sa.select(runs).where(among(runs.c.id, run_ids)).order_by(runs.c.id)).all()
+        query = select_results().where(among(results.c.run_id, run_ids), is_chosen)
+        query = query.add_columns(*results.c["run_id", "hardware_class_id", "environment_id"])
+        query = query.order_by(results.c.run_id, results.c.id).execution_options(yield_per=_RESULTS_PER_ITEM)
+        by_run = itertools.groupby(self._connection.execute(query), lambda row: row.run_id)
+        next_id, its_rows = next(by_run, (None, iter(())))
+        for record in (row._asdict() for row in records if members[row.id] or not names):
+            run_id = record.pop("id")
+            head = Incoming(
+                cast(RunRecord, record), {name: self._machine(row) for name, row in members[run_id].items()}
+            )
+            yield run_id, head
+            if next_id == run_id:
+                while rows := list(itertools.islice(its_rows, _RESULTS_PER_ITEM)):
+                    yield run_id, self._part(head, rows, members[run_id])
+                next_id, its_rows = next(by_run, (None, iter(())))
 
-        query = select_results().where(results.c.run_id == run_id, is_chosen).order_by(results.c.id)
-        query = query.add_columns(results.c.hardware_class_id, results.c.environment_id)
-        for rows in self._connection.execute(query.execution_options(yield_per=_RESULTS_PER_ITEM)).partitions():
-            settings = {
-                position: Setting(self._classes.get(row.hardware_class_id), self._environments.get(row.environment_id))
-                for position, row in enumerate(rows)
-                if _setting_ids(row) != _setting_ids(members[row.machine])
-            }
-            yield replace(head, results=[result_of(row) for row in rows], settings=settings)
+    def _part(self, head: Incoming, rows: Sequence[sa.Row[Any]], members: dict[str, sa.Row[Any]]) -> Incoming:
+        settings = {
+            position: Setting(self._classes.get(row.hardware_class_id), self._environments.get(row.environment_id))
+            for position, row in enumerate(rows)
+            if _setting_ids(row) != _setting_ids(members[row.machine])
+        }
+        return replace(head, results=[result_of(row) for row in rows], settings=settings)
 
     def outside_runs(self) -> Iterator[LastSeen | Standalone]:
         """Yield everything that belongs to no run."""
@@ -66,7 +91,8 @@ class Snapshot:
             if machine := self._machine(row):
                 yield LastSeen(machine, row.last_seen)
         for kind, table in STANDALONE_TABLES.items():
-            for row in self._connection.execute(sa.select(table).order_by(*table.primary_key)).all():
+            is_wanted = in_project(self._connection, table.c.project) if "project" in table.c else sa.true()
+            for row in self._connection.execute(sa.select(table).where(is_wanted).order_by(*table.primary_key)).all():
                 yield Standalone(kind, row._asdict())
 
     def _machine(self, row: sa.Row[Any]) -> Machine | None:

@@ -2,14 +2,14 @@
 
 import itertools
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
 
 from kernelfleet.kernels.api import case_id
-from kernelfleet.orchestrator.model.history import CatalogueEntry, Point, Series, parse_timestamp
+from kernelfleet.orchestrator.model.history import CatalogueEntry, Extras, Point, Series, parse_timestamp
 from kernelfleet.orchestrator.model.results import Record, record_of
 from kernelfleet.orchestrator.model.runs import RUNNING
 from kernelfleet.orchestrator.model.scope import Scope
@@ -25,7 +25,7 @@ from kernelfleet.orchestrator.store.schema import (
     runs,
     series,
 )
-from kernelfleet.orchestrator.store.scope import Condition, ResolvedScope, resolve
+from kernelfleet.orchestrator.store.scope import Condition, ResolvedScope, in_project, resolve
 from kernelfleet.workers.model.records import horizon
 
 _COMPUTED: dict[str, Any] = {
@@ -35,28 +35,31 @@ _COMPUTED: dict[str, Any] = {
     "timestamp": sa.cast(results.c.measured_at, sa.Text).label("timestamp"),
     "median_ns": sa.func.coalesce(results.c.median_ns, 0).label("median_ns"),
 }
-_POINT = [_COMPUTED[name] if name in _COMPUTED else results.c[name] for name in Point._fields]
-_SERIES_KEY = _POINT[:5]
+#: All of a point's fields but the last, `Point.extras`.
+_POINT = [_COMPUTED[name] if name in _COMPUTED else results.c[name] for name in Point._fields[:-1]]
+_SERIES_KEY = [*_POINT[:5], runs.c.project]
+_EXTRAS = ("measures", "label", "role")
 _INTERVALS = ("low_ns", "high_ns", "best_ns")
 _WORK = ("flops", "bytes", "items", "footprint_bytes", "written_bytes", "cold", "arithmetic", "cpu_ghz")
 _LATEST = [
     *_POINT,
-    *results.c[(*_WORK, "role", "backend", "clock", "item_unit", "python_samples_ns")],
-    runs.c.committed_at,
+    *results.c[(*_WORK, "role", "backend", "clock", "item_unit", "python_samples_ns", "pruned")],
+    *runs.c["committed_at", "project"],
 ]
 
 
 def read_series(
-    database: Database, scope: Scope, *, by_class: bool = False, intervals: bool = True
+    database: Database, scope: Scope, *, by_class: bool = False, intervals: bool = True, extras: bool = False
 ) -> Iterator[Series]:
     """Yield the series of a scope, in order of case, machine and variant.
 
     ``by_class`` joins the machines of each hardware class into one series. If ``intervals`` is False, reading is
-    quicker, and each point's ``low_ns``, ``high_ns`` and ``best_ns`` are None.
+    quicker, and each point's ``low_ns``, ``high_ns`` and ``best_ns`` are None. With ``extras``, the points
+    have their other measures too.
     """
     columns = [sa.null() if not intervals and column.name in _INTERVALS else column for column in _POINT]
     with database.reading() as connection:
-        yield from _read(connection, resolve(connection, scope), sa.true(), columns, by_class)
+        yield from _read(connection, resolve(connection, scope), sa.true(), columns, by_class, extras)
 
 
 def read_series_with_failures(database: Database, scope: Scope) -> Iterator[Series]:
@@ -76,19 +79,28 @@ def read_series_with_failures(database: Database, scope: Scope) -> Iterator[Seri
 
 
 def _read(
-    connection: sa.Connection, scope: ResolvedScope, wanted: Condition, columns: list[Any], by_class: bool
+    connection: sa.Connection,
+    scope: ResolvedScope,
+    wanted: Condition,
+    columns: list[Any],
+    by_class: bool,
+    extras: bool = False,
 ) -> Iterator[Series]:
     commit_times = _commit_times(connection)
+    projects = {
+        row.id: row.project
+        for row in connection.execute(sa.select(*runs.c["id", "project"]).where(runs.c.project != ""))
+    }
     owner = results.c.hardware_class_id if by_class else results.c.machine_id
     owner_names = scope.classes if by_class else scope.machines
-    query = sa.select(*columns).select_from(results.join(runs))
+    query = sa.select(*columns, *(results.c[_EXTRAS] if extras else [sa.null()])).select_from(results.join(runs))
     query = query.where(IN_HISTORY, wanted, owner.is_not(None), *scope.conditions)
     # This is the order of an index. Sorting each series by commit afterwards is quicker than asking the database to.
     query = query.order_by(results.c.case_id, owner, results.c.variant, results.c.measured_at, results.c.id)
     if connection.dialect.name == "postgresql":  # Otherwise it plans for reading only the first tenth of the rows.
         connection.exec_driver_sql("SET LOCAL cursor_tuple_fraction = 1")
     batches = connection.execute(query.execution_options(yield_per=5_000)).partitions()
-    every_point = map(Point._make, itertools.chain.from_iterable(batches))
+    every_point = map(_point_with_extras if extras else Point._make, itertools.chain.from_iterable(batches))
     key_of = operator.attrgetter("case_id", owner.name, "variant")
     for (case, owner_id, variant), group in itertools.groupby(every_point, key_of):
         if not scope.includes(case, variant):
@@ -96,13 +108,18 @@ def _read(
         stored, points = scope.cases[case], list(group)
         if commit_times:
             points.sort(key=lambda point: commit_times.get(point.run) or point.measured)
-        by_device_and_branch: dict[tuple[str, str], list[Point]] = {}
+        by_line: dict[tuple[str, str, str], list[Point]] = {}
         for point in points:
-            by_device_and_branch.setdefault((point.device, point.branch), []).append(point)
-        for (device, branch), series_points in sorted(by_device_and_branch.items()):
+            by_line.setdefault((projects.get(point.run, ""), point.device, point.branch), []).append(point)
+        for (project, device, branch), series_points in sorted(by_line.items()):
             names = (owner_names[owner_id], device, *stored, variant, branch)
             passed_on = _branch_that_passed_since(series_points[-1], points)
-            yield Series(*names, series_points, scope.machines, scope.classes, passed_on)
+            yield Series(*names, series_points, scope.machines, scope.classes, passed_on, project)
+
+
+def _point_with_extras(row: Sequence[Any]) -> Point:
+    *fields, measures, label, role = row
+    return Point._make((*fields, Extras(measures or {}, label, role)))
 
 
 def _branch_that_passed_since(last: Point, of_all_branches: list[Point]) -> str | None:
@@ -154,7 +171,7 @@ def read_latest(database: Database, scope: Scope) -> list[Record]:
         _, row["benchmark"], row["params"] = resolved.cases[case]
         row["machine"] = resolved.machines[row.pop("machine_id")]
         row["hardware_class"] = resolved.classes.get(row.pop("hardware_class_id"))
-        row["branch"] = row["branch"] or None
+        row["branch"], row["project"] = row["branch"] or None, row["project"] or None
         row["measured_at"] = parse_timestamp(row.pop("timestamp")).isoformat()
         row["history_time"] = row.pop("committed_at") or row["measured_at"]
         row["noise"] = row["noise"].split(",") if row["noise"] else []
@@ -168,6 +185,7 @@ def catalogue(database: Database, failing_too: bool = False, ceilings_too: bool 
     wanted = schema.WAS_TRIED if failing_too else series.c.timed
     if not ceilings_too:
         wanted &= ~sa.exists().where(results.c.id == series.c.result_id, IS_CEILING)
+    wanted &= in_project(database, series.c.project)
     timed = sa.select(series.c.case_id, series.c.variant).where(wanted).distinct().subquery()
     query = sa.select(cases.c.benchmark, cases.c.params, timed.c.variant).join(timed, timed.c.case_id == cases.c.id)
     with database.reading() as connection:

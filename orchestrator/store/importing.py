@@ -1,5 +1,6 @@
 """Storing runs that were made elsewhere. Each is known by its uid, so storing one again adds only what is new."""
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,10 +13,11 @@ from kernelfleet.orchestrator.store import aliases, bulk, reimporting, schema, s
 from kernelfleet.orchestrator.store.bulk import Origin, Placed, RunMember
 from kernelfleet.orchestrator.store.database import Database
 from kernelfleet.orchestrator.store.machines import present_names
+from kernelfleet.orchestrator.store.projects import Naming, move
 from kernelfleet.orchestrator.store.scope import among
 from kernelfleet.orchestrator.store.upserts import add_new, ids_for, stored_ids
 from kernelfleet.workers.model.many_results import case_keys
-from kernelfleet.workers.model.records import horizon
+from kernelfleet.workers.model.records import digest, horizon
 
 STANDALONE_TABLES: dict[StandaloneKind, sa.Table] = {
     "acknowledgement": schema.acknowledgements,
@@ -44,7 +46,14 @@ class Stored:
     added: int = 0
     #: How many of the new ones took the place of a lost result.
     replaced: int = 0
+    #: How many stored results gained a measure.
+    extended: int = 0
     warnings: list[str] = field(default_factory=list)
+    #: Each run's number by its uid, and by that number how many more results it has now.
+    numbers: dict[str, int] = field(default_factory=dict)
+    growth: Counter[int] = field(default_factory=Counter)
+    #: The name here of each project, by the name that it came under.
+    projects: dict[str, str] = field(default_factory=dict)
 
 
 def put_all(
@@ -82,6 +91,7 @@ class _Importer:
         self._commit_times = commit_times
         self._refuse_conflicts = refuse_conflicts
         self._present_names = present_names(connection)
+        self._naming = Naming.for_writing(connection)
         self._batch: list[Incoming] = []
         self._batch_size = 0
         self._last_result_before = connection.scalar(sa.select(sa.func.max(schema.results.c.id))) or 0
@@ -102,7 +112,9 @@ class _Importer:
             self._flush()
             self._put_last_seen([item], trusted=True)
         elif isinstance(item, Standalone):
-            add_new(self._connection, STANDALONE_TABLES[item.kind], [item.fields])
+            if item.fields.get("project"):
+                self._flush()
+            add_new(self._connection, STANDALONE_TABLES[item.kind], [item.in_project(self.stored.projects).fields])
         else:
             self.stored.warnings.append(item.text)
 
@@ -114,9 +126,10 @@ class _Importer:
         names = {name: self._name_here(name) for incoming in batch for name in incoming.machines}
         self.stored.machines.update(names.values())
         ids = bulk.put_machine_names(connection, names.values())
-        batch = aliases.applied_to(connection, batch, names)
+        batch = self._in_their_projects(aliases.applied_to(connection, batch, names))
         if self._last_result_before:
             machine_ids = {name: ids[here] for name, here in names.items()}
+            self.stored.extended += reimporting.add_new_measures(connection, batch, machine_ids, self._refuse_conflicts)
             batch = reimporting.without_renamed(connection, batch, machine_ids, self._last_result_before)
             batch = reimporting.without_repeats(connection, batch, machine_ids, self._last_result_before)
 
@@ -125,7 +138,7 @@ class _Importer:
         advanced = reimporting.update_runs(connection, {known[uid]: runs[uid] for uid in known}, self._refuse_conflicts)
         run_ids = ids_for(connection, schema.runs, "uid", list(runs.values()), in_order=True)
         self.stored.runs.update(run_ids.values())
-
+        self.stored.numbers |= run_ids
         members = [
             RunMember(run_ids[incoming.run["uid"]], names[name], machine)
             for incoming in batch
@@ -142,6 +155,33 @@ class _Importer:
 
     def _name_here(self, name: str) -> str:
         return self._present_names.get(name, name)
+
+    def _in_their_projects(self, batch: Sequence[Incoming]) -> list[Incoming]:
+        """Name each run's project. A stored run that has none joins it."""
+        runs, placed = schema.runs, []
+        ids = stored_ids(self._connection, runs, "uid", list({one.run["uid"] for one in batch}))
+        stored = {
+            row.uid: row
+            for row in self._connection.execute(
+                sa.select(*runs.c["id", "uid", "project"]).where(among(runs.c.id, ids.values()))
+            )
+        }
+        joining: defaultdict[str, dict[int, str | None]] = defaultdict(dict)
+        for one in batch:
+            project = self._naming.name_for(one.run.get("project"), one.run.get("repository"))
+            self.stored.projects[one.run.get("project") or ""] = project
+            run: RunRecord = {**one.run, "project": project}
+            known = stored.get(run["uid"]) if project else None
+            if known and not known.project:
+                joining[project][known.id] = run.get("repository")
+            elif known and known.project != project and one.is_foreign:  # As when two CSV files have the same times.
+                run["uid"] = digest([run["uid"], project])
+            placed.append(replace(one, run=run))
+        for project, repositories in joining.items():
+            move(self._connection, repositories.keys(), "", project)
+            for run_id, repository in repositories.items():
+                self._connection.execute(runs.update().where(runs.c.id == run_id), {"repository": repository})
+        return placed
 
     def _completed(self, runs: Sequence[RunRecord]) -> dict[str, RunRecord]:
         """Return the runs by uid, each with a value for every column."""
@@ -206,6 +246,7 @@ class _Importer:
             if status is None or (status == "lost" and result.status != "lost"):
                 stored[key] = (result.status, result.median_ns)
                 new[key] = one
+                self.stored.growth[one.origin.run_id] += status is None
                 if status == "lost":
                     self.stored.replaced += 1
                     self._runs_with_replaced.add(one.origin.run_id)
@@ -263,6 +304,8 @@ def _with_defaults(run: RunRecord) -> RunRecord:
         "hosts": None,
         "excluded": None,
         "imported": True,
+        "repository": None,
+        "measures": None,
         **run,
     }
 

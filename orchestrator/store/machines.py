@@ -11,7 +11,7 @@ from kernelfleet.orchestrator.store import schema, series
 from kernelfleet.orchestrator.store.database import Database
 from kernelfleet.orchestrator.store.runs import STATUS_COLUMNS, status_of
 from kernelfleet.orchestrator.store.schema import acknowledgements, environments, former_names, machines, run_machines
-from kernelfleet.orchestrator.store.scope import among, ids_matching, names_of
+from kernelfleet.orchestrator.store.scope import among, ids_matching, in_project, names_of
 from kernelfleet.orchestrator.store.upserts import add_new
 from kernelfleet.workers.model.records import Hardware, Machine
 
@@ -69,9 +69,11 @@ def names_that_timed(database: Database, benchmarks: Sequence[str], tuned_too: b
     """Return the machines that have timed any of some benchmarks in the history, or with ``tuned_too`` in ``tune``."""
     cases = sa.select(schema.cases.c.id).where(schema.cases.c.benchmark.in_(benchmarks))
     its_series = sa.exists().where(schema.series.c.machine_id == machines.c.id, schema.series.c.case_id.in_(cases))
-    condition: sa.ColumnElement[bool] = its_series.where(schema.series.c.timed)
+    condition: sa.ColumnElement[bool] = its_series.where(
+        schema.series.c.timed, in_project(database, schema.series.c.project)
+    )
     if tuned_too:
-        tuned = sa.select(schema.results.c.machine_id).join(schema.runs).where(schema.IS_TUNED)
+        tuned = sa.select(schema.results.c.machine_id).join(schema.runs).where(schema.IS_TUNED, in_project(database))
         condition = sa.or_(condition, machines.c.id.in_(tuned.where(schema.results.c.case_id.in_(cases))))
     with database.reading() as connection:
         return sorted(connection.scalars(sa.select(machines.c.name).where(condition)))
@@ -81,6 +83,7 @@ def names_that_tried(database: Database, benchmark: str) -> list[str]:
     """Return the machines that have timed a benchmark in the history, or failed at it."""
     cases = sa.select(schema.cases.c.id).where(schema.cases.c.benchmark == benchmark)
     tried = sa.select(schema.series.c.machine_id).where(schema.series.c.case_id.in_(cases), schema.WAS_TRIED)
+    tried = tried.where(in_project(database, schema.series.c.project))
     with database.reading() as connection:
         return sorted(connection.scalars(sa.select(machines.c.name).where(machines.c.id.in_(tried))))
 

@@ -1,5 +1,6 @@
 """Handling an import that is partly stored already."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,6 +14,7 @@ from kernelfleet.orchestrator.store import series
 from kernelfleet.orchestrator.store.schema import cases, results, run_machines, runs
 from kernelfleet.orchestrator.store.scope import among
 from kernelfleet.orchestrator.store.upserts import stored_ids
+from kernelfleet.workers.model.measures import Readings
 from kernelfleet.workers.model.records import Result
 
 #: The columns that change while a run is being measured.
@@ -24,6 +26,10 @@ def _tags(run: Mapping[Any, Any]) -> dict[str, str]:
     code = {"commit": run.get("git_commit"), "branch": run.get("git_branch")}
     labels = {f"label {name}": value for name, value in run.get("labels", {}).items()}
     return {name: value for name, value in code.items() if value} | labels
+
+
+def _tags_and_project(run: Mapping[Any, Any]) -> dict[str, str]:
+    return _tags(run) | ({"project": run["project"]} if run.get("project") else {})
 
 
 def _conflict(stored: dict[str, str], offered: dict[str, str]) -> str | None:
@@ -43,7 +49,7 @@ def without_repeats(
     if not times:
         return list(batch)
     identity = (results.c.machine_id, cases.c.key, *results.c["variant", "device", "measured_at", "median_ns"])
-    query = sa.select(*identity, *runs.c["git_commit", "git_branch", "labels"])
+    query = sa.select(*identity, *runs.c["git_commit", "git_branch", "labels", "project"])
     query = query.select_from(results.join(cases).join(runs)).where(
         results.c.id <= last_result_id,
         among(results.c.machine_id, set(machine_ids.values())),
@@ -51,7 +57,7 @@ def without_repeats(
     )
     stored_tags = defaultdict(list)
     for row in connection.execute(query):
-        stored_tags[row[: len(identity)]].append(_tags(row._mapping))
+        stored_tags[row[: len(identity)]].append(_tags_and_project(row._mapping))
     if not stored_tags:
         return list(batch)
 
@@ -65,12 +71,78 @@ def without_repeats(
         if not incoming.may_be_stored:
             kept.append(incoming)
             continue
-        tags = _tags(incoming.run)
+        tags = _tags_and_project(incoming.run)
         new = [result for result in incoming.results if is_new(result, tags)]
         # A run that is stored under its own uid stays in the batch, so that `update_runs` can add its commit's time.
         if new or (incoming.run.get("committed_at") and _is_stored(connection, incoming.run)):
             kept.append(replace(incoming, results=new))
     return kept
+
+
+def add_new_measures(
+    connection: sa.Connection, batch: Sequence[Incoming], machine_ids: Mapping[str, int], refuse_conflicts: bool
+) -> int:
+    """Give stored results the measures that the same results have in another tool's file. Return how many gained."""
+    foreign = [one for one in batch if one.is_foreign and one.results]
+    run_ids = stored_ids(connection, runs, "uid", [one.run["uid"] for one in foreign])
+    times = [result.measured_at for one in foreign if one.may_be_stored for result in one.results]
+    is_candidate = among(results.c.run_id, run_ids.values())
+    is_candidate |= results.c.measured_at.between(min(times), max(times)) if times else sa.false()
+    if not any(result.measures or result.label for one in foreign for result in one.results):
+        is_candidate &= results.c.median_ns.is_(None)  # Only a time can be new.
+    own = results.c["id", "run_id", "machine_id", "variant", "device", "measured_at", "median_ns", "measures", "label"]
+    query = sa.select(*own, cases.c.key, *runs.c["git_commit", "git_branch", "labels", "project"])
+    query = query.select_from(results.join(cases).join(runs)).where(is_candidate, results.c.status == "ok")
+    # A stored result is found by its run, or else by its time.
+    stored: defaultdict[tuple[Any, ...], list[Any]] = defaultdict(list)
+    for row in (
+        connection.execute(query.where(among(results.c.machine_id, set(machine_ids.values()))))
+        if run_ids or times
+        else ()
+    ):
+        for occasion in (row.run_id, row.measured_at):
+            stored[occasion, row.machine_id, row.key, row.variant, row.device].append(row)
+    gained = set()
+    for one in foreign if stored else ():
+        for result in (result for result in one.results if result.status == "ok"):
+            name = (machine_ids[result.machine], result.key[1], result.variant, result.device)
+            same = stored.get((run_ids.get(one.run["uid"]), *name))
+            if not same and one.may_be_stored:
+                tags = _tags_and_project(one.run)
+                same = stored.get((result.measured_at, *name), [])
+                same = [
+                    row
+                    for row in same
+                    if row.median_ns == result.median_ns and not _conflict(_tags_and_project(row._mapping), tags)
+                ]
+            for row in same or ():
+                if changes := _additions(row, result, refuse_conflicts):
+                    connection.execute(results.update().where(results.c.id == row.id), changes)
+                    gained.add(row.id)
+    if gained:
+        series.refresh(connection, among(results.c.id, gained))
+    return len(gained)
+
+
+def _additions(stored: sa.Row[Any], result: Result, refuse_conflicts: bool) -> dict[str, Any]:
+    old: Readings = stored.measures or {}
+    new = result.measures or {}
+    for name in old.keys() & new.keys() if refuse_conflicts else ():
+        if not math.isclose(old[name]["value"], new[name]["value"], rel_tol=1e-6):
+            raise InputError(
+                f"the {name} of {result.benchmark} on {result.machine} at {result.measured_at} is stored already, as "
+                f"{old[name]['value']:g} and not {new[name]['value']:g}; a new measurement needs its own time or commit"
+            )
+    changes: dict[str, Any] = {}
+    if new.keys() - old.keys():
+        changes = {"measures": new | old} | {
+            name: work for name in ("bytes", "items") if (work := getattr(result, name))
+        }
+    if result.label and not stored.label:
+        changes["label"] = result.label
+    if result.median_ns and not stored.median_ns:
+        changes |= {name: getattr(result, name) for name in ("samples_ns", "median_ns", "low_ns", "high_ns", "best_ns")}
+    return changes
 
 
 def without_renamed(

@@ -6,6 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.store.database import Database
 from kernelfleet.orchestrator.store.schema import (
     IN_HISTORY,
@@ -18,7 +19,9 @@ from kernelfleet.orchestrator.store.schema import (
     results,
     run_machines,
     runs,
+    series,
 )
+from kernelfleet.orchestrator.store.scope import in_project
 from kernelfleet.workers.model.records import FAILED, Result
 
 _COLUMNS = [results.c[field.name] for field in fields(Result) if field.name in results.c]
@@ -85,7 +88,7 @@ def recent_results(
     is_failed = (IN_HISTORY | is_check) & results.c.status.in_(FAILED)
     conditions = [
         is_timed | is_failed if in_full else is_timed,
-        IS_CEILING if of_ceilings else ~IS_CEILING,
+        IS_CEILING if of_ceilings else ~IS_CEILING & in_project(database),  # Ceilings are shared.
         IS_PAST,
         results.c.case_id.in_(sa.select(cases.c.id).where(cases.c.benchmark.in_(benchmarks))),
         sa.tuple_(results.c.machine_id, results.c.hardware_class_id).in_(hosts),
@@ -110,7 +113,20 @@ def recent_results(
         chosen.append(results.c.id.in_(sa.select(after.c.id).where(after.c.place == 1, is_new)))
     query = select_results(in_full).join(runs).where(sa.or_(*chosen)).order_by(*RUN_ORDER, results.c.id)
     with database.reading() as connection:
+        if not of_ceilings:
+            _refuse_several_projects(connection, benchmarks)
         return [result_of(row) for row in connection.execute(query)]
+
+
+def _refuse_several_projects(connection: sa.Connection, benchmarks: Sequence[str]) -> None:
+    query = sa.select(cases.c.benchmark, series.c.project).join(series, series.c.case_id == cases.c.id).distinct()
+    query = query.where(
+        cases.c.benchmark.in_(benchmarks), series.c.project != "", in_project(connection, series.c.project)
+    )
+    owners: dict[str, str] = {}
+    for benchmark, project in connection.execute(query.order_by(series.c.project)):
+        if owners.setdefault(benchmark, project) != project:
+            raise InputError(f"{owners[benchmark]} and {project} each have a {benchmark}; choose one with --project")
 
 
 def tuned_results(database: Database, benchmark: str, machine_names: Sequence[str]) -> list[Result]:
@@ -119,7 +135,9 @@ def tuned_results(database: Database, benchmark: str, machine_names: Sequence[st
         partition_by=tuple(results.c["machine_id", "case_id"]), order_by=[column.desc() for column in RUN_ORDER]
     )
     ranked = sa.select(results.c.id, newest.label("place")).select_from(results.join(runs).join(machines).join(cases))
-    ranked = ranked.where(IS_TUNED, cases.c.benchmark == benchmark, machines.c.name.in_(machine_names))
+    ranked = ranked.where(
+        IS_TUNED, in_project(database), cases.c.benchmark == benchmark, machines.c.name.in_(machine_names)
+    )
     near = ranked.where(
         results.c.hardware_class_id == machines.c.hardware_class_id, results.c.status != "lost"
     ).subquery()

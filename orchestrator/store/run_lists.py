@@ -35,7 +35,7 @@ from kernelfleet.orchestrator.store.schema import (
     runs,
     series,
 )
-from kernelfleet.orchestrator.store.scope import among, ids_matching, resolve, run_conditions
+from kernelfleet.orchestrator.store.scope import among, ids_matching, in_project, resolve, run_conditions
 from kernelfleet.workers.model.plan import Plan
 from kernelfleet.workers.model.project import PROGRAM
 from kernelfleet.workers.model.records import FAILED, PLANNED_DEVICES, STATUSES, digest, horizon
@@ -46,7 +46,7 @@ _NEWEST_FIRST = tuple(column.desc() for column in RUN_ORDER)
 _IS_LISTED = runs.c.kind != STEP
 _HEAD = (
     *STATUS_COLUMNS,
-    *runs.c["kind", "started_at", "git_commit", "git_branch", "git_dirty", "labels", "excluded"],
+    *runs.c["kind", "started_at", "git_commit", "git_branch", "git_dirty", "labels", "excluded", "project"],
     IN_HISTORY.label("in_history"),
 )
 
@@ -70,7 +70,9 @@ def list_runs(database: Database, limit: int | None = None, steps_too: bool = Fa
 
 
 def _run_rows(database: Database, wanted: sa.ColumnElement[bool], limit: int | None) -> list[RunRow]:
-    newest = sa.select(*(column for column in runs.c if column.name not in ("plan", "hosts"))).where(wanted)
+    newest = sa.select(*(column for column in runs.c if column.name not in ("plan", "hosts"))).where(
+        wanted, in_project(database)
+    )
     newest = newest.order_by(*LAST_STARTED_FIRST).limit(limit)
     shown = newest.with_only_columns(runs.c.id)
     tally = sa.select(results.c.run_id, results.c.status, sa.func.count()).where(results.c.run_id.in_(shown))
@@ -105,6 +107,7 @@ def _run_rows(database: Database, wanted: sa.ColumnElement[bool], limit: int | N
             "dirty": row.git_dirty,
             "version": row.version,
             "excluded": row.excluded,
+            "project": row.project or None,
             **_by_status(counts[row.id]),
         }
         for row in rows
@@ -138,7 +141,7 @@ def heads_of_kind(database: Database, kind: str) -> list[RunHead]:
 
 def _heads(database: Database, query: sa.Select[Any]) -> list[RunHead]:
     with database.reading() as connection:
-        rows = connection.execute(query).all()
+        rows = connection.execute(query.where(in_project(database))).all()
     heads = [
         {name: getattr(row, name) for name in RunHead.__annotations__} | {"status": status_of(row)} for row in rows
     ]
@@ -147,7 +150,9 @@ def _heads(database: Database, query: sa.Select[Any]) -> list[RunHead]:
 
 def count_runs(database: Database) -> int:
     with database.reading() as connection:
-        return connection.execute(sa.select(sa.func.count()).select_from(runs).where(_IS_LISTED)).scalar_one()
+        return connection.execute(
+            sa.select(sa.func.count()).select_from(runs).where(_IS_LISTED, in_project(database))
+        ).scalar_one()
 
 
 def attendance(database: Database, period: timedelta) -> list[Attendance]:
@@ -188,21 +193,23 @@ def runs_that_timed(database: Database, prefix: str, machine: str | None) -> lis
 
 
 def _newest_first(database: Database, chosen: sa.Select[int]) -> list[int]:
-    query = sa.select(runs.c.id).where(runs.c.id.in_(chosen), IN_HISTORY)
+    query = sa.select(runs.c.id).where(runs.c.id.in_(chosen), IN_HISTORY, in_project(database))
     with database.reading() as connection:
         return list(connection.scalars(query.order_by(*_NEWEST_FIRST)))
 
 
 def tuned_benchmarks(database: Database) -> set[str]:
     """Return the benchmarks for which ``tune`` has timed its winners together with the other variants."""
-    tuned = sa.select(results.c.case_id).where(results.c.run_id.in_(sa.select(runs.c.id).where(IS_TUNED)))
+    tuned = sa.select(results.c.case_id).where(
+        results.c.run_id.in_(sa.select(runs.c.id).where(IS_TUNED, in_project(database)))
+    )
     with database.reading() as connection:
         return set(connection.scalars(sa.select(cases.c.benchmark).where(cases.c.id.in_(tuned))))
 
 
 def branches_by_use(database: Database) -> list[str | None]:
     """Return the branches of the history: the one with the most runs first, and among equals the oldest."""
-    query = sa.select(runs.c.git_branch).where(IN_HISTORY).group_by(runs.c.git_branch)
+    query = sa.select(runs.c.git_branch).where(IN_HISTORY, in_project(database)).group_by(runs.c.git_branch)
     with database.reading() as connection:
         return list(connection.scalars(query.order_by(sa.func.count().desc(), sa.func.min(runs.c.started_at))))
 
@@ -296,6 +303,7 @@ def stamp(database: Database) -> str:
         sa.select(sa.func.max(series.c.result_id)),
         sa.select(machines.c.name, machines.c.last_seen.is_(None)),
         sa.select(prices),
+        sa.select(runs.c.project, sa.func.count()).group_by(runs.c.project),
         sa.select(culprits),
     )
     with database.reading() as connection:

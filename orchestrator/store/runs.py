@@ -17,7 +17,9 @@ from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.model.runs import ABANDONED, RUNNING, SILENT_SECONDS, Run
 from kernelfleet.orchestrator.store import series
 from kernelfleet.orchestrator.store.database import Database
-from kernelfleet.orchestrator.store.schema import results, run_machines, runs
+from kernelfleet.orchestrator.store.projects import Naming
+from kernelfleet.orchestrator.store.schema import IN_HISTORY, results, run_machines, runs
+from kernelfleet.orchestrator.store.scope import in_project
 from kernelfleet.workers.detection.identity import boot_id
 from kernelfleet.workers.model.plan import Plan
 from kernelfleet.workers.model.records import now
@@ -74,8 +76,11 @@ def start_run(
         "driver": _this_driver(),
         "plan": without_env_values(plan.to_json()),
         "hosts": hosts,
+        "repository": provenance.get("repository"),
+        "measures": provenance.get("measures"),
     }
     with database.writing() as connection:
+        row["project"] = Naming.for_writing(connection).name_for(provenance.get("project"), row["repository"])
         connection.execute(runs.insert(), row)
         run_id = connection.execute(sa.select(runs.c.id).where(runs.c.uid == uid)).scalar_one()
         series.share_commit_times(connection)
@@ -109,12 +114,15 @@ def origin_of(database: Database, run_id: int) -> tuple[dict[str, Any], dict[str
         "branch": row.git_branch,
         "dirty": row.git_dirty,
         "committed_at": row.committed_at,
+        "project": row.project,
+        "repository": row.repository,
+        "measures": row.measures,
     }
     return code | {"version": row.version, "code_hash": row.code_hash}, row.labels
 
 
 def last_started_run(database: Database) -> Run | None:
-    return _first(database, sa.select(runs).order_by(*LAST_STARTED_FIRST).limit(1))
+    return _first(database, sa.select(runs).where(in_project(database)).order_by(*LAST_STARTED_FIRST).limit(1))
 
 
 def _first(database: Database, query: sa.Select[Any]) -> Run | None:
@@ -124,6 +132,15 @@ def _first(database: Database, query: sa.Select[Any]) -> Run | None:
         return None
     plan = Plan.from_json(row.plan) if row.plan else Plan([])
     return Run(row.id, row.uid, status_of(row), plan, row.code_hash, row.hosts or {}, row.kind, bool(row.imported))
+
+
+def of_commit(database: Database, provenance: Mapping[str, Any]) -> list[int]:
+    """Return the history's runs of the same project, branch and commit as a new one, without uncommitted changes."""
+    with database.reading() as connection:
+        project = Naming(connection).name_for(provenance["project"], provenance["repository"])
+        same = (runs.c.git_commit == provenance["commit"], runs.c.git_branch == provenance["branch"])
+        query = sa.select(runs.c.id).where(IN_HISTORY, *same, runs.c.project.in_((project, "")), ~runs.c.git_dirty)
+        return list(connection.scalars(query))
 
 
 def take_over(database: Database, run: Run) -> None:

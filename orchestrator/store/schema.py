@@ -7,6 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from kernelfleet.workers.model.measures import TIME
 from kernelfleet.workers.model.records import CEILING, FAILED, horizon
 
 metadata = sa.MetaData(
@@ -77,6 +78,11 @@ def _setting() -> list[sa.Column[int]]:
     ]
 
 
+def _project_and_measure() -> list[sa.Column[Any]]:
+    defaults = {"project": "", "measure": TIME}
+    return [_required(name, sa.Text, primary_key=True, server_default=value) for name, value in defaults.items()]
+
+
 hardware_classes = sa.Table(
     "hardware_classes", metadata, _id(), _required("key", sa.Text, unique=True), _required("facts", sa.JSON)
 )
@@ -117,6 +123,11 @@ runs = sa.Table(
     sa.Column("committed_at", Timestamp),
     # Whether it came from a file. Anyone may have written its plan, so that is never carried out.
     sa.Column("imported", sa.Boolean),
+    # "" for none. ``repository`` is a `Repository` as text, "" if the project does not follow from one, and null if
+    # nothing is known of it. ``measures`` has the project's declarations.
+    _required("project", sa.Text, server_default=""),
+    sa.Column("repository", sa.Text),
+    sa.Column("measures", sa.JSON(none_as_null=True)),
 )
 
 #: The machines that a run is to measure, each as it was then.
@@ -166,20 +177,22 @@ results = sa.Table(
     sa.Column("item_unit", sa.Text),
     *_optional(sa.Text, "needs", "program", "compiler", "skip_kind"),
     sa.Column("verified", sa.Boolean),
-    *_optional(JsonText, "config", "search", "doubts"),
+    *_optional(JsonText, "config", "search", "doubts", "measures", "pruned"),
+    sa.Column("label", sa.Text),
     *_optional(Samples, "samples_ns", "python_samples_ns"),
     sa.UniqueConstraint(*RESULT_KEY),
     sa.Index("ix_results_series", "case_id", "machine_id", "variant", "measured_at"),
     sa.Index("ix_results_failed", "case_id", "machine_id", sqlite_where=IS_FAILED, postgresql_where=IS_FAILED),
 )
 
-SERIES_KEY = ("case_id", "machine_id", "variant", "device", "branch")
+SERIES_KEY = ("case_id", "machine_id", "variant", "device", "branch", "project")
 
 #: Each series, pointing at its newest timed result, or else at its newest. `series.refresh` derives it from the rest.
 series = sa.Table(
     "series",
     metadata,
-    *(_required(name, sa.Integer if name.endswith("_id") else sa.Text, primary_key=True) for name in SERIES_KEY),
+    *(_required(name, sa.Integer if name.endswith("_id") else sa.Text, primary_key=True) for name in SERIES_KEY[:-1]),
+    _required("project", sa.Text, primary_key=True, server_default=""),
     _required("result_id", sa.BigInteger),
     _required("timed", sa.Boolean),
     _required("measured_at", Timestamp),
@@ -201,6 +214,7 @@ acknowledgements = sa.Table(
     metadata,
     *(_required(name, sa.Text, primary_key=True) for name in ("case_key", "machine", "variant", "device", "branch")),
     _required("at", Timestamp, primary_key=True),
+    *_project_and_measure(),
     _required("note", sa.Text),
     _required("acknowledged_at", Timestamp),
 )
@@ -226,6 +240,7 @@ notices = sa.Table(
         _required(name, sa.Text, primary_key=True)
         for name in ("target", "finding", "case_key", "machine", "variant", "device", "branch")
     ),
+    *_project_and_measure(),
     *(_required(name, sa.Text) for name in ("at", "kind", "title")),
 )
 
@@ -234,8 +249,9 @@ IN_HISTORY = sa.and_(runs.c.excluded.is_(None), runs.c.kind.in_(("measure", "imp
 #: Leaves out the results that a wrong clock has dated in the future. They would otherwise stay the newest.
 IS_PAST = results.c.measured_at <= sa.bindparam("horizon", type_=Timestamp, callable_=horizon)
 IS_CEILING = results.c.role.is_not_distinct_from(CEILING)
-#: The series that have a time, or whose newest result failed. The others have only ever been skipped.
-WAS_TRIED = sa.or_(series.c.timed, sa.exists().where(results.c.id == series.c.result_id, results.c.status.in_(FAILED)))
+_HAS_OUTCOME = sa.or_(results.c.status.in_(FAILED), results.c.measures.is_not(None))
+#: The series that have a time, or whose newest result failed or has other measures. The rest were only ever skipped.
+WAS_TRIED = sa.or_(series.c.timed, sa.exists().where(results.c.id == series.c.result_id, _HAS_OUTCOME))
 #: The runs in which ``tune`` timed its winning configurations together with the other variants.
 IS_TUNED = sa.and_(runs.c.excluded.is_(None), runs.c.kind == "tuned")
 #: A run's branch, or "" if it has none, which is how the ``series`` table stores it.

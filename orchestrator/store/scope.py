@@ -11,6 +11,7 @@ from kernelfleet.kernels.api import Params, case_id
 from kernelfleet.kernels.api.spelling import composed, spellings
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.orchestrator.model.scope import Scope
+from kernelfleet.orchestrator.store.database import Database
 from kernelfleet.orchestrator.store.schema import (
     BRANCH,
     IS_PAST,
@@ -52,6 +53,12 @@ def among(column: Any, numbers: Collection[int]) -> Any:
     return column.in_(sa.bindparam(None, sorted(numbers), sa.Integer, expanding=True, literal_execute=True))
 
 
+def in_project(source: Database | sa.Connection, column: sa.Column[str] = runs.c.project) -> Condition:
+    """Return the condition for the projects that a database, or a transaction on it, has been narrowed to."""
+    projects = source.projects if isinstance(source, Database) else source.get_execution_options()["projects"]
+    return sa.true() if projects is None else column.in_(projects)
+
+
 def resolve(connection: sa.Connection, scope: Scope, keyed: sa.Table = results) -> ResolvedScope:
     """Look up a scope's names. ``keyed`` is the table whose case, machine and variant the conditions refer to."""
     names, classes = names_of(connection, machines.c.name), names_of(connection, hardware_classes.c.key)
@@ -76,8 +83,8 @@ def resolve(connection: sa.Connection, scope: Scope, keyed: sa.Table = results) 
 
 
 def run_conditions(connection: sa.Connection, scope: Scope) -> list[Condition]:
-    """Return the conditions on ``runs`` alone: the scope's labels and its branch."""
-    conditions = []
+    """Return the conditions on ``runs`` alone: the project, and the scope's labels and branch."""
+    conditions = [in_project(connection)]
     if scope.labels:
         labelled = connection.execute(sa.select(runs.c.id, runs.c.labels))
         conditions.append(among(runs.c.id, [run for run, labels in labelled if scope.labels.items() <= labels.items()]))
@@ -101,9 +108,10 @@ def _cases(connection: sa.Connection, scope: Scope) -> tuple[dict[int, StoredCas
     found = {row.id: StoredCase(row.key, row.benchmark, row.params) for row in rows}
     if not scope.filters:
         return found, None
+    named = sa.select(series.c.case_id, series.c.variant).distinct()
     ids = {
         f"{case_id(found[case].benchmark, found[case].params)}/{variant}": (case, variant)
-        for case, variant in connection.execute(sa.select(series.c.case_id, series.c.variant).distinct())
+        for case, variant in connection.execute(named.where(in_project(connection, series.c.project)))
         if case in found
     }
     pairs = {ids[one] for one in matching(set(ids), scope.filters)}

@@ -25,7 +25,7 @@ def refresh(connection: sa.Connection, new: sa.ColumnElement[bool]) -> None:
 
     A timed result always counts as newer than one with no time. The call is safe to repeat.
     """
-    key = [*results.c[SERIES_KEY[:-1]], BRANCH]
+    key = [*results.c[SERIES_KEY[:-2]], BRANCH, runs.c.project]
     order = [results.c.median_ns.is_not(None), *HISTORY_ORDER]
     place = sa.func.row_number().over(partition_by=key, order_by=[column.desc() for column in order])
     pointer = [column.label(name) for name, column in zip(_POINTER, order, strict=True)]

@@ -7,23 +7,19 @@ import json
 import os
 import shutil
 import sys
-import time
 from collections.abc import Generator, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from kernelfleet.kernels.host.cache import host_folder
 from kernelfleet.workers.building.capped_compilers import with_capped_compilers
 from kernelfleet.workers.model.project import Project
 from kernelfleet.workers.model.records import Hardware, digest
-from kernelfleet.workers.system import trees
+from kernelfleet.workers.system import archives, cache_limit, trees
 from kernelfleet.workers.system.git import outside_other_repositories
 from kernelfleet.workers.system.process import run_command
 
 BUILD_TIMEOUT_SECONDS = 3 * 3600.0
 _TOOLCHAIN_VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "RUSTFLAGS")
-#: A build or an archive is deleted when it has not been used for this long, or this many newer ones exist.
-_KEEP_DAYS, _MOST_KEPT = 14, 64
 
 
 class BuildFailed(Exception):
@@ -48,29 +44,38 @@ def build(
     Under an ISA cap, ``cap_cpu`` is the ``-march`` value that stands for the cap, such as ``x86-64-v3``.
     """
     home = build_folder(project, hardware).resolve()
-    root, contents = home / "tree", home / "contents"
+    root, contents = home / "tree", home / "contents.json"
+    home.mkdir(exist_ok=True)
+    cache_limit.hold(home)
     if not _is_whole(root, contents):
-        if not trees.archive_path(project["tree"]).exists():
+        if not archives.is_complete(project["tree"]):
             raise BuildFailed("the files that this run was started with are no longer in the cache; start a new run")
         shutil.rmtree(home, ignore_errors=True)
         root.mkdir(parents=True)
+        cache_limit.hold(home)
         trees.unpack(project["tree"], root)
         if project["build"]:
             variables = _environment(project, root, hardware, len(cpus), cap_cpu)
             arguments = ["/bin/sh", "-ec", project["build"]]
             ended = yield from run_command(arguments, root / project["folder"], variables, cpus, BUILD_TIMEOUT_SECONDS)
             if ended.failure:
+                cache_limit.trim()
                 raise BuildFailed(ended.reason("the build"))
-        (home / "new").write_text(json.dumps([str(path.relative_to(root)) for path in root.rglob("*")]))
+        shared = archives.share_large_files(project["tree"], root)
+        files = [str(path.relative_to(root)) for path in root.rglob("*")]
+        (home / "new").write_text(json.dumps({"files": files, "shared": shared}))
         (home / "new").replace(contents)
-        _prune_cache()
-    home.touch()
+        cache_limit.trim()
     return root
 
 
 def _is_whole(root: Path, contents: Path) -> bool:
     """Say whether a build finished, and still has all its files. A cleaner of temporary files may have taken some."""
-    return contents.exists() and all(os.path.lexists(root / name) for name in json.loads(contents.read_text()))
+    if not contents.exists():
+        return False
+    listed = json.loads(contents.read_text())
+    has_all = all(os.path.lexists(root / name) for name in listed["files"])
+    return has_all and all(archives.is_untouched(root / name) for name in listed["shared"])
 
 
 def _path_for(project: Project) -> str:
@@ -83,15 +88,3 @@ def _environment(project: Project, root: Path, hardware: Hardware, cpus: int, ca
     variables = {"CMAKE_BUILD_PARALLEL_LEVEL": str(cpus), **outside_other_repositories(os.environ, root)}
     variables |= {"PATH": _path_for(project), "KERNELFLEET_ISA": hardware.isa, "KERNELFLEET_MARCH": cap_cpu or "native"}
     return with_capped_compilers(variables, cap_cpu, root.with_name("compilers")) if cap_cpu else variables
-
-
-def _prune_cache() -> None:
-    for kind in ("projects", "trees"):
-        with suppress(FileNotFoundError):
-            entries = sorted(host_folder(kind).iterdir(), key=lambda path: -path.stat().st_mtime)
-            for newer_count, path in enumerate(entries):
-                if newer_count >= _MOST_KEPT or path.stat().st_mtime < time.time() - _KEEP_DAYS * 86_400:
-                    if path.is_dir():
-                        shutil.rmtree(path)
-                    else:
-                        path.unlink()

@@ -39,21 +39,31 @@ class NodeWorker:
             return reply | {"problem": " ".join(str(error).split()) or type(error).__name__}
         return reply | {"machines": self._worker.machines, "impossible_isas": self._worker.impossible_isas}
 
-    def has_tree(self, digest: str) -> bool:
-        """Say whether this node already has the archive of a project's files that is named by the hash ``digest``."""
-        from kernelfleet.workers.system.trees import archive_path
+    def lacking(self, names: list[str]) -> list[str]:
+        """Return those of a project's `archives.files_of` that this node does not have. The first is the archive."""
+        from kernelfleet.workers.system import archives
 
-        return archive_path(digest).exists()
+        if archives.is_stored(names[0]):
+            self._hold(names[0])
+        return [name for name in names if not archives.is_stored(name)]
 
-    def receive_tree(self, digest: str, part: bytes) -> None:
-        """Append the next part of a project's archive. An empty ``part`` means that the archive is complete."""
-        from kernelfleet.workers.system.trees import archive_path
+    def receive(self, name: str, part: bytes, is_archive: bool) -> None:
+        """Append the next part of one of those files. An empty ``part`` means that it is complete."""
+        from kernelfleet.workers.system import archives
 
-        unfinished = archive_path(digest).with_suffix(f".{os.getpid()}")
-        with unfinished.open("ab") as file:
+        with archives.begin(name) as file:
             file.write(part)
         if not part:
-            unfinished.replace(archive_path(digest))
+            archives.finish(name)
+            if is_archive:
+                self._hold(name)
+
+    @staticmethod
+    def _hold(name: str) -> None:
+        from kernelfleet.kernels.host.cache import host_folder
+        from kernelfleet.workers.system.cache_limit import hold
+
+        hold(host_folder("trees") / name)
 
     def start(self, run_uid: str, names: list[str], done: set[Any], machine_count: int) -> list[Any]:
         """Start measuring in the background. Return an empty list of events, so the reply looks like `collect`'s.

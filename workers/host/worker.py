@@ -14,12 +14,15 @@ from kernelfleet.kernels.host.cache import check_cache
 from kernelfleet.workers.detection import caps, machines
 from kernelfleet.workers.detection.hardware import choose_cpus, detect_hardware
 from kernelfleet.workers.detection.identity import host_name
-from kernelfleet.workers.model.events import Event, Waiting
+from kernelfleet.workers.model.events import Event, Remark, Waiting
 from kernelfleet.workers.model.plan import Plan, Task
+from kernelfleet.workers.model.project import PROGRAM
 from kernelfleet.workers.model.records import Key, Result
 from kernelfleet.workers.model.secrets import Secrets
 from kernelfleet.workers.runners.choice import runner_for
 from kernelfleet.workers.runners.interface import Assignment
+from kernelfleet.workers.system import perf_events
+from kernelfleet.workers.system.cache_limit import limit_bytes
 from kernelfleet.workers.system.lock import HostLock
 
 
@@ -48,6 +51,7 @@ class Worker:
         """
         _regain_priority()
         count = (machine_count or len(self.machines)) * self._plan.families
+        yield from map(Remark, _uncounted(self._plan))
         with closing(HostLock()) as lock:
             for machine in self.machines:
                 if names is None or machine.name in names:
@@ -87,6 +91,20 @@ class Worker:
             lock.release()
 
 
+def _uncounted(plan: Plan) -> Iterator[str]:
+    """Say which of ``--counters`` this host will not count, and why."""
+    by_cause: dict[str, list[str]] = {}
+    for name in plan.settings.counters:
+        if cause := perf_events.why_unavailable(name):
+            by_cause.setdefault(cause, []).append(name)
+    for cause, names in by_cause.items():
+        yield f"warning: {host_name()} cannot count {', '.join(names)}: {cause}"
+    formats = {name: one["format"] for project in plan.projects.values() for name, one in project["programs"].items()}
+    tools = {task.benchmark for task in plan.tasks if task.origin == PROGRAM and formats[task.benchmark] != "time"}
+    if tools and plan.settings.counters:
+        yield f"warning: --counters leaves out {', '.join(sorted(tools))}: a tool chooses how often it repeats its work"
+
+
 def _regain_priority() -> None:
     """Undo Ray's lowering of its workers' priority. On Linux this acts on one thread and the processes it starts."""
     with suppress(PermissionError):
@@ -102,3 +120,4 @@ def check_this_host(plan: Plan) -> None:
     for isa in plan.settings.isas or machines.default_isas():
         caps.capped(hardware, isa)
     check_cache()
+    limit_bytes()

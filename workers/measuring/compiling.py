@@ -68,6 +68,7 @@ def _load(run: VariantRun, library: Library) -> None:
     with run.setting_up():
         loaded = LoadedFunction(library, may_unload and code.device == run.variant.device == "cpu")
         run.use(CompiledFunction(loaded, code.declaration, run.device.describe_array))
+    run.library = library.path
     if run.variant.config is not None:
         run.machine_code = code_digest(library.path)
     if may_have_pool:

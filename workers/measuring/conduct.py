@@ -2,7 +2,10 @@
 
 import statistics
 import time
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from kernelfleet.workers.devices.buffers import Buffers
 from kernelfleet.workers.measuring import verification
@@ -11,6 +14,8 @@ from kernelfleet.workers.measuring.snapshots import is_finished
 from kernelfleet.workers.measuring.spot_checks import SpotChecks
 from kernelfleet.workers.measuring.variant_run import VariantRun
 from kernelfleet.workers.measuring.verification import Damage, Wrong
+from kernelfleet.workers.model.records import CPU
+from kernelfleet.workers.system import memory
 
 #: Threads that go on for this much CPU time after a single-threaded variant has returned are doing its work.
 _LINGERING_SECONDS = 0.02
@@ -21,23 +26,36 @@ _FEWEST_CHECKED_CALLS, _CHECKING_NS = 12, 20_000_000
 _PAUSE_NS, _LONE_TRIES, _LONE_FACTOR, _LONE_EXTRA_NS = 200_000, 30, 5, 20_000
 
 
+#: What each library has kept from a first call, such as a workspace. It stays loaded for this process's later cases.
+kept_bytes: dict[Path | None, int] = {}
+#: Less than this may be only a page of the stack or of the heap, which can be 2 MiB.
+_LEAST_KEPT_BYTES = 3 << 20
+
+
 def verify(run: VariantRun, buffers: Buffers, truth: list[Scales] | None) -> None:
     """Verify a variant on the values now in the buffers, and set up the checks of its timed calls on those values."""
     returned: Any = None
+    is_first_compiled_call = run.library is not None and run.variant.device == CPU and not run.timings
+    held = 0
+
+    def settle() -> None:
+        lingering.append(_settle(run))
+        if is_first_compiled_call and (kept := memory.held_bytes() - held) >= _LEAST_KEPT_BYTES:
+            kept_bytes[run.library] = kept_bytes.get(run.library, 0) + kept
 
     def call() -> Any:
-        nonlocal returned
+        nonlocal returned, held
+        held = memory.held_bytes() if is_first_compiled_call else 0
         return (returned := run.call())
 
     run.attach(buffers)
     copies = run.arguments.copies_of_inputs()
     lingering: list[float] = []
     try:
-        verified = verification.verify(
-            call, buffers, truth, run.variant.tolerance, lambda: lingering.append(_settle(run))
-        )
+        verified = verification.verify(call, buffers, truth, run.variant.tolerance, settle)
         if verified and truth:
             run.errors.append(verified.error)
+            run.rounding = max(_rounding(answer.dtype) for answer in verified.answers)
             run.spot_checks = SpotChecks(verified.answers, truth, run.variant.tolerance)
         if not buffers.case.outputs and truth and not is_finished(returned):
             run.time_conversion_too()
@@ -49,6 +67,12 @@ def verify(run: VariantRun, buffers: Buffers, truth: list[Scales] | None) -> Non
     except BaseException:
         buffers.load(buffers.case, buffers.guards)  # The next variant gets clean inputs.
         raise
+
+
+def _rounding(dtype: np.dtype[Any]) -> float:
+    if dtype.kind in "iub":
+        return 0.0
+    return float(np.finfo(dtype).eps) if dtype.kind in "fc" else 2.0**-7  # bfloat16, which numpy does not know.
 
 
 def finish_checks(run: VariantRun, buffers: Buffers) -> None:

@@ -51,4 +51,5 @@ def with_times(result: Result, run: VariantRun, host: HostState) -> Result:
         cpu_ghz=host.ghz if run.is_on_cpu else None,
         noise=noise,
         measuring_s=run.measuring_s,
+        measures=run.readings or None,
     )

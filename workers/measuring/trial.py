@@ -10,6 +10,7 @@ import numpy as np
 
 from kernelfleet.kernels import Benchmark, Case, Unavailable
 from kernelfleet.kernels.errors import InfrastructureError, one_line
+from kernelfleet.workers import measures
 from kernelfleet.workers.building.errors import CannotMeasure
 from kernelfleet.workers.devices.buffers import GUARD, SECOND_GUARDS, Buffers, cold_copies, fresh_copies
 from kernelfleet.workers.devices.interface import Monitor
@@ -117,13 +118,21 @@ class Trial:
             self._verify("on new inputs, ")
             if self._loaded.is_users:
                 self._note_weaknesses(case, self._buffers.case)
-            if host:
+        if host:
+            self._for_each(self._alive, self._read_measures)
+            if any(run.variant.reference for run in self._alive):
                 self._refuse_remembered_answers()
         results = {run: with_work(self._result(run, "ok"), run, case) for run in self._alive}
         if self._loaded.is_users and self._context.settings.check:
             self._try_unusual_inputs(results)
         for run, result in results.items():
             self._end(run, with_times(result, run, host) if host else result)
+
+    def _read_measures(self, run: VariantRun) -> None:
+        if not run.is_attached:
+            run.attach(self._buffers)
+        kept = conduct.kept_bytes.get(run.library, 0)
+        run.readings = measures.of_variant(run.as_subject(kept, self._context.settings.counters))
 
     def _note_weaknesses(self, first: Case, second: Case) -> None:
         self._context.pools.release()

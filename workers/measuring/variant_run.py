@@ -5,9 +5,10 @@ import random
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,12 +18,14 @@ from kernelfleet.workers.devices.buffers import Buffers
 from kernelfleet.workers.devices.interface import TimerRequest
 from kernelfleet.workers.devices.registry import DEVICES
 from kernelfleet.workers.devices.timers import Arguments, NativeCode, Timer, Timing
+from kernelfleet.workers.measures import VariantSubject
 from kernelfleet.workers.measuring.arguments import PreparedArguments
 from kernelfleet.workers.measuring.snapshots import finishing
 from kernelfleet.workers.measuring.spot_checks import SpotChecks
 from kernelfleet.workers.measuring.threads import Pools
 from kernelfleet.workers.measuring.verification import Wrong, changed_input
 from kernelfleet.workers.measuring.watch import Watch
+from kernelfleet.workers.model.measures import Readings
 from kernelfleet.workers.model.records import CPU
 from kernelfleet.workers.system import process_state
 
@@ -91,6 +94,11 @@ class VariantRun:
         self.compiler: str | None = None
         #: Only for a configuration of a compiled variant: a hash of what was built.
         self.machine_code: str | None = None
+        #: A compiled variant's library.
+        self.library: Path | None = None
+        #: The spacing around 1 of the coarsest type among its answers.
+        self.rounding = 0.0
+        self.readings: Readings = {}
         self.timings: list[Timing] = []
         #: The largest relative error found by each verification.
         self.errors: list[float] = []
@@ -282,6 +290,26 @@ class VariantRun:
         """Return the nanoseconds of a single call on the first copy. It is not kept as a sample."""
         with self._running():
             return self._time(self.timings[0], 1, first=0)
+
+    def as_subject(self, kept_bytes: int, counters: Sequence[str]) -> VariantSubject:
+        """Offer the variant to the measures other than time, once it has been timed."""
+
+        @contextmanager
+        def running() -> Iterator[None]:
+            with self._running():
+                timing.batch = timing.timer.bind(self.arguments.sets)
+                yield
+                if self._uses_up_inputs:
+                    self.refill(0, min(calls, len(self.arguments.sets)))
+
+        timing = self.timings[0]
+        calls = (
+            min(timing.calls_per_sample, len(self.arguments.sets)) if self._uses_up_inputs else timing.calls_per_sample
+        )
+        may_call = self.variant.device == CPU and self.seconds_left > 3 * self.call_ns / 1e9
+        call = (lambda count: timing.batch(0, count)) if may_call else None
+        error = max(self.errors, default=None)
+        return VariantSubject(running, call, calls, error, self.rounding, self.library, kept_bytes, counters)
 
     def charge(self, seconds: float) -> None:
         """Count time against the variant's sampling budget."""

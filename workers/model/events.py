@@ -33,6 +33,13 @@ class Waiting:
 
 
 @dataclass(frozen=True)
+class Remark:
+    """Something about the host that the user should know."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Ended:
     """The worker's last event. ``failure`` says why it stopped early, and is None if no error stopped it."""
 
@@ -40,4 +47,4 @@ class Ended:
 
 
 #: None is a heartbeat: it shows that the worker is alive, and gives the consumer a chance to stop it.
-Event = Result | Began | Listed | Waiting | Ended | None
+Event = Result | Began | Listed | Waiting | Remark | Ended | None

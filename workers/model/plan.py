@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from kernelfleet.kernels.errors import InputError
+from kernelfleet.workers.model.measures import Declaration
 from kernelfleet.workers.model.project import PROGRAM, Project
 from kernelfleet.workers.model.records import CPU, Key, Result, SkipKind, Status, case_key
 from kernelfleet.workers.model.tuning import Config, TuningPlan, configured_name
@@ -84,6 +85,8 @@ class Settings:
     memory: float | None = None
     #: Seconds to wait for a host that another run is measuring on, or for a database that is down.
     wait: float = 600.0
+    #: The events from ``--counters``.
+    counters: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         for name in ("timeout", "budget", "memory", "wait"):
@@ -108,6 +111,8 @@ class Plan:
     #: The projects from a ``kernelfleet.toml``. An ordinary run has one, under the key `project.ONLY`. An ``ab`` has
     #: one under ``base`` and one under ``head``.
     projects: dict[str, Project] = field(default_factory=dict)
+    #: In an ``ab``, how its measures are judged. See `measures.rule_for`.
+    measures: dict[str, Declaration] = field(default_factory=dict)
 
     @property
     def size(self) -> int:

@@ -5,7 +5,7 @@ of parameters. This is the program's *planned result*, and says how the program 
 the program reports becomes a further result, with the program's name in `Result.program`.
 """
 
-from typing import Literal, TypedDict, get_args
+from typing import Literal, NotRequired, TypedDict, get_args
 
 from kernelfleet.workers.model.records import Result
 
@@ -15,7 +15,7 @@ PROJECT_FILE = "kernelfleet.toml"
 PROGRAM, DEFAULT_VARIANT = "program", "default"
 #: The key of an ordinary plan's only project. The plan of an ``ab`` has one under each side's name.
 ONLY = ""
-Format = Literal["google-benchmark", "llama-bench", "pytest-benchmark", "time"]
+Format = Literal["google-benchmark", "llama-bench", "pytest-benchmark", "bencher", "time"]
 FORMATS = get_args(Format)
 
 
@@ -30,6 +30,8 @@ class Program(TypedDict):
     env: dict[str, str]
     #: Paths that must exist on the host.
     inputs: list[str]
+    #: The file whose size is the measure ``code_size``.
+    size: NotRequired[str]
 
 
 class Project(TypedDict):

@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, get_args
 
 from kernelfleet.kernels.api import GPU_NEEDS
+from kernelfleet.workers.model.measures import Readings
 from kernelfleet.workers.model.tuning import SearchRecord
 
 #: The value of `Hardware.isa` when there is no ISA cap.
@@ -133,7 +134,7 @@ class Machine:
 
 @dataclass(frozen=True)
 class Result:
-    """One variant of one case on one machine. Only ``ok`` has times, and only the other statuses have a reason."""
+    """One variant of one case on one machine. Only ``ok`` has values, and only the other statuses have a reason."""
 
     machine: str
     benchmark: str
@@ -203,6 +204,12 @@ class Result:
     skip_kind: SkipKind | None = None
     #: Why an ``ok`` may prove little: it fails on inputs that its builder does not make, or its benchmark is `WEAK`.
     doubts: list[str] | None = None
+    #: The value of each measure other than time, by its name. A result may have these and no time.
+    measures: Readings | None = None
+    #: What a tool's benchmark said of itself, as with Google Benchmark's ``SetLabel``.
+    label: str | None = None
+    #: Once ``prune`` has dropped the samples, what followed from them: ``samples``, ``standing`` and ``from_python``.
+    pruned: dict[str, Any] | None = None
 
     @property
     def key(self) -> Key:

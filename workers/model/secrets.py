@@ -62,6 +62,8 @@ class Secrets:
         """Hide them wherever a result quotes a log or an exception."""
         if result.reason:
             result = replace(result, reason=self.hidden_in(result.reason))
+        if result.label:
+            result = replace(result, label=self.hidden_in(result.label))
         if result.doubts:
             result = replace(result, doubts=list(map(self.hidden_in, result.doubts)))
         return replace(result, search=self._hidden_within(result.search)) if result.search else result

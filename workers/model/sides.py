@@ -2,7 +2,8 @@
 
 The plan of an ``ab`` run is an ordinary one whose variants are ``base:NAME`` and ``head:NAME``. Its other settings are
 in the dictionary `Plan.duel`: the least change that counts as slower or faster, under ``threshold``; ``--extra-time``,
-under ``extra_seconds``; the run's ``kind``; and a `SideCode` under each of ``base`` and ``head``.
+under ``extra_seconds``; the run's ``kind``; ``--measure``, under ``measure``; and a
+`SideCode` under each of ``base`` and ``head``.
 """
 
 from typing import TypedDict

@@ -4,20 +4,25 @@ import math
 import shlex
 import tarfile
 import tomllib
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from kernelfleet.kernels.api import Params, benchmark, grid
 from kernelfleet.kernels.api.needs import Needs
 from kernelfleet.kernels.errors import InputError, unknown
-from kernelfleet.workers.model.project import FORMATS, Program
+from kernelfleet.workers.model.measures import Declaration
+from kernelfleet.workers.model.project import FORMATS, PROJECT_FILE, Program
+from kernelfleet.workers.planning.declarations import declarations_of, project_name
 from kernelfleet.workers.programs.commands import bare, placeholders
 
 _MOST_BYTES = 1 << 20
-_TOP_KEYS = ("build", "benchmarks", "programs")
+_TOP_KEYS = ("project", "build", "benchmarks", "measures", "programs")
 _PROGRAM_KEYS = (*Program.__annotations__, "params")
+
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,15 @@ class ProjectFile:
     programs: dict[str, Program]
     #: For each program, the parameter sets to run it with. A program with no ``params`` has one empty set.
     cases: dict[str, list[Params]]
+    measures: dict[str, Declaration] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What a project file says that matters beyond measuring."""
+
+    project: str | None = None
+    measures: dict[str, Declaration] = field(default_factory=dict)
 
 
 def is_project_file(target: str) -> bool:
@@ -34,10 +48,27 @@ def is_project_file(target: str) -> bool:
 
 
 def read_project_file(path: Path) -> ProjectFile:
+    return _read(path, _project)
+
+
+def declared_for(path: Path) -> Declared | None:
+    """Read a project file, or else the nearest one at or above a path within its repository. None if there is none."""
+    folders = [path, *path.parents] if path.is_dir() else list(path.parents)
+    top = next((place for place, folder in enumerate(folders) if (folder / ".git").exists()), 0)
+    files = [path] if is_project_file(path.name) else [folder / PROJECT_FILE for folder in folders[: top + 1]]
+    return next((_read(file, _declared) for file in files if file.is_file()), None)
+
+
+def _declared(table: Mapping[str, Any]) -> Declared:
+    name = project_name(table["project"]) if "project" in table else None
+    return Declared(name, declarations_of(table.get("measures", {})))
+
+
+def _read(path: Path, convert: Callable[[Mapping[str, Any]], T]) -> T:
     try:
         if path.stat().st_size > _MOST_BYTES:
             raise InputError(f"it is larger than {_MOST_BYTES >> 20} MiB")
-        return _project(tomllib.loads(path.read_text("utf-8-sig")))
+        return convert(tomllib.loads(path.read_text("utf-8-sig")))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -71,7 +102,7 @@ def _project(table: Mapping[str, Any]) -> ProjectFile:
         raise InputError("benchmarks must be named relative to this file")
     if not programs and not benchmarks:
         raise InputError('it has nothing to measure; add a [programs.NAME] table, or benchmarks = ["bench.py"]')
-    return ProjectFile(_text(table, "build"), benchmarks, programs, cases)
+    return ProjectFile(_text(table, "build"), benchmarks, programs, cases, _declared(table).measures)
 
 
 def _program(entry: Mapping[str, Any], cases: list[Params]) -> Program:
@@ -102,8 +133,10 @@ def _program(entry: Mapping[str, Any], cases: list[Params]) -> Program:
         env=_variables(entry.get("env", {})),
         inputs=_texts(entry, "inputs"),
     )
+    if size := _text(entry, "size"):
+        program["size"] = size
     known = {"threads"} | set.intersection(*(set(case) for case in cases))
-    texts = (bare(command), bare(program["check"] or ""), *program["env"].values(), *program["inputs"])
+    texts = (bare(command), bare(program["check"] or ""), *program["env"].values(), *program["inputs"], size or "")
     for name in sorted({name for text in texts for name in placeholders(text)} - known):
         raise InputError(f"{unknown('parameter', name, known)} (write {{{{{name}}}}} for the braces themselves)")
     return program

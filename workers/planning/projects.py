@@ -1,5 +1,7 @@
 """Plan what a ``kernelfleet.toml`` describes: for ``run``, or on both sides of ``ab``."""
 
+import os
+import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +15,7 @@ from kernelfleet.workers.detection.hardware import choose_cpus, detect_hardware
 from kernelfleet.workers.model.plan import Plan, Settings, Task
 from kernelfleet.workers.model.project import DEFAULT_VARIANT, ONLY, PROGRAM, PROJECT_FILE, Project
 from kernelfleet.workers.model.records import Result, case_key
-from kernelfleet.workers.model.sides import SIDES, named
+from kernelfleet.workers.model.sides import HEAD, SIDES, named
 from kernelfleet.workers.planning.ab_plan import declares_benchmarks, merged_plan, plan_of_side
 from kernelfleet.workers.planning.ab_sides import Side, origins_of
 from kernelfleet.workers.planning.project_file import (
@@ -24,6 +26,7 @@ from kernelfleet.workers.planning.project_file import (
 )
 from kernelfleet.workers.planning.selection import filtered
 from kernelfleet.workers.system import trees
+from kernelfleet.workers.system.archives import archive_path
 from kernelfleet.workers.system.lock import HostLock
 
 #: Shows the user a progress message.
@@ -65,12 +68,34 @@ def project_plan(target: str, filters: Sequence[str], settings: Settings, say: S
     """Plan a project's programs and benchmark files."""
     file = Path(target).resolve()
     declared = read_project_file(file)
-    side = Side(target, trees.root_of(file.parent), file.parent)
+    return _plan_of(file, declared, Side(target, trees.root_of(file.parent), file.parent), filters, settings, say)
+
+
+def commit_plan(side: Side, targets: Sequence[str], filters: Sequence[str], settings: Settings, say: Say) -> Plan:
+    """Plan a project, or some benchmark files, as they are in a commit. One that it lacks comes from the work tree."""
+    project = project_target(targets)
+    files = [os.path.relpath(target) for target in ([project] if project else targets)]
+    for file in files:
+        own = (side.folder / file).resolve()
+        if not own.is_relative_to(side.root):
+            raise InputError(f"{file} is not inside the repository, so it would be the same at every commit")
+        if not own.exists():
+            own.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, own)
+    own = (side.folder / files[0]).resolve()
+    declared = read_project_file(own) if project else ProjectFile(None, files, {}, {})
+    side = replace(side, folder=own.parent) if project else side
+    return _plan_of(Path(files[0]).resolve(), declared, side, filters, settings, say)
+
+
+def _plan_of(
+    file: Path, declared: ProjectFile, side: Side, filters: Sequence[str], settings: Settings, say: Say
+) -> Plan:
     packed = _pack(file, declared, side, [side], filters, say)
     plan = Plan([], settings)
     if declared.benchmarks:
         packed.build_here(settings, say)
-        plan = plan_of_side(packed.built_side(target), packed.declared.benchmarks, [], settings)
+        plan = plan_of_side(packed.built_side(side.title), packed.declared.benchmarks, [], settings)
     return _with_programs(plan, packed.program_tasks(), {ONLY: packed.project}, filters)
 
 
@@ -101,6 +126,7 @@ def project_ab_plan(
             merged = programs.setdefault(case_key(task.benchmark, task.params), replace(task, variants=[]))
             merged.variants.append(named(name, DEFAULT_VARIANT))
     projects = {name: side_project.project for name, side_project in packed.items()}
+    plan = replace(plan, measures=packed[HEAD].declared.measures)
     return _with_programs(plan, list(programs.values()), projects, filters)
 
 
@@ -147,7 +173,7 @@ def with_env_values(stored: Plan) -> Plan:
             declared = read_project_file(file)
         else:
             member = Path(project["folder"], file.name).as_posix()
-            declared = read_packed_project_file(trees.archive_path(project["tree"]), member)
+            declared = read_packed_project_file(archive_path(project["tree"]), member)
     except (OSError, KeyError):
         raise InputError(f"{file} is gone, and the values of its env are not stored; start a new run") from None
     programs = {}

@@ -10,12 +10,14 @@ from typing import Any
 from kernelfleet.kernels.api import case_id
 from kernelfleet.kernels.api.needs import LIBRARY, MODULE, Needs
 from kernelfleet.kernels.errors import InputError
+from kernelfleet.workers import measures
 from kernelfleet.workers.detection.capabilities import capabilities
 from kernelfleet.workers.model.id_filter import matching
 from kernelfleet.workers.model.plan import Task
 from kernelfleet.workers.model.project import DEFAULT_VARIANT, PROGRAM, Format, Project
 from kernelfleet.workers.model.records import Key, Result, now
 from kernelfleet.workers.programs import commands
+from kernelfleet.workers.programs.bencher import Bencher
 from kernelfleet.workers.programs.google_benchmark import GoogleBenchmark
 from kernelfleet.workers.programs.llama_bench import LlamaBench
 from kernelfleet.workers.programs.pytest_benchmark import PytestBenchmark
@@ -29,6 +31,7 @@ _TOOLS: dict[Format, type[Tool]] = {
     "google-benchmark": GoogleBenchmark,
     "pytest-benchmark": PytestBenchmark,
     "llama-bench": LlamaBench,
+    "bencher": Bencher,
     "time": Tool,
 }
 _MOST_TIMINGS = 1_000
@@ -157,14 +160,17 @@ class ProgramSession:
     def why_unlisted(self, result: Result) -> str | None:
         return self._tool.why_unlisted(result)
 
-    def measure(self, part: Part, seconds: float, fewest: int) -> Generator[None, None, list[Result]]:
+    def measure(
+        self, part: Part, seconds: float, fewest: int, warm_up: bool = True
+    ) -> Generator[None, None, list[Result]]:
         """Start the program for one part, and sample for about ``seconds``.
 
         If the part is one listed benchmark, a failure is returned as that benchmark's result. Otherwise it raises
-        `Failed`. A command that is timed as a whole is started repeatedly, at least ``fewest`` times.
+        `Failed`. A command that is timed as a whole is started repeatedly, at least ``fewest`` times. With ``warm_up``,
+        an untimed start comes first, which measures its memory.
         """
         if self.is_whole_command:
-            return [(yield from self._time_command(seconds, fewest))]
+            return [(yield from self._time_command(seconds, fewest, warm_up))]
         try:
             return (yield from self._measure(part, seconds))
         except Failed as failure:
@@ -179,6 +185,7 @@ class ProgramSession:
         with tempfile.TemporaryDirectory(prefix="kf-") as folder:
             scratch = Path(folder)
             options = self._tool.run_options(part.selector, seconds, scratch)
+            options = replace(options, with_memory=self._tool.does_the_work)
             ended = yield from self._starter.run_within_cap(self._arguments(), options, threads)
             file, why_untimed = scratch / RESULTS_FILE, self._tool.why_untimed(ended, scratch)
             is_written = file.exists() and 0 < file.stat().st_size <= MOST_OUTPUT_BYTES
@@ -199,25 +206,36 @@ class ProgramSession:
             raise Failed("skipped", why_untimed)
         if problem:
             raise Failed("crashed", with_log(f"its output cannot be read: {problem}", ended.log))
+        results = [self._with_measures(result, [ended]) for result in results]
         return results if part.selector else self._chosen(results)
 
-    def _time_command(self, seconds: float, fewest: int) -> Generator[None, None, Result]:
-        """Time the whole command. If there are to be several samples, a first run only warms the caches."""
+    def _with_measures(self, result: Result, starts: Sequence[Exit]) -> Result:
+        """Add the built-in measures, unless the program has reported one of the same name."""
+        if result.status != "ok":
+            return result
+        size = commands.filled(self._program.get("size", ""), self._values)
+        if size and not self._starter.file_at(size).is_file():
+            raise Failed("crashed", f"its size cannot be measured: there is no file {size}")
+        readings = measures.of_program(measures.ProgramSubject(starts, self._starter.file_at(size) if size else None))
+        return replace(result, measures=readings | (result.measures or {}) or None)
+
+    def _time_command(self, seconds: float, fewest: int, warm_up: bool) -> Generator[None, None, Result]:
         if self._starter.has_unchecked_cap:  # The check slows a start a little, so this one is not timed.
             yield from self._starter.run_within_cap(self._arguments(), Options(), self._threads)
-        warm_ups = 1 if fewest > 1 else 0
         runs: list[Exit] = []
-        while len(runs) < warm_ups + fewest or (
+        while len(runs) < warm_up + fewest or (
             sum(r.wall_ns for r in runs) < seconds * 1e9 and len(runs) < _MOST_TIMINGS
         ):
-            runs.append((yield from self._start(Options())))
+            is_timed = len(runs) >= warm_up
+            options = Options(counters=self._place.settings.counters) if is_timed else Options(with_memory=True)
+            runs.append((yield from self._start(options)))
             if runs[-1].failure:
                 raise Failed(runs[-1].status, runs[-1].reason("it"))
-        samples = [float(run.wall_ns) for run in runs[warm_ups:]]
+        samples = [float(run.wall_ns) for run in runs[warm_up:]]
         flags = [flag for run in runs for flag in run.noise]
         median, low, high = estimate(samples)
         return replace(
-            self.planned_result(),
+            self._with_measures(self.planned_result(), runs),
             samples_ns=samples,
             median_ns=median,
             low_ns=low,

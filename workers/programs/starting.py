@@ -56,7 +56,11 @@ class Starter:
         variables = own_code.preferring(self.root, folder, self._project["origins"], variables)
         if options.import_from:
             variables = importing_from([str(options.import_from)], variables)
-        return run_command(commands.with_options(arguments, options.arguments), folder, variables, cpus, self._timeout)
+        arguments = commands.with_options(arguments, options.arguments)
+        return run_command(arguments, folder, variables, cpus, self._timeout, options.with_memory, options.counters)
+
+    def file_at(self, path: str) -> Path:
+        return self.root / self._project["folder"] / path
 
     def run_within_cap(self, arguments: list[str], options: Options, threads: int) -> Generator[None, None, Exit]:
         """Run a command, and raise `Failed` if it loaded code that is above the machine's ISA cap."""

@@ -35,6 +35,9 @@ class Options:
     variables: dict[str, str] = field(default_factory=dict)
     #: A folder to put first on Python's import path.
     import_from: Path | None = None
+    #: What to measure of the processes. See `launcher`.
+    with_memory: bool = False
+    counters: Sequence[str] = ()
 
 
 class ListedBenchmark(NamedTuple):
@@ -59,6 +62,8 @@ class Tool:
     """
 
     output_format = ""
+    #: Whether the results are about the program's own processes, so that their memory is worth measuring.
+    does_the_work = True
 
     def __init__(self, words: Sequence[str], variables: dict[str, str], threads: int) -> None:
         self._words, self._variables, self._threads = words, variables, threads

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from kernelfleet.workers.model.events import Event
+from kernelfleet.workers.model.measures import TIME
 from kernelfleet.workers.model.records import Result
 from kernelfleet.workers.model.sides import SIDES
 from kernelfleet.workers.runners.interface import Assignment
@@ -74,13 +75,18 @@ def measure(assignment: Assignment, sides: BothSides) -> Generator[Event, None, 
     """
     duel = assignment.plan.duel
     assert duel
-    test = PairedTest(duel["threshold"], assignment.machine_count)
+    test, only = PairedTest(duel["threshold"], assignment.machine_count), duel.get("measure")
     start, deadline = time.monotonic(), math.inf
     for number in itertools.count():
         yield from sides.measure(Pair(number))
         comparisons = sides.comparisons()
-        logs = [comparison.log_ratios for comparison in comparisons]
-        undecided = [more and not one.has_failed for one, more in zip(comparisons, test.undecided(logs), strict=True)]
+        for comparison in comparisons:
+            comparison.review_measures(assignment.plan.measures, only)
+        logs = [comparison.log_ratios if only in (None, TIME) else [] for comparison in comparisons]
+        undecided = [
+            not one.has_failed and (one.has_open_measure or (more if ratios else one.count < SCREENING_PAIRS))
+            for one, ratios, more in zip(comparisons, logs, test.undecided(logs), strict=True)
+        ]
         if not any(undecided) and deadline == math.inf:
             limit = duel.get("extra_seconds")
             deadline = time.monotonic() + (max(_EXTRA_SECONDS, time.monotonic() - start) if limit is None else limit)

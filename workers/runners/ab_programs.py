@@ -1,10 +1,12 @@
 """How ``ab`` samples a project's programs: in each round, both sides' builds are started once, briefly."""
 
 import itertools
+import statistics
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from kernelfleet.workers.model.events import Began, Event
+from kernelfleet.workers.model.measures import Readings
 from kernelfleet.workers.model.plan import Task
 from kernelfleet.workers.model.records import Key, Result
 from kernelfleet.workers.model.sides import BASE, HEAD, SIDES, named, unnamed
@@ -14,6 +16,7 @@ from kernelfleet.workers.runners import ab
 from kernelfleet.workers.runners.interface import Assignment
 from kernelfleet.workers.runners.paired_times import PairedTimes, skipped
 from kernelfleet.workers.runners.programs import ProjectPrograms
+from kernelfleet.workers.stats.paired import SCREENING_PAIRS
 
 _ROUNDS = ab.Rounds(screening=3, confirming=5, fewest=1)
 #: A pair stops early once it has taken this many times ``--budget``.
@@ -117,10 +120,14 @@ def _measure_pair(program: _Program, unit: _Unit, pair: ab.Pair, budget: float) 
         unit.unmatched = {result.key: _one_sided(program, side, result) for result in part.expected}
         return
     rounds: dict[str, dict[Key, list[Result]]] = {BASE: {}, HEAD: {}}
+    wants_memory = pair.number < SCREENING_PAIRS or any(one.has_open_measure for one in unit.comparisons.values())
     for order in pair.turns(_ROUNDS, _BUDGETS_PER_PAIR * budget):
         for side in order:
+            warm_up = wants_memory and not rounds[side]
             try:
-                results = yield from program.sessions[side].measure(unit.parts[side], _SHARE_OF_BUDGET * budget, 1)
+                results = yield from program.sessions[side].measure(
+                    unit.parts[side], _SHARE_OF_BUDGET * budget, 1, warm_up
+                )
             except Failed as failure:
                 program.failures[side] = failure
                 return
@@ -149,7 +156,13 @@ def _unless_both_decline(base: Result, head: Result) -> tuple[Result, Result]:
 
 def _as_rounds(results: Sequence[Result]) -> Result:
     """Merge the results of several starts of one side's program into one, with each start's median as a sample."""
-    return replace(results[-1], samples_ns=[result.median_ns for result in results if result.median_ns])
+    every = [result.measures or {} for result in results]
+    readings: Readings = {
+        name: {**reading, "value": statistics.median(one[name]["value"] for one in every if name in one)}
+        for name, reading in {name: reading for one in every for name, reading in one.items()}.items()
+    }
+    times = [result.median_ns for result in results if result.median_ns]
+    return replace(results[-1], samples_ns=times, measures=readings or None)
 
 
 def _unmatched(side: str, result: Result) -> Result:

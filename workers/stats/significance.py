@@ -9,7 +9,8 @@ from typing import Literal
 
 from kernelfleet.kernels.dispatch.surface import TIE
 
-Verdict = Literal["slower", "faster", "same", "inconclusive"]
+#: A time is slower or faster, and any other measure is worse or better.
+Verdict = Literal["slower", "faster", "worse", "better", "same", "inconclusive"]
 
 #: The allowed probability that, for unchanged code, any row of a whole table is called slower or faster.
 FALSE_ALARM_RATE = 0.01

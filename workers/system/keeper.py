@@ -39,7 +39,7 @@ def continue_under_keeper(parent: int) -> None:
         return
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     _end_with_parent(parent, signal.SIGTERM)
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    adopt_orphans()
     signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
     keeper = os.getpid()
     if worker := os.fork():
@@ -48,6 +48,10 @@ def continue_under_keeper(parent: int) -> None:
     _end_with_parent(keeper, signal.SIGKILL)
     with suppress(OSError):  # If memory runs out, the OOM killer should pick this process first.
         Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def adopt_orphans() -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
 def end(process: "subprocess.Popen[Any]") -> None:

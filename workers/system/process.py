@@ -35,6 +35,8 @@ class Exit:
     noise: list[str] = field(default_factory=list)
     #: Its standard error, as ``output`` is its standard output.
     errors: str = ""
+    peak_bytes: int | None = None
+    counts: dict[str, float] = field(default_factory=dict)
 
     def printed(self, text: str) -> bool:
         return text in self.errors or text in self.output
@@ -59,13 +61,24 @@ def with_end_of_log(reason: str, most_lines: int) -> str:
 
 
 def run_command(
-    arguments: Sequence[str], folder: Path, variables: Mapping[str, str], cpus: Sequence[int], timeout: float
+    arguments: Sequence[str],
+    folder: Path,
+    variables: Mapping[str, str],
+    cpus: Sequence[int],
+    timeout: float,
+    with_memory: bool = False,
+    counters: Sequence[str] = (),
 ) -> Generator[None, None, Exit]:
     """Run a command, yielding None now and then as a heartbeat. Closing the generator ends the command."""
     with tempfile.TemporaryDirectory(prefix="kf-") as scratch:
         output, errors = Path(scratch, "output"), Path(scratch, "errors")
         options = {"parent": os.getpid(), "arguments": list(arguments), "cpus": list(cpus)}
-        options |= {"output": str(output), "errors": str(errors)}
+        options |= {
+            "output": str(output),
+            "errors": str(errors),
+            "with_memory": with_memory,
+            "counters": list(counters),
+        }
         command = [sys.executable, "-I", "-S", str(_LAUNCHER), json.dumps(options)]
         before, deadline = _cpu_times(cpus), time.monotonic() + timeout
         with subprocess.Popen(
@@ -93,7 +106,7 @@ def run_command(
         failure = f"was killed by {signal_name(code)}" if code < 0 else f"exited with code {code}"
         return Exit("crashed", failure, text, log, errors=complaints)
     noise = _disturbances(before, _cpu_times(cpus), report["wall_ns"] / 1e9 * len(cpus), report["cpu_seconds"])
-    return Exit("ok", None, text, log, report["wall_ns"], noise, complaints)
+    return Exit("ok", None, text, log, report["wall_ns"], noise, complaints, report["peak_bytes"], report["counts"])
 
 
 def _size(path: Path) -> int:

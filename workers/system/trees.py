@@ -1,9 +1,11 @@
-"""Pack a project's files into one archive, named by a hash of its content, to send to every host that builds it.
+"""Pack a project's files into the cache (see `archives`), to send to every host that builds it.
 
 A project's files are called its *tree*, and the hash is the tree's *digest*.
 """
 
 import hashlib
+import io
+import json
 import os
 import tarfile
 import tempfile
@@ -12,17 +14,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelfleet.kernels.errors import InputError
-from kernelfleet.kernels.host.cache import host_folder, using_cache
+from kernelfleet.kernels.host.cache import exclusive, host_folder
+from kernelfleet.workers.system import archives
+from kernelfleet.workers.system.archives import LargeFile, archive_path
+from kernelfleet.workers.system.cache_limit import hold
 from kernelfleet.workers.system.git import run_git
 from kernelfleet.workers.system.versions import Version, make_index, of_work_tree
 
 MOST_BYTES, MOST_FILES = 400 << 20, 200_000
 #: A folder that holds one of these files is a build's output. It is not sent, because it holds absolute paths.
 _OUTPUT_MARKS = ("CMakeCache.txt", "pyvenv.cfg")
-
-
-def archive_path(digest: str) -> Path:
-    return host_folder("trees") / f"{digest}.tar.gz"
 
 
 def root_of(folder: Path) -> Path:
@@ -72,10 +73,10 @@ def _pack(root: Path, origin: Path, versions: dict[Path, Version]) -> Tree:
     for path, version in sorted(versions.items()):
         digest.update(os.fsencode(f"{path}\0{version.commit}\0{version.tags()}"))
     name = digest.hexdigest()[:24]
-    if not archive_path(name).exists():
-        with using_cache():
+    with exclusive(host_folder("trees")):
+        if not archives.is_complete(name):
             _write(archive_path(name), root, paths, links, versions)
-    archive_path(name).touch()
+        hold(archive_path(name))
     return Tree(name, {path: target for path, target in links.items() if target.is_absolute()})
 
 
@@ -100,10 +101,21 @@ def _write(
             member.linkname = str(links[Path(member.name)])
         return member
 
+    is_large = (path for path in paths if path not in links and (root / path).stat().st_size >= archives.LARGE_BYTES)
+    large = {
+        path: LargeFile(str(path), archives.large_name(root / path), (root / path).stat().st_mtime)
+        for path in is_large
+        if path.suffix != ".toml"
+    }
+    for path, stored in large.items():
+        archives.store(stored.name, root / path)
+    listed, head = json.dumps(list(large.values())).encode(), tarfile.TarInfo(archives.LIST_NAME)
+    head.size = len(listed)
     with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
         Path(scratch, "empty").mkdir()
         with tarfile.open(Path(scratch, "new"), "w:gz", compresslevel=1) as archive:
-            for path in paths:
+            archive.addfile(head, io.BytesIO(listed))
+            for path in (path for path in paths if path not in large):
                 archive.add(root / path, str(path), recursive=False, filter=portable)
             for path, version in versions.items():
                 with version.git_folder() as folder:
@@ -118,8 +130,9 @@ def unpack(digest: str, root: Path) -> None:
     with tarfile.open(archive_path(digest)) as archive:
         # `pack` made it, and its links may lead anywhere. Python before 3.11.4 has no filters, and ignores this.
         archive.extraction_filter = lambda member, _: member
-        archive.extractall(root)
+        archive.extractall(root, (member for member in archive if member.name != archives.LIST_NAME))
         repositories = [Path(name).parent for name in archive.getnames() if Path(name).name == ".git"]
+    archives.copy_large_files(digest, root)
     for path in sorted(repositories, reverse=True):
         make_index(root / path)
 

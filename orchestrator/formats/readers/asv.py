@@ -1,9 +1,10 @@
 """A file in asv's results folder: one commit, on one machine and in one environment. Its times are seconds."""
 
+import functools
 import itertools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -11,7 +12,8 @@ from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.formats import foreign
 from kernelfleet.orchestrator.formats.source import Source
 from kernelfleet.orchestrator.model.transfer import Incoming, Item
-from kernelfleet.workers.model.records import Machine, Result
+from kernelfleet.workers.model.measures import Reading, is_value
+from kernelfleet.workers.model.records import Machine, Result, digest
 from kernelfleet.workers.programs.reading import json_output, names, timing
 from kernelfleet.workers.programs.reading.json_output import JsonObject
 from kernelfleet.workers.programs.reading.problems import DATA_ERRORS, Notice, left_out
@@ -21,6 +23,9 @@ NAME = "asv JSON"
 #: A file with no results is not an error. asv's folder also has files that describe the machine and the benchmarks, and
 #: a wildcard matches those too.
 MAY_BE_EMPTY = True
+_BYTES: dict[str, Any] = {"unit": "bytes", "better": "lower"}
+#: A benchmark that is not timed. Its prefix names its measure.
+_OTHER_NAME = re.compile(r"(?:^|\.)(?:(mem|peakmem|track)_|(Mem|PeakMem|Track)[A-Z_])[^.]*$")
 _TIMED_NAME = re.compile(r"(^|\.)(time_|timeraw_|Time[A-Z_])[^.]*$")
 
 
@@ -52,27 +57,32 @@ def read(source: Source) -> Iterator[Item]:
 
 def _items_of(source: Source, document: JsonObject) -> Iterator[Item]:
     machine, params = _machine_of(source, document.get("params") or {}), _environment_params(document)
-    results, not_times = [], []
+    results, others, unknown = [], [], []
     for name, written in document["results"].items():
         try:
             columns = _columns(document, name, written)
+            measured_at = _from_milliseconds(columns.get("started_at")) or source.timestamp(None)
             if _TIMED_NAME.search(name) or columns.get("stats_repeat"):
-                measured_at = _from_milliseconds(columns.get("started_at")) or source.timestamp(None)
-                results += _results(machine.name, measured_at, name, params, columns)
+                results += _results(machine.name, measured_at, name, params, columns, _outcome)
+            elif kind := _OTHER_NAME.search(name):
+                outcome = functools.partial(_other_outcome, (kind[1] or kind[2]).lower())
+                others += _results(machine.name, measured_at, name, params, columns, outcome)
             else:
-                not_times.append(name)
+                unknown.append(name)
         except DATA_ERRORS as error:
             yield left_out(f"benchmark {name[:200]!r}", error)
-    if not_times:
-        yield Notice(f"benchmarks that are not times, such as {not_times[0][:200]}, were left out: {len(not_times):,}")
-    results = timing.numbered(results)
-    started_at = min((result.measured_at for result in results), default=source.written_at)
+    if unknown:
+        yield Notice(f"benchmarks of no known kind, such as {unknown[0][:200]}, were left out: {len(unknown):,}")
+    results, others = timing.numbered(results), timing.numbered(others)
+    started_at = min((result.measured_at for result in results or others), default=source.written_at)
     commit, committed_at = document["commit_hash"], _from_milliseconds(document.get("date"))
     uid = foreign.uid_from_times(NAME, commit, results)
+    if others and not results:
+        uid = digest([uid, [(result.key, result.measured_at, result.measures) for result in others]])
     run = foreign.run_of(source, uid, started_at, commit=commit, committed_at=committed_at)
     yield from foreign.unusable_times(results)
     # asv adds to the same file when some benchmarks are run again, so the others may be stored already.
-    yield Incoming(run, {machine.name: machine}, results, may_be_stored=True)
+    yield Incoming(run, {machine.name: machine}, results + others, may_be_stored=True)
 
 
 def _machine_of(source: Source, facts: JsonObject) -> Machine:
@@ -107,7 +117,14 @@ def _columns(document: JsonObject, name: str, written: Any) -> JsonObject:
     return columns
 
 
-def _results(machine: str, measured_at: str, name: str, params: names.Params, columns: JsonObject) -> list[Result]:
+def _results(
+    machine: str,
+    measured_at: str,
+    name: str,
+    params: names.Params,
+    columns: JsonObject,
+    outcome: Callable[[JsonObject], Mapping[str, Any]],
+) -> list[Result]:
     """Return a result for each combination of a benchmark's parameters, named as asv prints it."""
     axes = columns.get("params") or []
     count = math.prod(map(len, axes))
@@ -133,7 +150,7 @@ def _results(machine: str, measured_at: str, name: str, params: names.Params, co
                 definition_hash=names.short_name("version", str(columns["version"]))
                 if columns.get("version")
                 else None,
-                **_outcome(cell),
+                **outcome(cell),
             )
         )
     return results
@@ -153,6 +170,15 @@ def _outcome(cell: JsonObject) -> Measurement:
     low, high = (timing.optional_ns(cell.get(quartile), SECOND) for quartile in ("stats_q_25", "stats_q_75"))
     deviation = abs(high - low) / timing.IQR_PER_DEVIATION if low and high else None
     return timing.from_summary(timing.time_ns(written, SECOND), deviation, count)
+
+
+def _other_outcome(measure: str, cell: JsonObject) -> Mapping[str, Any]:
+    """The unit of a tracking benchmark is in another file, and nothing says which way it is better."""
+    value = cell.get("result")
+    if not is_value(value):
+        return _outcome({"result": value if value is None else math.nan})
+    reading = Reading(value=cell["result"], unit="", better=None)
+    return {"status": "ok", "measures": {measure: reading if measure == "track" else reading | _BYTES}}
 
 
 def _from_milliseconds(value: Any) -> str | None:

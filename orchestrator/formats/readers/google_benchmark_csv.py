@@ -57,6 +57,8 @@ def _as_json(row: dict[str, str]) -> JsonObject | None:
         return None
     entry: JsonObject = {name: number_or_none(row[name]) for name in ("iterations", "real_time", "cpu_time")}
     entry |= {"name": row["name"], "time_unit": row.get("time_unit") or "ns"}
+    counters = {name: number_or_none(cell) for name, cell in row.items() if cell and not name.startswith("error_")}
+    entry = {name: value for name, value in counters.items() if value is not None} | entry | {"label": row.get("label")}
     message = row.get("error_message", "")
     if row.get("error_occurred") == "true":
         entry |= {"error_occurred": True, "error_message": message}

@@ -1,11 +1,13 @@
 """hyperfine's JSON. A result is a command, and its runs are the samples. The file records no machine."""
 
+import statistics
 from collections.abc import Iterator
 from dataclasses import replace
 
 from kernelfleet.orchestrator.formats import foreign
 from kernelfleet.orchestrator.formats.source import Source
 from kernelfleet.orchestrator.model.transfer import Item
+from kernelfleet.workers.model.measures import Reading, Readings, is_value
 from kernelfleet.workers.model.records import Result
 from kernelfleet.workers.programs.reading import json_output, names, timing
 from kernelfleet.workers.programs.reading.json_output import JsonObject
@@ -41,9 +43,25 @@ def _result(row: JsonObject) -> Result:
         names.exact_name(name): names.number_or_text(names.exact_name(str(value))) if value != "" else ""
         for name, value in values.items()
     }
-    return Result(
-        "", names.exact_name(row.get("name") or row["command"]), params, names.DEFAULT_VARIANT, **_outcome(row)
-    )
+    outcome = _outcome(row)
+    measures = (outcome["status"] == "ok" and _memory(row)) or None
+    name = names.exact_name(row.get("name") or row["command"])
+    return Result("", name, params, names.DEFAULT_VARIANT, measures=measures, **outcome)
+
+
+def _memory(row: JsonObject) -> Readings:
+    """Return the median over the runs of each figure of memory, under the tool's own name for it."""
+    written = row.get("memory_usage_byte")
+    values = {"memory_usage_byte": written if isinstance(written, list) else []}
+    for run in row.get("measurements") or []:
+        for name, figure in run.items():
+            if name.startswith("memory") and isinstance(figure, dict) and figure.get("unit", "byte") == "byte":
+                values.setdefault(names.short_name("measure", name), []).append(figure.get("value"))
+    return {
+        name: Reading(value=statistics.median(found), unit="bytes", better="lower")
+        for name, found in values.items()
+        if found and all(map(is_value, found)) and any(found)  # It writes zeros where the system does not tell it.
+    }
 
 
 def _outcome(row: JsonObject) -> Measurement:

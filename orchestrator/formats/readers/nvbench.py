@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from kernelfleet.orchestrator.formats import foreign
 from kernelfleet.orchestrator.formats.source import Source
 from kernelfleet.orchestrator.model.transfer import Item
+from kernelfleet.workers.model.measures import Reading, is_value
 from kernelfleet.workers.model.records import CPU, Result
 from kernelfleet.workers.programs.reading import json_output, names, timing
 from kernelfleet.workers.programs.reading.json_output import JsonObject, Output
@@ -14,11 +15,22 @@ from kernelfleet.workers.programs.reading.timing import SECOND, Measurement
 NAME = "nvbench JSON"
 #: The kinds of measurement, the preferred one first, each with the start of its summaries' tags.
 _MEASUREMENTS = {"cold": "nv/cold/time/gpu", "batch": "nv/batch/time/gpu", "cpu_only": "nv/cpu_only/time/cpu"}
+#: The summaries that are kept as measures, with their names and units. Higher is better for all.
+_RATES = {
+    "nv/cold/bw/global/bytes_per_second": ("bytes_per_second", "bytes/s"),
+    "nv/cold/bw/global/utilization": ("bandwidth_utilization", ""),
+    "nv/cold/bw/item_rate": ("items_per_second", "items/s"),
+    "nv/cpu_only/bw/global/bytes_per_second": ("bytes_per_second", "bytes/s"),
+    "nv/cpu_only/bw/item_rate": ("items_per_second", "items/s"),
+}
 #: Until the end of 2021, a summary had a title and no tag.
 _TAGS_OF_2021 = {
     "Number of Samples (Cold)": "nv/cold/sample_size",
     "Average GPU Time (Cold)": "nv/cold/time/gpu/mean",
     "GPU Relative Standard Deviation (Cold)": "nv/cold/time/gpu/stdev/relative",
+    "Average Global Memory Throughput": "nv/cold/bw/global/bytes_per_second",
+    "Percent Peak Global Memory Throughput": "nv/cold/bw/global/utilization",
+    "Element Throughput": "nv/cold/bw/item_rate",
     "Number of Samples (Batch)": "nv/batch/sample_size",
     "Average GPU Time (Batch)": "nv/batch/time/gpu/mean",
 }
@@ -72,8 +84,21 @@ def _result(machine: str, measured_at: str, name: str, program: names.Params, st
     on_gpu = measurement != "cpu_only" and state.get("device") is not None
     device = f"cuda:{int(state['device'])}" if on_gpu else CPU
     clock = "device" if on_gpu else None
+    rates = {
+        measure: Reading(value=summaries[tag], unit=unit, better="higher")
+        for tag, (measure, unit) in _RATES.items()
+        if outcome["status"] == "ok" and is_value(summaries.get(tag))
+    }
     return Result(
-        machine, name, params, names.DEFAULT_VARIANT, device=device, clock=clock, measured_at=measured_at, **outcome
+        machine,
+        name,
+        params,
+        names.DEFAULT_VARIANT,
+        device=device,
+        clock=clock,
+        measured_at=measured_at,
+        measures=rates or None,
+        **outcome,
     )
 
 

@@ -4,6 +4,7 @@ import functools
 import json
 import math
 import re
+import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -14,7 +15,9 @@ from kernelfleet.orchestrator.formats.source import Source
 from kernelfleet.orchestrator.formats.spreadsheet_rows import REQUIRED, Cells, Header
 from kernelfleet.orchestrator.formats.timestamps import order_shown
 from kernelfleet.orchestrator.model.transfer import Incoming, Item
+from kernelfleet.workers.measures import tools_reading
 from kernelfleet.workers.model.many_results import quick_result
+from kernelfleet.workers.model.measures import TIME, is_value
 from kernelfleet.workers.model.records import CPU, STATUSES, Machine, Result, case_key, digest
 from kernelfleet.workers.programs.reading import names, timing
 from kernelfleet.workers.programs.reading.problems import DATA_ERRORS, left_out
@@ -43,6 +46,8 @@ class _Run:
     machines: dict[str, Machine] = field(default_factory=dict)
     #: The samples of each result, or how it failed.
     results: dict[_Series, list[float] | Measurement] = field(default_factory=dict)
+    #: The unit and the values of each result's other measures.
+    others: dict[_Series, dict[str, tuple[str, list[float]]]] = field(default_factory=dict)
 
 
 def recognises(source: Source) -> bool:
@@ -110,10 +115,19 @@ class _Table:
         key = self._run_key(row.time, row.commit, row.branch)
         machine = self._machine(row.machine, row.hardware, row.environment)
         series = self._series(machine.name, row.benchmark, row.params, row.variant, row.device)
-        measured = self._read_value(row)
+        is_time = not row.measure or row.measure.casefold() == TIME
+        measured = self._read_value(row, is_time)
         run = self._runs.get(key) or _Run()
         if row.commit_time and not run.committed_at and row.commit in ("", key.commit):  # --commit may be another.
             run.committed_at = self._timestamp(row.commit_time)
+        if not is_time and isinstance(measured, list) and _status(run.results.get(series, [])) == "ok":
+            value, unit = _in_plain_unit(measured.pop(), row.unit)
+            known_unit, values = run.others.setdefault(series, {}).setdefault(
+                names.short_name("measure", row.measure), (unit, [])
+            )
+            if unit != known_unit:
+                raise InputError(f"an earlier row of the same result, time and measure is in {known_unit or 'no unit'}")
+            values.append(value)
         earlier = run.results.setdefault(series, measured)
         if earlier is not measured:
             if _status(earlier) != _status(measured):
@@ -135,12 +149,17 @@ class _Table:
                 committed_at=gathered.committed_at,
                 branch=key.branch,
             )
-            results = [self._result(series, measured, key.started_at) for series, measured in gathered.results.items()]
+            results = [self._result(series, gathered, key.started_at) for series in gathered.results]
             yield Incoming(run, dict(gathered.machines), results, may_be_stored=True)
 
-    def _result(self, series: _Series, measured: list[float] | Measurement, measured_at: str) -> Result:
+    def _result(self, series: _Series, run: _Run, measured_at: str) -> Result:
         benchmark, params = self._cases[series.case_key]
-        outcome = timing.from_samples(measured) if isinstance(measured, list) else measured
+        outcome = measured = run.results[series]
+        if isinstance(measured, list):
+            outcome = timing.from_samples(measured) if measured else Measurement(status="ok")
+        assert not isinstance(outcome, list)
+        others = run.others.get(series, {}).items()
+        readings = {name: tools_reading(name, statistics.median(values), unit) for name, (unit, values) in others}
         return quick_result(
             {
                 "machine": series.machine,
@@ -149,6 +168,7 @@ class _Table:
                 "variant": series.variant,
                 "device": series.device,
                 "measured_at": measured_at,
+                "measures": readings or None,
                 **outcome,
             }
         )
@@ -189,14 +209,29 @@ class _Table:
         variant = names.short_name("variant", variant or names.DEFAULT_VARIANT)
         return _Series(machine, key, variant, names.short_name("device", device or CPU))
 
-    def _read_value(self, row: Cells) -> list[float] | Measurement:
+    def _read_value(self, row: Cells, is_time: bool) -> list[float] | Measurement:
         status: Any = row.status.casefold() if row.status else "ok"
         if status not in STATUSES:
             raise unknown("status", status[:60], STATUSES)
         if status != "ok":
             return Measurement(status=status, reason=row.reason or "no reason was given")
+        if not is_time:
+            return [cells.signed_number(row.value, self._decimal, self._header.delimiter)]
         value = cells.number(row.value, self._decimal, self._header.delimiter)
-        return [timing.time_ns(value, timing.unit_ns(row.unit))]
+        try:
+            unit = timing.unit_ns(row.unit)
+        except InputError as error:
+            raise InputError(f"{error}, or name another measure in a column called measure") from None
+        return [timing.time_ns(value, unit)]
+
+
+def _in_plain_unit(value: float, unit: str) -> tuple[float, str]:
+    """Turn a size such as MiB into bytes, so that one series may be written in several."""
+    if not is_value(value):
+        raise InputError("the value is too large")
+    if size := re.fullmatch(r"(?:([kKMGT])(i?))?B|[Bb]ytes?", unit):
+        return value * (1024 if size[2] else 1000) ** " KMGT".index((size[1] or " ").upper()), "bytes"
+    return value, unit and names.short_name("unit", unit)
 
 
 def _status(measured: list[float] | Measurement) -> str:

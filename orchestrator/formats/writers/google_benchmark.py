@@ -40,8 +40,10 @@ def _repetitions(result: Result, family_index: int) -> Iterator[dict[str, object
         common |= {"skipped": True, "skip_message": result.reason or "it was verified, and not timed"}
     elif result.status != "ok":
         common |= {"error_occurred": True, "error_message": f"{result.status}: {result.reason}"}
+    counters = {name: reading["value"] for name, reading in (result.measures or {}).items()}
+    common = counters | common | ({"label": result.label} if result.label else {})
     counts = {"bytes_per_second": result.bytes, "items_per_second": result.items}
     for index, ns in enumerate(times):
-        rates = {rate: count / ns * 1e9 for rate, count in counts.items() if count and ns}
+        rates = {rate: count / ns * 1e9 for rate, count in counts.items() if count and ns and rate not in counters}
         # CPU time is not measured, but the tool's own scripts need the field.
         yield {**common, "repetition_index": index, "real_time": ns, "cpu_time": ns, **rates}

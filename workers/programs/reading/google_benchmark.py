@@ -5,11 +5,14 @@ Repetitions are samples, and aggregates count where the samples are missing or u
 
 import functools
 import re
+import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from kernelfleet.workers.measures import tools_reading
 from kernelfleet.workers.model.many_results import quick_result
+from kernelfleet.workers.model.measures import TIME, Reading, Readings, is_value
 from kernelfleet.workers.model.records import Result, digest
 from kernelfleet.workers.programs.reading import json_output, names, timing
 from kernelfleet.workers.programs.reading.json_output import JsonObject, Output
@@ -27,6 +30,14 @@ _DIVIDING = re.compile(r"v?1\.8\.[45](?!\d)")
 _ONE_THREADS_ITERATION = digest("Google Benchmark: the time of one iteration on one of the threads")
 _AGGREGATE_SUFFIX = re.compile(r"(.*)_(mean|median|stddev|cv|BigO|RMS)")
 _THREADS = re.compile(r"/threads:(\d{1,9})(?=$|_[A-Za-z]+$)")
+
+
+#: What the library itself writes in an entry. Any other number is one of the benchmark's counters.
+_OWN_KEYS = frozenset(
+    {"name", "run_name", "run_type", "family_index", "per_family_instance_index", "repetitions", "repetition_index"}
+    | {"threads", "iterations", "real_time", "cpu_time", "time_unit", "aggregate_name", "aggregate_unit", "label"}
+)
+_RATES = {"bytes_per_second": "bytes", "items_per_second": "items"}
 
 
 class Entry(NamedTuple):
@@ -47,6 +58,10 @@ class Entry(NamedTuple):
     repetitions: int | None
     threads: int | None
     failure: Measurement | None
+    counters: dict[str, float] | None
+    label: str | None
+    #: The seconds of one iteration on the clock that its rates are counted by.
+    rate_seconds: float | None
 
 
 def outputs(text: str, metric: str) -> Iterator[Output[Entry]]:
@@ -75,6 +90,11 @@ def entry_of(row: JsonObject, metric: str) -> Entry:
     real, cpu, family = row.get("real_time"), row.get("cpu_time"), row.get("family_index")
     threads = timing.count_of(row.get("threads")) if "threads" in row else threads_of(name)
     are_times = real != cpu and timing.is_time(cpu) and timing.is_time(real)
+    counters, label = None, row.get("label")
+    if not row.keys() <= _OWN_KEYS:
+        counters = {
+            key: value for key, value in row.items() if key not in _OWN_KEYS and key.strip() and is_value(value)
+        }
     return Entry(
         name,
         aggregate,
@@ -86,7 +106,15 @@ def entry_of(row: JsonObject, metric: str) -> Entry:
         timing.count_of(row.get("repetitions")),
         threads,
         failure,
+        counters,
+        names.exact_name(label) if isinstance(label, str) and label.strip() else None,
+        _rate_seconds(row, name, unit) if counters else None,
     )
+
+
+def _rate_seconds(row: JsonObject, name: str, unit: float) -> float | None:
+    time = timing.optional_ns(row.get("real_time" if re.search(r"/(real|manual)_time", name) else "cpu_time"), unit)
+    return time and time / timing.SECOND
 
 
 def threads_of(name: str) -> int | None:
@@ -167,7 +195,28 @@ def results_of(
                 "calls_per_sample": first.iterations if "samples_ns" in outcome else None,
                 **outcome,
             }
+            if (first.counters or first.label) and outcome["status"] == "ok":
+                fields |= _counted(family, threads)
             yield quick_result(fields)
+
+
+def _counted(entries: Sequence[Entry], threads: int) -> dict[str, Any]:
+    """Return the fields of a result that come from a benchmark's counters, each by the median of its repetitions."""
+    medians, means = ([entry for entry in entries if entry.aggregate == kind] for kind in ("median", "mean"))
+    used = [entry for entry in repetitions_among(entries) if not entry.failure] or medians or means
+    fields: dict[str, Any] = {"label": used[0].label if used else None}
+    readings: Readings = {}
+    for name in dict.fromkeys(name for entry in used for name in entry.counters or ()):
+        values = [(one.counters[name], one.rate_seconds) for one in used if one.counters and name in one.counters]
+        value = statistics.median(value for value, _ in values)
+        if name not in _RATES:
+            readings[f"{TIME}_counter" if name == TIME else names.exact_name(name)[:200]] = tools_reading(name, value)
+            continue
+        readings[name] = Reading(value=value, unit=f"{_RATES[name]}/s", better="higher")
+        if threads == 1 and value > 0 and all(seconds for _, seconds in values):
+            # The work of one iteration, without the error of the rate's few digits.
+            fields[_RATES[name]] = float(f"{statistics.median(rate * (seconds or 0) for rate, seconds in values):.10g}")
+    return fields | {"measures": readings or None}
 
 
 def repetitions_among(entries: Iterable[Entry]) -> list[Entry]:
