@@ -143,6 +143,14 @@ def test_the_guide_to_gating_a_pull_request(empty_folder):
     assert "**slower**" in (empty_folder / "comment.md").read_text()
 
 
+@pytest.mark.slow
+def test_the_guide_to_guarding_memory_and_accuracy(empty_folder):
+    _, _, table, _, bisected, _, _, own = run_guide("guard-memory-and-accuracy.md")
+    assert re.search(r"(?s)error of square.* worse.*peak_memory of square.* worse", table)
+    assert re.search(r"made the peak_memory of square.* worse: Square in half precision", bisected)
+    assert re.search(r"compression_ratio of zlib.* worse", own)
+
+
 @needs("cc")
 @pytest.mark.slow
 def test_the_guide_to_a_nightly_fleet_on_one_machine(empty_folder):
