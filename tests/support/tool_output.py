@@ -93,8 +93,7 @@ def backend_ops_statement(operation, ns):
     return f"INSERT INTO test_backend_ops ({', '.join(row)}) VALUES ({values});\n"
 
 
-#: Files that kernelfleet 0.1 imported. tests/samples/imports/imported_by_0.1.jsonl is its export of them.
-IMPORTED_BY_FIRST_RELEASE = [
+_OF_FIRST_RELEASE = [
     google([google_entry("BM_a", 5), google_entry("BM_cafe\u0301", 6, 1)]),
     google([google_entry("BM_twice", 52), google_entry("BM_twice", 217_000, 1)], host_name="other"),
     pytest_benchmark([pytest_test("json.py::test_load", 1e6), pytest_test("json.py::test_dump", 2e6, rounds=9)]),
@@ -104,3 +103,5 @@ IMPORTED_BY_FIRST_RELEASE = [
     llama([llama_test(3e9, cpu_info="Old CPU", backends=None, cuda=True, gpu_blas=True, metal=False)]),
     f"time,machine,benchmark,value,unit,params\n{night(0)},bo\u0302x,cafe\u0301,8,ns,k=e\u0301\n",
 ]
+#: Files that kernelfleet 0.1 imported. tests/samples/imports/imported_by_0.1.jsonl is its export of them.
+IMPORTED_BY_FIRST_RELEASE = [text.replace("2019-01-", "2030-01-") for text in _OF_FIRST_RELEASE]
