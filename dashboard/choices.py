@@ -73,12 +73,19 @@ class Choices:
         return by_text[text]
 
     def several(
-        self, label: str, key: str, options: Sequence[str], default: Sequence[str], most: int, where: Any = st
+        self,
+        label: str,
+        key: str,
+        options: Sequence[str],
+        default: Sequence[str],
+        most: int,
+        where: Any = st,
+        unchosen: str | None = None,
     ) -> list[str]:
         # A list that the visitor has cleared is kept as [""], to tell it from one that is still at its default.
         is_emptied = self._memory.made.get(key) == [""]
         names = [] if is_emptied else (self._known(label, key, options) or list(default))[:most]
-        where.multiselect(label, options, max_selections=most, **self._bound(key, names))
+        where.multiselect(label, options, max_selections=most, placeholder=unchosen, **self._bound(key, names))
         return names
 
     def text(self, label: str, key: str, default: str, where: Any = st) -> str:

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 import pandas as pd
 import streamlit as st
 
-from kernelfleet.orchestrator.formats.text import as_text, plain
+from kernelfleet.orchestrator.formats.text import as_text, in_a_sentence, plain
 from kernelfleet.orchestrator.panels.blocks import (
     Answer,
     Block,
@@ -19,19 +19,28 @@ from kernelfleet.orchestrator.panels.blocks import (
     Hint,
     Line,
     Links,
+    Log,
     Notes,
     SideBySide,
     Table,
     View,
 )
+from kernelfleet.orchestrator.panels.encodings import fitted_to_window
+from kernelfleet.workers.system.process import without_log
 
 _MOST_ROWS = 500
 _ROW_PIXELS = 35
 _ROWS_IN_VIEW = 8
 _MOST_LINKS = 8
 _HALF_WIDTH = 580
+_IS_NARROW = "windowSize()[0] < 640"
+#: A longer sentence may not fit in its cell, and so is written out below the table too.
+_LONGEST_CELL = 24
 STYLE = """<style>
 .block-container { padding: 4rem 2.5rem 3rem }
+@media (max-width: 640px) { .block-container { padding: 3.5rem .75rem 3rem } }
+.log { font-size: .875rem; overflow-wrap: anywhere }
+.log pre { white-space: pre-wrap; margin: .3rem 0 0 1rem }
 .answer { font-size: 1.15rem; margin: 0; overflow-wrap: anywhere }
 .note { font-size: .875rem; margin: 0; opacity: .75; overflow-wrap: anywhere }
 .links li { margin: 0; overflow-wrap: anywhere }
@@ -65,6 +74,9 @@ def show_all(blocks: Iterable[Block]) -> None:
                 st.info(f"{lacking} `kernelfleet {command}` fills this in.")
             case Command(text):
                 st.code("\n".join(map(plain, text.splitlines())), None, wrap_lines=True)
+            case Log(summary, text):
+                lines = "\n".join(escape(plain(line.expandtabs())) for line in text.splitlines())
+                st.html(f"<details class='log'>{_element('summary', summary)}<pre>{lines}</pre></details>")
             case Links():
                 _links(block)
             case Chart():
@@ -116,12 +128,26 @@ def _chart(chart: Chart) -> None:
     if chart.title:
         st.html(_element("b", chart.title))
     size = {"height": chart.height, "autosize": {"type": "fit-x", "contains": "padding"}}
-    st.vega_lite_chart(pd.DataFrame(chart.marks), chart.spec | size, width="stretch")
+    st.vega_lite_chart(pd.DataFrame(chart.marks), fitted_to_window(chart.spec, _IS_NARROW) | size, width="stretch")
     show(Notes([chart.caption] if chart.caption else []))
 
 
 def _whole(value: object) -> str:
     return f"{value:.0f}" if isinstance(value, float) else str(value)
+
+
+def _prose(table: Table) -> None:
+    """Write out each long sentence once, after the names of the rows that have it."""
+    naming = [column for column in table.columns if not (column.form or column.is_prose)][:2]
+    names_by_text: dict[str, list[str]] = {}
+    for column in (column for column in table.columns if column.is_prose):
+        for row in table.rows[:_MOST_ROWS]:
+            if len(text := without_log(str(column.of(row) or ""))) > _LONGEST_CELL:
+                names_by_text.setdefault(text, []).append(" ".join(plain(one.of(row)) for one in naming).strip())
+    lines = [f"{in_a_sentence(names, most=2)}: {text}" for text, names in names_by_text.items()]
+    show(Notes(lines[:_ROWS_IN_VIEW]))
+    if rest := lines[_ROWS_IN_VIEW:]:
+        show(Folded(f"{len(rest):,} more", rest))
 
 
 def _table(table: Table) -> None:
@@ -145,6 +171,7 @@ def _table(table: Table) -> None:
     st.dataframe(
         frame.style.format(forms, na_rep=""), column_config=titles, hide_index=True, height=height, placeholder=""
     )
+    _prose(table)
     is_cut = len(table.rows) > _MOST_ROWS
     label = f"These are the first {_MOST_ROWS} rows. Download all {len(table.rows):,}" if is_cut else "Download CSV"
     download(label, f"{table.name}.csv", "".join(as_text(table.to_download(), "csv")), look="tertiary")

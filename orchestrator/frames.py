@@ -72,12 +72,13 @@ def outliers(
     *,
     project: str | None = None,
     threshold: float = outliers_service.DEFAULTS.threshold,
+    assume_twins: bool = False,
     strict: bool = False,
     **filters: Any,
 ) -> pd.DataFrame:
     """Return the hosts that are slower than their twins, or on which a variant is failing."""
     with _connect(db, project) as database:
-        outcome = outliers_service.outliers(database, _scope(**filters), GateOptions(threshold, strict))
+        outcome = outliers_service.outliers(database, _scope(**filters), GateOptions(threshold, strict), assume_twins)
     return _gate_frame(outcome, "machine", "trouble", "ratio")
 
 

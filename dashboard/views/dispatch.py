@@ -6,7 +6,7 @@ import streamlit as st
 
 from kernelfleet.dashboard.drawing import download, show, show_all, warn
 from kernelfleet.dashboard.visit import Visit
-from kernelfleet.kernels.dispatch import STATIC, Op
+from kernelfleet.kernels.dispatch import FittedPolicy, Op
 from kernelfleet.kernels.dispatch.request import AXES
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.formats.sizes import parse_shape, parse_size
@@ -16,39 +16,40 @@ from kernelfleet.orchestrator.services import policies, what_if
 from kernelfleet.orchestrator.services import variant_tables as own_tables
 from kernelfleet.orchestrator.services.machines import a_few_of, list_machines
 from kernelfleet.orchestrator.services.policies import ExportedPolicy
-from kernelfleet.orchestrator.services.policy_comparison import compare_policies
+from kernelfleet.orchestrator.services.policy_comparison import PolicyComparison, compare_policies
+from kernelfleet.workers.model.records import Machine
 
 _BUILT_IN = "the built-in ops"
 _USUAL_MACHINES, _MOST_MACHINES = 4, 6
 
 
 def view(visit: Visit) -> None:
-    measured = visit.ask(policies.measured_machines)
-    benchmarks = visit.ask(own_tables.dispatchable)
+    measured, with_tables = visit.ask(policies.measured_machines), visit.ask(own_tables.dispatchable)
+    by_name = {machine.name: machine for machine, _ in visit.ask(list_machines)}
     left, right = st.columns([1, 3])
-    usual = _BUILT_IN if measured or not benchmarks else benchmarks[0]
-    benchmark = visit.choices.one("A table for", "benchmark", [_BUILT_IN, *benchmarks], usual, left)
-    if benchmark != _BUILT_IN:
-        measured = visit.ask(own_tables.machines_with, benchmark)
-    names = []
-    if measured:
-        hosts = [machine for machine, _ in visit.ask(list_machines) if machine.name in measured]
-        usual_names = a_few_of(hosts, _USUAL_MACHINES)
-        names = visit.choices.several("Machines", "machine", measured, usual_names, _MOST_MACHINES, right)
-        if not names:
-            return show(Answer("Choose a machine."))
+    usual = _BUILT_IN if measured or not with_tables else next(iter(with_tables))
+    benchmark = visit.choices.one("A table for", "benchmark", [_BUILT_IN, *with_tables], usual, left)
+    offered = with_tables.get(benchmark) or measured or list(by_name)
+    if not offered:
+        return show(Hint("No machine has been measured.", "run dispatch"))
+    usual_names = a_few_of([by_name[name] for name in offered], _USUAL_MACHINES)
+    names = visit.choices.several("Machines", "machine", offered, usual_names, _MOST_MACHINES, right)
+    if not names:
+        return show(Answer("Choose a machine."))
     if benchmark != _BUILT_IN:
         return _own_table(visit, benchmark, names)
-    if names:
-        _built_in(visit, names)
+    fitted = []
+    if measured:
+        comparison = visit.ask(compare_policies, names)
+        fitted = [machine.fitted for machine in comparison.machines]
+        _built_in(visit, comparison)
     else:
         show(Hint("No machine has measured its choices, so only the static policy can answer.", "run dispatch"))
     show(Heading("What if"))
-    _what_if(visit, any_fitted=bool(names))
+    _what_if(visit, [by_name[name] for name in names], fitted)
 
 
-def _built_in(visit: Visit, names: list[str]) -> None:
-    comparison = visit.ask(compare_policies, names)
+def _built_in(visit: Visit, comparison: PolicyComparison) -> None:
     if not comparison.machines:
         return show(Notes(comparison.notes), Hint("There are too few results to fit a table.", "run dispatch"))
     inputs = "cpu"
@@ -81,7 +82,7 @@ def _downloads(name: str, as_json: ExportedPolicy, as_header: ExportedPolicy) ->
     download("Download C header", f"{stem}.h", as_header.text, beside)
 
 
-def _what_if(visit: Visit, any_fitted: bool) -> None:
+def _what_if(visit: Visit, machines: list[Machine], fitted: list[FittedPolicy]) -> None:
     first, second, third = st.columns(3)
     op = visit.choices.one("Op", "op", [op.name.lower() for op in Op], where=first)
     if axes := AXES.get(Op.parse(op)):
@@ -95,6 +96,4 @@ def _what_if(visit: Visit, any_fitted: bool) -> None:
         request = what_if.request_from(op, size, shape, where)
     except InputError as error:
         return warn([str(error)])
-    fitted = visit.ask_in_background(policies.every_policy) if any_fitted else None
-    show(dispatch.picks(what_if.picks_of_each(request, fitted or [])))
-    show(Notes([f"The static policy says {what_if.explain(request, STATIC).summary}."]))
+    show(dispatch.picks(what_if.picks_of_each(request, machines, fitted)))

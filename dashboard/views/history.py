@@ -12,7 +12,7 @@ from kernelfleet.orchestrator.panels import comparison, finding_tables, series
 from kernelfleet.orchestrator.panels.blocks import Answer, Heading, Hint, Notes
 from kernelfleet.orchestrator.services import history, machines, sides
 from kernelfleet.orchestrator.services.compare import compare
-from kernelfleet.orchestrator.services.regressions import regressions
+from kernelfleet.orchestrator.services.regressions import of_one_series, regressions
 
 _MOST_SIDES = 300
 
@@ -40,7 +40,7 @@ def _series(visit: Visit, catalogue: list[CatalogueEntry], outcome: Outcome[Regr
     benchmark = choose.one("Benchmark", "benchmark", benchmarks, str(usual.get("benchmark", "linear")), first)
     entries = {row["id"]: row for row in catalogue if row["benchmark"] == benchmark}
     entry = entries[choose.one("Series", "series", list(entries), str(usual.get("series")), second)]
-    names = visit.ask(machines.machines_that_tried, benchmark)
+    names = visit.ask(machines.machines_that_tried, entry)
     machine = choose.one("Machine", "machine", names, str(usual.get("machine")), third)
     by_measure = history.one_variant(visit.database, Scope([machine]), entry)
     if not by_measure:
@@ -51,7 +51,8 @@ def _series(visit: Visit, catalogue: list[CatalogueEntry], outcome: Outcome[Regr
     rows, wanted = by_measure[measure], (entry["id"], machine, measure)
     changes = [row for row in every_change if (row["id"], row["machine"], row["measure"]) == wanted]
     chosen = _chosen_change(visit, changes, is_analysed=outcome is not None)
-    show(series.answer(rows, chosen, is_analysed=outcome is not None), series.chart(rows, changes, chosen))
+    gate = visit.ask(of_one_series, machine, entry, measure)
+    show(*series.answer(rows, chosen, gate), series.chart(rows, changes, chosen))
     if chosen:
         show_all(finding_tables.in_full([row for row in every_change if row["finding"] == chosen["finding"]]))
     show(series.results_table(rows))

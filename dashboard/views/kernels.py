@@ -6,8 +6,8 @@ from kernelfleet.dashboard.choices import Choices
 from kernelfleet.dashboard.drawing import show, show_all
 from kernelfleet.dashboard.visit import Visit
 from kernelfleet.orchestrator.model.results import Record
-from kernelfleet.orchestrator.panels import kernels
-from kernelfleet.orchestrator.panels.blocks import Answer, Heading, Hint
+from kernelfleet.orchestrator.panels import kernels, samples
+from kernelfleet.orchestrator.panels.blocks import Answer, Heading, Hint, Link, Links, View
 from kernelfleet.orchestrator.services import history, machines, runs
 from kernelfleet.orchestrator.services.results import run_report
 
@@ -16,19 +16,30 @@ _ALL = "all"
 
 
 def view(visit: Visit) -> None:
-    benchmarks = sorted({row["benchmark"] for row in visit.ask(history.catalogue, True)})
+    is_timed = visit.ask(history.benchmarks_seen)
     choose = visit.choices
-    if not benchmarks:
+    if not is_timed:
         return show(Hint("Nothing has been timed.", "run"))
     first, second, third = st.columns([2, 2, 1])
-    benchmark = choose.one("Benchmark", "benchmark", benchmarks, "linear", first)
-    machine = choose.one("Machine", "machine", visit.ask(machines.machines_that_tried, benchmark), where=second)
-    run = choose.one("Run", "run", visit.ask(runs.runs_of, machine, benchmark), where=third)
+    usual = "linear" if is_timed.get("linear") else max(is_timed, key=is_timed.__getitem__)
+    benchmark = choose.one("Benchmark", "benchmark", list(is_timed), usual, first)
+    machine = choose.one("Machine", "machine", visit.ask(machines.machines_with_results, benchmark), where=second)
+    kinds = visit.ask(runs.runs_of, machine, benchmark)
+    run = choose.one(
+        "Run", "run", list(kinds), None, third, lambda one: f"{one}, tuned" if kinds[one] == "tuned" else str(one)
+    )
     report = run_report(visit.database, run, machine, benchmark)
     rows = _filtered(choose, [row for row in report.records() if row.benchmark == benchmark])
     if not rows:
         return show(Answer("No case has those parameters."))
     show_all(kernels.variants(report, rows))
+    if (tuned := next((one for one in kinds if kinds[one] == "tuned"), run)) != run and kinds[run] != "tuned":
+        view = View("kernels", {"benchmark": benchmark, "machine": machine, "run": tuned})
+        show(
+            Links(
+                "Tuned configurations", [Link(f"Run {tuned}", "`tune` timed its winners against these variants", view)]
+            )
+        )
     if costs := report.block_costs.get(machine):
         show_all(kernels.break_even(costs))
     elif benchmark.startswith("matmul_"):
@@ -38,7 +49,7 @@ def view(visit: Visit) -> None:
     if cases := list(dict.fromkeys(kernels.case_of(row) for row in rows if row.median_ns)):
         show(Heading("Raw samples"))
         case = choose.one("Case", "case", cases, where=st.columns([2, 3])[0])
-        show(kernels.samples([row for row in rows if kernels.case_of(row) == case]))
+        show_all(samples.of_close_rivals(report, [row for row in rows if kernels.case_of(row) == case]))
 
 
 def _filtered(choose: Choices, rows: list[Record]) -> list[Record]:

@@ -7,7 +7,7 @@ the result's share is that minimum divided by its measured time.
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from kernelfleet.orchestrator.model.results import Share
+from kernelfleet.orchestrator.model.results import Record, Share
 from kernelfleet.workers.model.records import CEILING, Hardware, Result
 
 _PEAKS = ("peak_f32", "peak_bf16", "peak_int8", "peak_quantized")
@@ -16,6 +16,7 @@ _ALL = "_all"
 BENCHMARKS = tuple(name + cores for name in _PEAKS + _MOVES for cores in ("", _ALL))
 #: A share above this is more than noise: the work was miscounted, or a ceiling was measured too low.
 IMPOSSIBLE = 1.05
+_MOST_WARNINGS = 20
 #: An all-core peak under this multiple of one core's was measured while the threads could not run at once.
 _LEAST_SCALING = 1.25
 #: A sample of memory bandwidth can be too fast, if some of its data was still in a cache. So on one core, where the
@@ -97,6 +98,18 @@ def share_of(result: Result, ceilings: dict[bool, Ceilings], hardware: Hardware)
         return None
     name = max(minimum_ns, key=minimum_ns.__getitem__)
     return Share(f"{name}, all cores" if threaded else name, minimum_ns[name] / result.median_ns)
+
+
+def impossible_shares(records: Iterable[Record]) -> list[str]:
+    """Warn of the result that is furthest above each ceiling, where that is by more than noise."""
+    above = sorted(
+        (row for row in records if (row.ceiling_share or 0) > IMPOSSIBLE), key=lambda r: r.ceiling_share or 0
+    )
+    return [
+        f"warning: {row.machine}: {row.id} reads {row.ceiling_share:.0%} of {row.ceiling}; "
+        "check the case's flops and bytes, and `run ceilings` again on a quiet host"
+        for row in {(row.machine, row.ceiling): row for row in above}.values()
+    ][-_MOST_WARNINGS:]
 
 
 def _moving_times(result: Result, limits: Ceilings, caches: dict[str, int]) -> dict[str, float]:

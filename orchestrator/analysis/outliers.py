@@ -13,12 +13,13 @@ from typing import TypedDict
 
 import numpy as np
 
+from kernelfleet.orchestrator.analysis.processors import processor_of
 from kernelfleet.orchestrator.analysis.series_changes import Differences, differences
 from kernelfleet.orchestrator.model.results import Record
-from kernelfleet.workers.devices.registry import runs_on_the_cpu
-from kernelfleet.workers.model.records import Machine
+from kernelfleet.workers.model.records import CPU, Machine
 
 FEWEST_TWINS = 3
+_MOST_TWINS_NAMED = 12
 #: By default, a kernel is slow on a host when it takes this much longer than on the twins.
 SLOWER_BY = 0.15
 #: It must also be `_DEVIATIONS` standard deviations above the twins' median. The deviation is given a floor.
@@ -41,6 +42,10 @@ class SlowKernel(TypedDict):
     #: Whether other work on the host, and not its hardware, seems to be the cause.
     busy: bool
     bound_by: str
+    branch: str | None
+    run: int
+    #: The time of each twin that it was compared with, or of `_MOST_TWINS_NAMED` from the fastest to the slowest.
+    twins: dict[str, float]
 
 
 class FailingVariant(TypedDict):
@@ -82,16 +87,17 @@ class TwinsReport:
     groups: list[list[str]]
 
 
-def has_unknown_hardware(machine: Machine) -> bool:
-    return not (machine.hardware.cpu or machine.hardware.cpu_signature)
+def check_twins(
+    latest: Iterable[Record], twins: Sequence[Machine], threshold: float = SLOWER_BY, are_assumed: bool = False
+) -> TwinsReport:
+    """Compare the machines of one hardware class, each by its latest results.
 
-
-def check_twins(latest: Iterable[Record], twins: Sequence[Machine], threshold: float = SLOWER_BY) -> TwinsReport:
-    """Compare the machines of one hardware class, each by its latest results."""
+    ``are_assumed`` says that their hardware is unknown, and only the user's word makes them twins.
+    """
     kernels = _same_code(latest, twins[0].hardware.class_key)
     by_name = {machine.name: machine for machine in twins}
     groups = [sorted(by_name)]
-    if has_unknown_hardware(twins[0]):
+    if are_assumed:
         groups = _grouped_by_speed(kernels, threshold) or groups
     sick = []
     judged = set[str]()
@@ -110,7 +116,9 @@ def check_twins(latest: Iterable[Record], twins: Sequence[Machine], threshold: f
         for name, slow_kernels in slow.items():
             if trouble := _likely_trouble(slow_kernels, counts[name]):
                 others = [by_name[other] for other in group if other != name]
-                sick.append(describe_host(by_name[name], others, trouble, slow_kernels, counts[name].total()))
+                host = describe_host(by_name[name], others, trouble, slow_kernels, counts[name].total())
+                host["twins_assumed"] = are_assumed
+                sick.append(host)
     return TwinsReport(sick, judged, groups)
 
 
@@ -152,6 +160,8 @@ def _grouped_by_speed(kernels: Sequence[Mapping[str, Record]], threshold: float)
 def _slow_among(rows: Sequence[Record], bound_by: str, threshold: float) -> Iterator[tuple[str, SlowKernel]]:
     """Yield the hosts on which a kernel is slow. A host is left out of the median and spread that it is judged by."""
     logs = np.log([row.time_ns for row in rows])
+    order = np.argsort(logs)[np.linspace(0, len(rows) - 1, min(len(rows), _MOST_TWINS_NAMED)).round().astype(int)]
+    spread = [rows[index] for index in order]
     least = math.log1p(threshold)
     low_median = np.sort(logs)[(len(logs) - 2) // 2]
     for index in np.flatnonzero(logs - low_median > least).tolist():
@@ -176,14 +186,17 @@ def _slow_among(rows: Sequence[Record], bound_by: str, threshold: float) -> Iter
                 ratio=math.exp(excess),
                 busy=bool(row.noise or is_fast_at_best),
                 bound_by=bound_by,
+                branch=row.branch,
+                run=row.run,
+                twins={other.machine: other.time_ns for other in spread if other is not row},
             ),
         )
 
 
 def _bound_by(row: Record, machine: Machine) -> str:
     """Guess what limits a kernel: ``compute``, ``memory``, its GPU, or ``unknown``."""
-    if not runs_on_the_cpu(row.device, machine):
-        return row.device
+    if processor_of(row, machine).is_gpu:
+        return "gpu" if row.device == CPU else row.device
     if (row.flops or 0) > _COMPUTE_FLOPS_PER_BYTE * (row.bytes or 0):
         return "compute"
     size = row.footprint_bytes or row.bytes or 0
@@ -215,7 +228,7 @@ def describe_host(
         machine=machine.name,
         hardware_class=machine.hardware.class_key,
         twins=len(twins),
-        twins_assumed=has_unknown_hardware(machine),
+        twins_assumed=False,
         trouble=trouble,
         ratio=statistics.median(kernel["ratio"] for kernel in slow) if slow else None,
         slow=len(slow),

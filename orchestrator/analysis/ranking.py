@@ -1,6 +1,6 @@
 """Rank the machines on one case, using only comparable results: those of one branch, definition and clock."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
@@ -17,12 +17,15 @@ _CPU_CLOCKS: tuple[Clock, ...] = ("native", "python", None)
 #: Above this time, the overhead of the call is under 0.2%, so times on any of the CPU's clocks are comparable.
 _CLOCKS_AGREE_ABOVE_NS = 200_000
 _TRUNKS = ("main", "master")
+_MOST_TIES_NAMED = 20
 
 
 class ClockedTime(NamedTuple):
     """A result's time on one clock."""
 
     row: Record
+    #: Who is ranked by it: its machine, or its machine with one of a model's files.
+    entrant: str
     clock: Clock
     time: Estimate
 
@@ -34,6 +37,8 @@ class Placing:
     timing: ClockedTime
     #: Machines that tie share a rank.
     rank: int
+    #: How many others have that rank. At most `_MOST_TIES_NAMED` are named: the fastest and the slowest of them.
+    ties: int
     tied_machines: list[str]
     tied_variants: list[str]
     #: The tied machines and variants whose medians are far from this one's, and tie only because they are noisy.
@@ -63,12 +68,12 @@ def of_newest_definition(rows: Sequence[R]) -> list[R]:
     return [row for row in rows if row.definition_hash == newest[row.variant]]
 
 
-def rankings(rows: Sequence[Record]) -> list[list[Placing]]:
+def rankings(rows: Sequence[R], entrant_of: Callable[[R], str]) -> list[list[Placing]]:
     """Rank the machines, each by its best variant, on the clock that most of the results share.
 
     If some results have no time on that clock, further rankings follow on others, until each has been in one.
     """
-    timings = [_timings(row) for row in rows]
+    timings = [_timings(row, entrant_of(row)) for row in rows]
     _withdraw_stand_ins(timings)
     unranked, found = list(timings), []
     while unranked:
@@ -78,18 +83,18 @@ def rankings(rows: Sequence[Record]) -> list[list[Placing]]:
     return found
 
 
-def _timings(row: Record) -> dict[Clock, ClockedTime]:
+def _timings(row: Record, entrant: str) -> dict[Clock, ClockedTime]:
     """Return a result's time on each clock on which it can be compared."""
     median, clock = row.time_ns, row.clock if row.clock in (*_CPU_CLOCKS, "device") else None
     low, high = row.low_ns, row.high_ns
     if not (low and high and low <= median <= high):  # An imported result may have no usable interval.
         low = high = median
-    measured = ClockedTime(row, clock, Estimate(median, low, high))
+    measured = ClockedTime(row, entrant, clock, Estimate(median, low, high))
     found = {clock: measured}
     if row.device == CPU and median > _CLOCKS_AGREE_ABOVE_NS:
         found = dict.fromkeys(_CPU_CLOCKS, measured)
     if from_python := row.from_python:
-        found["python"] = ClockedTime(row, "python", from_python)
+        found["python"] = ClockedTime(row, entrant, "python", from_python)
     return found
 
 
@@ -120,8 +125,8 @@ def _are_far_apart(one: ClockedTime, other: ClockedTime) -> bool:
 
 def _ranked(timings: Sequence[ClockedTime]) -> list[Placing]:
     by_machine: dict[str, list[ClockedTime]] = {}
-    for timing in sorted(timings, key=lambda timing: (timing.time.median, timing.row.machine)):
-        by_machine.setdefault(timing.row.machine, []).append(timing)
+    for timing in sorted(timings, key=lambda timing: (timing.time.median, timing.entrant)):
+        by_machine.setdefault(timing.entrant, []).append(timing)
     # Each tier holds the machines that tie with its first.
     tiers: list[list[ClockedTime]] = []
     for best, *_ in by_machine.values():
@@ -133,14 +138,16 @@ def _ranked(timings: Sequence[ClockedTime]) -> list[Placing]:
     for tier in tiers:
         rank = len(placings) + 1
         for best in tier:
-            placings.append(_placing(best, rank, tier, by_machine[best.row.machine][1:]))
+            placings.append(_placing(best, rank, tier, by_machine[best.entrant][1:]))
     return placings
 
 
 def _placing(
     best: ClockedTime, rank: int, tier: Sequence[ClockedTime], other_variants: Sequence[ClockedTime]
 ) -> Placing:
-    machines = {other.row.machine: other for other in tier if other is not best}
+    half = _MOST_TIES_NAMED // 2
+    named = tier if len(tier) <= _MOST_TIES_NAMED + 1 else [*tier[:half], *tier[-half:]]
+    machines = {other.entrant: other for other in named if other is not best}
     variants: dict[str, ClockedTime] = {}
     for other in other_variants:
         if _ties(best, other) and (other.row.variant != best.row.variant or best.row.device != CPU):
@@ -148,6 +155,7 @@ def _placing(
     return Placing(
         best,
         rank,
+        ties=len(tier) - 1,
         tied_machines=list(machines),
         tied_variants=list(variants),
         undecided_machines=[name for name, other in machines.items() if _are_far_apart(best, other)],

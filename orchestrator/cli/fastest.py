@@ -1,21 +1,22 @@
 """``fastest``: the machines side by side."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
+from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.cli.options import Db, Format, Measure, Project, Shown
 from kernelfleet.orchestrator.cli.output import say, show
 from kernelfleet.orchestrator.cli.scoping import Narrowing, with_narrowing
-from kernelfleet.orchestrator.formats.text import amount, percent, quantity, rate, span, times, with_device
+from kernelfleet.orchestrator.cli.tally import counting_results
+from kernelfleet.orchestrator.formats.text import amount, count, percent, quantity, span, times, with_device
 from kernelfleet.orchestrator.model.outcome import INCOMPLETE
-from kernelfleet.orchestrator.panels.blocks import Block, table
+from kernelfleet.orchestrator.panels.blocks import Block, Line, Table, table
 from kernelfleet.workers.model.measures import TIME
 
 if TYPE_CHECKING:
-    from kernelfleet.orchestrator.services.fastest import Ranked
+    from kernelfleet.orchestrator.services.fastest import Fastest, Ranked
     from kernelfleet.orchestrator.services.measure_ranking import MeasureRank
 
 
@@ -32,6 +33,19 @@ def fastest(
             help="Rank kinds of hardware, or every host. Default: kinds for short-lived hosts, such as CI runners.",
         ),
     ] = None,
+    top: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="Show each case's first N machines. Default: 10, or all in JSON and CSV."),
+    ] = None,
+    by_value: Annotated[bool, Option("--by-value", help="Order by work for a unit of money, not by speed.")] = False,
+    by_model: Annotated[
+        bool, Option("--by-model", help="Rank all of a model's files together, such as its quantisations.")
+    ] = False,
+    cpu: Annotated[str | None, Option(metavar="WORDS", help="Only machines whose CPU's name has these words.")] = None,
+    gpu: Annotated[
+        str | None, Option(metavar="WORDS|any|none", help="Only machines whose GPU's name has these words.")
+    ] = None,
+    max_price: Annotated[float | None, Option(metavar="PER_HOUR", help="Only machines that cost at most this.")] = None,
     measure: Measure = None,
     db: Db = None,
     project: Project = None,
@@ -39,26 +53,47 @@ def fastest(
 ) -> None:
     """Rank the machines on each case.
 
-    Each machine is represented by its fastest variant, in its latest results.
+    Each machine is represented by its fastest variant and settings, in its latest results.
     """
     from kernelfleet.orchestrator.services import fastest as service
     from kernelfleet.orchestrator.services.database import connect
+    from kernelfleet.orchestrator.services.machines import MachineFilter
     from kernelfleet.orchestrator.services.measure_ranking import ranked_by
 
-    with connect(db) as database:
-        if measure and measure != TIME:
-            return _show_by_measure(
-                ranked_by(database, narrowing.checked_scope(database), measure, baseline, bool(by_class)), shown
-            )
-        answer = service.fastest(database, narrowing.checked_scope(database), baseline, by_class)
-    show(answer.rows, shown, lambda: _draw(answer.ranked))
+    wanted, most = MachineFilter(cpu, gpu, max_price), top or (service.TOP if shown is Format.table else None)
+    is_of_time = measure in (None, TIME)
+    if not is_of_time and (by_value or by_model):
+        raise InputError("--by-value and --by-model rank times, so they do not go with --measure")
+    with connect(db) as database, counting_results(database):
+        scope = narrowing.checked_scope(database)
+        if is_of_time:
+            answer = service.fastest(database, scope, baseline, by_class, wanted, by_model)
+        else:
+            rows = ranked_by(database, scope, str(measure), baseline, bool(by_class), wanted, most)
+    if is_of_time:
+        _show(answer, most, by_value, shown)
+    else:
+        _show_by_measure(rows, shown)
+
+
+def _show(answer: "Fastest", most: int | None, by_value: bool, shown: Format) -> None:
+    from kernelfleet.orchestrator.services.fastest import FASTEST_VIEW, best_value_in_words
+
+    rankings = answer.top(most, by_value)
+    if answer.ranked and not rankings:
+        raise InputError("none of these machines has a price; `kernelfleet machines price` or `import` gives them one")
+    show((FASTEST_VIEW(row) for rows in rankings for row in rows), shown, lambda: _draw(rankings))
     for note in answer.notes:
         say(note)
     if not answer.ranked:
         say("no timed result matches; `kernelfleet run` measures some, and `kernelfleet history` lists them")
         raise Exit(INCOMPLETE)
+    if by_value and (unpriced := {row.machine for row in answer.ranked if not row.per_price}):
+        say(f"left out {count(len(unpriced), 'machine')} with no price")
     if answer.contests:
         say(answer.headline)
+    if by_value and len(answer.rankings) == 1:
+        say(best_value_in_words(answer.ranked))
 
 
 def _show_by_measure(rows: Sequence["MeasureRank"], shown: Format) -> None:
@@ -82,37 +117,40 @@ def _show_by_measure(rows: Sequence["MeasureRank"], shown: Format) -> None:
     show(rows, shown, lambda: [table(lines, *headers, numbers=["rank", measure, "ratio"])])
 
 
-def _draw(rows: Sequence["Ranked"]) -> Iterator[Block]:
-    from kernelfleet.orchestrator.services.fastest import remarks_on, unit_bought
+def _draw(rankings: Sequence[Sequence["Ranked"]]) -> Iterator[Block]:
+    """Draw a table for each ranking that is cut short or has settings, and one table for all the others."""
+    apart = [rows for rows in rankings if len(rows) < rows[0].ranked or rows[0].settings]
+    for rows in apart:
+        part = f"{len(rows):,} of " if len(rows) < rows[0].ranked else ""
+        yield Line(f"{rows[0].case}: {part}{rows[0].ranked:,} ranked", "strong")
+        yield _table([rows], with_case=False)
+        yield Line()
+    if together := [rows for rows in rankings if len(rows) == rows[0].ranked and not rows[0].settings]:
+        yield _table(together, with_case=True)
 
+
+def _table(rankings: Sequence[Sequence["Ranked"]], with_case: bool) -> Table:
+    is_mixed = not with_case or any(row.on_gpu and row.device == "cpu" for rows in rankings for row in rows)
     lines = [
         [
-            "" if place else case,
-            row.machine,
+            ("" if place else row.case) if with_case else row.placing.rank,
+            row.entrant,
             with_device(row.variant, row.device),
             span(row.compared_ns),
-            rate(row.items_per_s, row.item_unit) if row.items_per_s and row.item_unit else "",
+            row.pace if row.item_unit else "",
             times(row.speed) if row.speed else "",
             f"{percent(row.ceiling_share)} {row.ceiling}" if row.ceiling_share else "",
-            amount(row.per_price, unit_bought(row)) if row.per_price else "",
+            f"{row.price_per_hour:g}" if row.price_per_hour else "",
+            amount(row.per_price, row.unit_bought) if row.per_price else "",
+            row.runs_on if is_mixed else "",
+            row.settings,
             row.placing.timing.clock,
             row.branch,
-            remarks_on(row),
+            row.remarks,
         ]
-        for (case, _), ranking in itertools.groupby(rows, lambda row: (row.case, row.ranking))
-        for place, row in enumerate(ranking)
+        for rows in rankings
+        for place, row in enumerate(rows)
     ]
-    headers = (
-        "case",
-        "machine",
-        "variant",
-        "time",
-        "rate",
-        "speed",
-        "of ceiling",
-        "for a price of 1",
-        "clock",
-        "branch",
-        "",
-    )
-    yield table(lines, *headers, numbers=["time", "rate", "speed", "for a price of 1"])
+    numbers = ("time", "rate", "speed", "price", "for a price of 1")
+    headers = ("machine", "variant", *numbers[:3], "of ceiling", *numbers[3:], "runs on", "settings", "clock", "branch")
+    return table(lines, "case" if with_case else "rank", *headers, "", numbers=[*numbers, "rank"])

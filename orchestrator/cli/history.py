@@ -10,6 +10,7 @@ from typer import Argument, Option
 from kernelfleet.orchestrator.cli.options import Db, Format, Measure, Project, Shown
 from kernelfleet.orchestrator.cli.output import say, show
 from kernelfleet.orchestrator.cli.scoping import ByClass, Narrowing, with_narrowing
+from kernelfleet.orchestrator.cli.tally import Tally, counting_results
 from kernelfleet.orchestrator.formats.text import quantity, to_the_second, with_device
 from kernelfleet.orchestrator.model.history import Series, timed, trailing_failures
 from kernelfleet.orchestrator.model.results import HISTORY_VIEW, LATEST_VIEW, Record
@@ -41,14 +42,16 @@ def history(
     from kernelfleet.orchestrator.services import history as service
     from kernelfleet.orchestrator.services.database import connect
 
-    with connect(db) as database:
+    with connect(db) as database, counting_results(database) as tally:
         scope = replace(narrowing, filters=[*(narrowing.filters or []), *(words or [])]).checked_scope(database)
         if latest:
             rows = service.latest(database, scope, measure or TIME)
+            tally.clear()
             show(map(LATEST_VIEW, rows), shown, lambda: _draw_latest(rows))
         else:
             every = service.read_series(database, scope, by_class, measure or TIME)
-            show((HISTORY_VIEW(one) for series in every for one in series.records()), shown, lambda: _draw(every))
+            records = (HISTORY_VIEW(one) for series in every for one in series.records())
+            show(records, shown, lambda: _draw(every, tally))
 
 
 def _draw_latest(rows: Sequence[Record]) -> Iterator[Block]:
@@ -73,7 +76,7 @@ def _with_projects_if_several(lines: Sequence[Sequence[object]]) -> Sequence[Seq
     return lines if len({line[0] for line in lines}) > 1 else [["", *line[1:]] for line in lines]
 
 
-def _draw(every: Iterable[Series]) -> Iterator[Block]:
+def _draw(every: Iterable[Series], tally: Tally) -> Iterator[Block]:
     lines = []
     for series in every:
         points, failures = timed(series.points), trailing_failures(series.points)
@@ -85,6 +88,7 @@ def _draw(every: Iterable[Series]) -> Iterator[Block]:
         figures = [str(len(times)), *(quantity(value, unit) for value in (min(times), max(times), times[-1]))]
         failing = f"{failures[-1].status} since {failures[0].measured_at[:10]}" if failures else ""
         lines.append([*name, sparkline(times), *figures, points[-1].measured_at[:10], failing])
+    tally.clear()
     if not lines:
         say("no timed result matches; `kernelfleet run` measures some, and `kernelfleet runs` lists the runs")
         return

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
-from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.cli.options import Db, Format, Project, Shown
-from kernelfleet.orchestrator.cli.output import say, show
+from kernelfleet.orchestrator.cli.output import show
+from kernelfleet.orchestrator.cli.tally import Tally
+from kernelfleet.orchestrator.formats.text import count
 from kernelfleet.orchestrator.panels.blocks import Table, table
 
 if TYPE_CHECKING:
@@ -18,14 +19,20 @@ if TYPE_CHECKING:
 
 Dates = enum.StrEnum("Dates", "dmy mdy")
 Decimal = enum.StrEnum("Decimal", "point comma")
+MachineFrom = enum.StrEnum("MachineFrom", "file folder")
 Metric = enum.StrEnum("Metric", "real_time cpu_time")
 _WARNINGS_SHOWN = 20
+#: With more files than this, there is progress, and the table has a line for each format.
+_MOST_FILES_LISTED = 20
 
 
 def import_files(
-    files: Annotated[list[Path], Argument(metavar="FILE", readable=False)],
+    files: Annotated[list[Path], Argument(metavar="FILE|FOLDER", readable=False)],
     machine: Annotated[
         str | None, Option(metavar="NAME", help="The machine that ran them. Default: the name in the file.")
+    ] = None,
+    machine_from: Annotated[
+        MachineFrom | None, Option(help="Name each file's machine after the file, or after its folder.")
     ] = None,
     hardware: Annotated[
         str | None, Option(metavar="TEXT", help="The CPU's model. `outliers` compares machines that share it.")
@@ -54,7 +61,8 @@ def import_files(
     """Import results from other benchmark tools.
 
     It reads Google Benchmark, llama-bench, pytest-benchmark, nvbench, asv, hyperfine, ggml's test-backend-ops, the
-    Bencher Metric Format, CSV and kernelfleet's own exports. Importing a file again adds only what is new.
+    Bencher Metric Format, CSV, lists of prices and kernelfleet's own exports. Importing a file again adds only what is
+    new.
     """
     from kernelfleet.orchestrator.services import importing
     from kernelfleet.orchestrator.services.database import connect
@@ -72,46 +80,46 @@ def import_files(
         dates=dates,
         decimal=decimal,
     )
-    imported: list[ImportedFile] = []
+    paths, imported = importing.files_among(files), []
     with ExitStack() as stack:
-        database = None
-        for path in files:
-            try:
-                opened = importing.open_file(path, options)
-            except InputError as error:
-                say(f"error: {path}: {error}")
-                continue
-            database = database or stack.enter_context(connect(db, write=True))
-            try:
-                imported.append(importing.import_file(database, opened))
-            except InputError as error:
-                say(f"error: {path}: {error}; nothing of it was imported")
-                continue
-            _warn(path, imported[-1]["warnings"])
+        tally = stack.enter_context(Tally("files imported", len(paths), is_shown=len(paths) > _MOST_FILES_LISTED))
+        outcomes = importing.import_files(
+            lambda: stack.enter_context(connect(db, write=True)), paths, options, machine_from
+        )
+        for outcome in outcomes:
+            if isinstance(outcome, importing.Refused):
+                tally.say(f"error: {outcome.file}: {outcome.why}")
+            else:
+                imported.append(outcome)
+                _warn(tally, outcome["file"], outcome["warnings"])
+            tally.add(1)
     if imported:
         show(map(dict, imported), shown, lambda: [_table(imported)])
-    raise Exit(2 if len(imported) < len(files) else 0)
+    raise Exit(2 if len(imported) < len(paths) else 0)
 
 
-def _warn(path: Path, warnings: Sequence[str]) -> None:
+def _warn(tally: Tally, path: str, warnings: Sequence[str]) -> None:
     for warning in warnings[:_WARNINGS_SHOWN]:
-        say(f"warning: {path}: {warning}")
+        tally.say(f"warning: {path}: {warning}")
     if len(warnings) > _WARNINGS_SHOWN:
-        say(f"warning: {path}: and {len(warnings) - _WARNINGS_SHOWN:,} more, which --format json lists")
+        tally.say(f"warning: {path}: and {len(warnings) - _WARNINGS_SHOWN:,} more, which --format json lists")
 
 
 def _table(imported: Sequence["ImportedFile"]) -> Table:
+    groups: dict[object, list[ImportedFile]] = {}
+    for place, row in enumerate(imported):
+        groups.setdefault(row["format"] if len(imported) > _MOST_FILES_LISTED else place, []).append(row)
     lines = [
         [
-            row["file"],
-            row["format"],
-            _shortened(row["machines"]),
-            _shortened(row["runs"]),
-            row["results"],
-            row["added"],
-            row["extended"] or None,
+            rows[0]["file"] if len(rows) == 1 else count(len(rows), "file"),
+            rows[0]["format"],
+            _shortened(sorted({name for row in rows for name in row["machines"]})),
+            _shortened(sorted({run for row in rows for run in row["runs"]})),
+            sum(row["results"] for row in rows),
+            sum(row["added"] for row in rows),
+            sum(row["extended"] for row in rows) or None,
         ]
-        for row in imported
+        for rows in groups.values()
     ]
     return table(lines, "file", "format", "machines", "runs", "results", "new", "with new measures")
 

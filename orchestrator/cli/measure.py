@@ -215,9 +215,8 @@ def finish(report: "Report") -> NoReturn:
     report.refuse_unmatched_filters()
     for line in report.verdict.lines:
         say(line)
-    for row in report.impossible_shares:
-        reading = f"{row.machine}: {row.id} reads {row.ceiling_share:.0%} of {row.ceiling}"
-        say(f"warning: {reading}; check the case's flops and bytes, and `run ceilings` again on a quiet host")
+    for warning in report.impossible_shares:
+        say(warning)
     if all(result.status == "skipped" for result in report.results):
         say("nothing was measured: every variant was skipped; `kernelfleet results` says why")
     raise typer.Exit(report.exit_code)

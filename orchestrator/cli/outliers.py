@@ -9,6 +9,7 @@ from kernelfleet.orchestrator.cli.gating import Strict, finish, gate_options
 from kernelfleet.orchestrator.cli.options import Db, Format, Project, Shown
 from kernelfleet.orchestrator.cli.output import MOST_LINES, say, show, the_rest
 from kernelfleet.orchestrator.cli.scoping import Narrowing, with_narrowing
+from kernelfleet.orchestrator.cli.tally import counting_results
 from kernelfleet.orchestrator.formats.text import count, span, with_device
 from kernelfleet.orchestrator.panels.blocks import Block, Line, table
 
@@ -22,6 +23,9 @@ def outliers(
     threshold: Annotated[
         str | None, Option(metavar="PERCENT", help="How much slower than its twins a host must be. Default: 15%.")
     ] = None,
+    assume_twins: Annotated[
+        bool, Option("--assume-twins", help="Take the chosen hosts of unknown hardware to be identical.")
+    ] = False,
     strict: Strict = False,
     db: Db = None,
     project: Project = None,
@@ -36,8 +40,8 @@ def outliers(
     from kernelfleet.orchestrator.services.database import connect
 
     options = gate_options(threshold, strict, service.DEFAULTS.threshold)
-    with connect(db) as database:
-        outcome = service.outliers(database, narrowing.checked_scope(database), options)
+    with connect(db) as database, counting_results(database):
+        outcome = service.outliers(database, narrowing.checked_scope(database), options, assume_twins)
     show(outcome.rows, shown, lambda: _draw(outcome.rows))
     say(outcome.headline)
     finish(outcome)

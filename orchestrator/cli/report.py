@@ -10,6 +10,7 @@ from typer import Option
 from kernelfleet.orchestrator.cli.options import Db, Output, Project
 from kernelfleet.orchestrator.cli.output import write_out
 from kernelfleet.orchestrator.cli.scoping import Narrowing, with_narrowing
+from kernelfleet.orchestrator.cli.tally import counting_results
 from kernelfleet.orchestrator.formats.text import to_the_second
 from kernelfleet.workers.model.records import now
 
@@ -36,6 +37,6 @@ def report(
     from kernelfleet.orchestrator.panels.report import chapters
     from kernelfleet.orchestrator.services.database import connect
 
-    with connect(db) as database:
+    with connect(db) as database, counting_results(database):
         content = chapters(database, narrowing.checked_scope(database), baseline)
     write_out(output, html.document(f"Written at {to_the_second(now())}. Times are for one call.", content))

@@ -12,6 +12,8 @@ from kernelfleet.workers.model.records import Hardware, Machine, Result, digest
 from kernelfleet.workers.programs.reading.names import DEFAULT_VARIANT, Params, short_name, single_spaced
 from kernelfleet.workers.programs.reading.problems import Notice
 
+#: How the name of a machine starts, if its file gives it none.
+UNNAMED = "unnamed-"
 _RESULTS_PER_ITEM = 2_000
 
 
@@ -47,7 +49,7 @@ def machine_of(
 ) -> Machine:
     """Return a machine. One with no name is named after its hardware, so that two kinds of host are not mixed."""
     facts = {key: short_name(key, str(value)) for key, value in (environment or {}).items() if value not in (None, "")}
-    name = source.options.machine or name or f"unnamed-{hardware.class_key[:6]}"
+    name = source.options.machine or name or UNNAMED + hardware.class_key[:6]
     return Machine(short_name("machine", name), hardware, facts)
 
 

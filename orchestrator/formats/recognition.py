@@ -13,7 +13,7 @@ from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.formats import readers
 from kernelfleet.orchestrator.formats.readers import spreadsheet
 from kernelfleet.orchestrator.formats.source import Source
-from kernelfleet.orchestrator.model.transfer import Incoming, Item
+from kernelfleet.orchestrator.model.transfer import Incoming, Item, Standalone
 from kernelfleet.workers.programs.reading.problems import Notice
 
 #: Output that cannot be imported. Each entry has a pattern that recognises it, its description, and the option that
@@ -70,7 +70,8 @@ def _refusing_no_results(items: Iterator[Item], may_be_empty: bool) -> Iterator[
     held = []
     for item in items:
         held.append(item)
-        if isinstance(item, Incoming) and any(result.skip_kind != "unusable_time" for result in item.results):
+        has_time = isinstance(item, Incoming) and any(result.skip_kind != "unusable_time" for result in item.results)
+        if has_time or isinstance(item, Standalone):
             break
     else:
         if not (may_be_empty and all(isinstance(item, Notice) for item in held)):

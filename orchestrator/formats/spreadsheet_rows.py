@@ -4,7 +4,7 @@ import csv
 import itertools
 import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from kernelfleet.kernels.errors import InputError
@@ -57,14 +57,14 @@ def _lines(text: str) -> Iterator[str]:
     return (line[0] for line in _LINE.finditer(text))
 
 
-def find_header(text: str) -> Header:
+def find_header(text: str, required: Collection[str] = REQUIRED) -> Header:
     """Return the line and the delimiter that show the most of the required columns."""
     headers = []
     for number, line in enumerate(itertools.islice(_lines(text[: 1 << 20]), _LINES_ABOVE_HEADER), start=1):
         for delimiter in ",;\t|":
             cells = next(csv.reader([line[:9999].replace("\r", "")], delimiter=delimiter, skipinitialspace=True), [])
             headers.append(Header(number, delimiter, [_column(cell) for cell in cells]))
-    return min(headers, key=lambda header: len(header.missing))
+    return min(headers, key=lambda header: len(set(required) - set(header.columns)))
 
 
 def rows(text: str, header: Header) -> Iterator[tuple[int, Cells | InputError]]:

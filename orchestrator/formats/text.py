@@ -29,7 +29,8 @@ def plain(value: object) -> str:
         return " ".join(f"{plain(key)}={plain(item)}" for key, item in value.items())
     if isinstance(value, list):
         return " ".join(map(plain, value))
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
+    text = str(value)
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def as_text(rows: Iterable[Mapping[str, object]], layout: str) -> Iterator[str]:

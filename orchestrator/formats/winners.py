@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 
+from kernelfleet.orchestrator.analysis.processors import THE_CPU, processor_of
 from kernelfleet.orchestrator.analysis.winners import CaseVerdict, native_path_name
 from kernelfleet.orchestrator.formats.text import span
-from kernelfleet.workers.devices.registry import describe_device
-from kernelfleet.workers.model.records import CPU, Machine, Result
+from kernelfleet.workers.model.records import Machine, Result
+
+#: What each call path is timed from.
+CALL_PATHS = {"python": "Python", "native": "compiled code", "device": "the device's clock"}
 
 
 def caveats_of(verdict: CaseVerdict) -> str:
@@ -25,13 +28,7 @@ def _names(results: Sequence[Result]) -> str:
     return ", ".join(result.variant for result in results)
 
 
-def device_title(device: str, machine: Machine | None) -> str:
-    """Return a device's name with what it is, such as ``cuda:0 (NVIDIA L4)`` or ``opencl:0 (OpenCL CPU driver)``."""
-    title = describe_device(device, machine).title if machine else device
-    return device if title == device else f"{device} ({title})"
-
-
 def devices_used(results: Iterable[Result], machine: Machine | None) -> str:
     """Name the devices other than the CPU that some results were timed on. Return "" if there are none."""
-    devices = dict.fromkeys(result.device for result in results if result.median_ns and result.device != CPU)
-    return ", ".join(device_title(device, machine) for device in devices)
+    titles = dict.fromkeys(processor_of(result, machine).title for result in results if result.median_ns)
+    return ", ".join(title for title in titles if title != THE_CPU)

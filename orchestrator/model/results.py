@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from kernelfleet.kernels.api import case_id
 from kernelfleet.workers.model.measures import TIME, Reading, Readings
@@ -150,12 +150,20 @@ class Record(Result):
         return self.share if self.share and self.share.share >= 0.01 else None
 
 
-_DEFAULTS = vars(Record("", "", {}, "", "ok"))
+#: The defaults that the class does not hold.
+_DEFAULTS = {name: value for name, value in vars(Record("", "", {}, "", "ok")).items() if not hasattr(Record, name)}
+
+
+R = TypeVar("R", bound=Record)
 
 
 def record_of(values: Mapping[str, Any]) -> Record:
-    """Return ``Record(**values)`` in a tenth of the time, since a history may hold millions."""
-    record = object.__new__(Record)
+    return quickly_made(Record, values)
+
+
+def quickly_made(kind: type[R], values: Mapping[str, Any]) -> R:
+    """Return ``kind(**values)`` in a tenth of the time, since a history may hold millions."""
+    record = object.__new__(kind)
     object.__setattr__(record, "__dict__", {**_DEFAULTS, **values})
     return record
 

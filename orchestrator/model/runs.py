@@ -32,6 +32,8 @@ class Run:
     kind: str = "measure"
     #: Whether it came from a file. Anyone may have written that, so nothing that its plan names may be executed.
     is_imported: bool = False
+    #: Why it is left out of every analysis, if it is.
+    excluded: str | None = None
 
 
 class RunHead(TypedDict):
@@ -59,6 +61,11 @@ class StatusCounts(TypedDict):
     crashed: int
     timeout: int
     lost: int
+
+
+class MachineProgress(StatusCounts):
+    machine: str
+    to_come: int
 
 
 class _RunFacts(TypedDict):

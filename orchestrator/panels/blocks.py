@@ -72,6 +72,14 @@ class Command:
 
 
 @dataclass(frozen=True)
+class Log:
+    """A program's output, line by line, under a summary."""
+
+    summary: str
+    text: str
+
+
+@dataclass(frozen=True)
 class View:
     """The target of a link: a page of the dashboard, and values for its widgets by their names in the URL's query."""
 
@@ -117,6 +125,8 @@ class Column:
     value: str | Callable[[Any], object]
     #: How to write a number. A column that has this is sorted by its numbers, and not by their text.
     form: Callable[[Any], str] | None = None
+    #: Whether it holds sentences, such as reasons, which must be readable however narrow the window is.
+    is_prose: bool = False
 
     def of(self, row: Any) -> Any:
         if not isinstance(self.value, str):
@@ -165,4 +175,4 @@ def what_was_judged(subject: str, outcome: Outcome[Any]) -> "Block":
     return Folded(summary, details) if details else Notes([summary])
 
 
-Block = Line | Heading | Answer | Notes | Folded | Hint | Command | Links | Chart | SideBySide | Table
+Block = Line | Heading | Answer | Notes | Folded | Hint | Command | Log | Links | Chart | SideBySide | Table

@@ -38,7 +38,7 @@ def verdict_table(outcome: Outcome[VerdictRow]) -> Iterator[Block]:
         Column("ratio", "ratio", "{:.3f}".format),
         Column("95% interval", lambda row: cells_of(row).interval, str),
         Column("verdict", lambda row: Line(row["verdict"], _TONES[row["verdict"]])),
-        Column("note", lambda row: without_log(row["reason"] or "")),
+        Column("note", lambda row: without_log(row["reason"] or ""), is_prose=True),
     ]
     yield Table("comparison", outcome.rows, columns)
     yield Line()

@@ -29,7 +29,7 @@ from kernelfleet.orchestrator.panels.dispatch_scores import (
 )
 from kernelfleet.orchestrator.services.policies import headline_of
 from kernelfleet.orchestrator.services.policy_comparison import MachinePolicy, PolicyComparison, TransferRow
-from kernelfleet.orchestrator.services.what_if import MachinePick
+from kernelfleet.orchestrator.services.what_if import CostRow, MachinePick
 
 #: A cell of the charts that `_maps` draws gets a label only if the best single variant has at least this regret.
 _NOTABLE = 0.05
@@ -130,7 +130,7 @@ def _transfers(rows: Sequence[TransferRow]) -> Iterator[Block]:
         for row in rows
     ]
     scale = {"domain": [0, max(0.2, *(row["cost"] for row in rows))], "range": ["#F2F2F2", "#E8833A"]}
-    across = encodings.category("used_on", names, "used on", orient="top", labelAngle=0, labelLimit=130)
+    across = encodings.heading_row("used_on", names, "used on")
     spec = encodings.shaded_grid(
         across, encodings.category("table_of", names, "the table of"), scale, None, "worst_case"
     )
@@ -184,26 +184,27 @@ def one_machine(machine: MachinePolicy, inputs: str = "cpu") -> Iterator[Block]:
 
 
 def picks(found: Sequence[MachinePick]) -> Table:
-    """List what each machine's table picks for one request."""
+    """List what each machine's table picks for one request, and what the fixed rules pick there."""
     rows: list[Mark] = [
-        {"machine": entry.machine, "device": entry.device, **entry.pick} for entry in found if entry.pick is not None
-    ]
-    rows += [
-        dict.fromkeys(rows[0] if rows else ())
-        | {"machine": entry.machine, "device": entry.device, "backend": "none is viable"}
-        for entry in found
-        if entry.pick is None
+        {"machine": one.machine, "device": one.device, "static": one.static, "reason": one.reason}
+        | dict.fromkeys(CostRow.__annotations__)
+        | dict(one.pick or {})
+        for one in found
     ]
 
     def cost(name: str) -> Column:
-        return Column(name, lambda row: row.get(name) or None, span)
+        return Column(name, lambda row: row[name] or None, span)
+
+    def note(row: Mark) -> str | None:
+        return "outside the measured sizes" if row["extrapolated"] else row["reason"]
 
     columns = [
         Column("machine", lambda row: with_device(row["machine"], row["device"])),
-        Column("backend", "backend"),
-        Column("variant", lambda row: row.get("variant")),
+        Column("its table picks", "backend"),
+        Column("variant", "variant"),
         *map(cost, ("total", "compute", "launch", "transfer", "promotion")),
-        Column("ties with", lambda row: row.get("tied_with")),
-        Column("note", lambda row: "outside the measured sizes" if row.get("extrapolated") else None),
+        Column("ties with", "tied_with"),
+        Column("the static policy picks", "static"),
+        Column("note", note, is_prose=True),
     ]
     return Table("what if", rows, columns)

@@ -49,7 +49,8 @@ def case_table(cases: Sequence[Mapping[str, Any]], policies: Sequence[str], firs
         return Column(policy, lambda row: pick_with_regret(row[policy], row[f"{policy}_regret"]))
 
     columns = [*first, Column("case", "case"), Column("best", "best"), Column("time", "best_ns", span)]
-    return Table("cases", cases, [*columns, *map(picks_of, policies)])
+    ties = Column("the best ties with", lambda row: ", ".join(row["tied_with"]))
+    return Table("cases", cases, [*columns, *map(picks_of, policies), ties])
 
 
 def of_built_in_ops(rows: Sequence[ScoreRow]) -> Iterator[Block]:

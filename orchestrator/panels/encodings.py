@@ -4,7 +4,7 @@ The colours are from Okabe and Ito's and Paul Tol's colour-blind palettes, witho
 """
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from kernelfleet.orchestrator.panels.blocks import Spec
@@ -29,7 +29,25 @@ _USUAL = {
 _USUAL_COLOURS = {name: colour for colour, names in _USUAL.items() for name in names.split()}
 _SHAPES = ("circle", "square", "triangle-up", "diamond", "cross", "triangle-down", "triangle-right", "triangle-left")
 STATUS_COLOURS = {"ok": BLUE, "skipped": GREY, "wrong": RED, "crashed": PURPLE, "timeout": PINK, "lost": ORANGE}
-_LEGEND = {"orient": "top", "title": None, "labelLimit": 200, "columns": 5, "symbolStrokeWidth": 0}
+#: The name by which a chart's expressions ask whether the window is a phone's.
+_IS_NARROW = "is_narrow"
+
+
+def _by_width(narrow: object, wide: object) -> Spec:
+    return {"expr": f"{_IS_NARROW} ? {narrow} : {wide}"}
+
+
+def _legend(names: Iterable[str]) -> Spec:
+    """Return a legend with as many columns as its longest name leaves room for."""
+    pixels = 35 + 7 * min(40, max(map(len, names), default=1))
+    columns = _by_width(max(1, 200 // pixels), max(1, min(6, 560 // pixels)))
+    return {
+        "orient": "top",
+        "title": None,
+        "labelLimit": _by_width(190, 280),
+        "columns": columns,
+        "symbolStrokeWidth": 0,
+    }
 
 
 def _in_units(*units: tuple[float, str]) -> str:
@@ -53,12 +71,17 @@ def colours_of(names: Iterable[str]) -> dict[str, str]:
     return {name: found.get(name) or next(spare) for name in names}
 
 
+def far_apart(names: Iterable[str]) -> dict[str, str]:
+    """Give a few names the colours that are the easiest to tell apart."""
+    return dict(zip(names, itertools.cycle((BLUE, ORANGE, GREEN, PURPLE, GREY, RED))))
+
+
 def coloured(field: str, colours: dict[str, str], shaped: bool = False) -> Spec:
     """Colour the marks by a field. With ``shaped``, names that share a colour get different shapes."""
 
     def channel(values: Iterable[str]) -> Spec:
         scale = {"domain": list(colours), "range": list(values)}
-        return {"field": field, "type": "nominal", "scale": scale, "legend": _LEGEND}
+        return {"field": field, "type": "nominal", "scale": scale, "legend": _legend(colours)}
 
     return {"color": channel(colours.values())} | ({"shape": channel(_shapes_of(colours))} if shaped else {})
 
@@ -75,7 +98,13 @@ def _shapes_of(colours: dict[str, str]) -> list[str]:
 def amount(field: str, title: str, log: bool = False, zero: bool = False, **axis: Any) -> Spec:
     """Return the encoding of a numeric axis. With ``zero``, a linear axis includes 0."""
     scale = {"type": "log", "nice": False, "padding": 12} if log else {"zero": zero}
-    return {"field": field, "type": "quantitative", "title": title, "scale": scale, "axis": {"tickCount": 6} | axis}
+    return {
+        "field": field,
+        "type": "quantitative",
+        "title": title,
+        "scale": scale,
+        "axis": {"tickCount": 6, "labelOverlap": True, "labelSeparation": 6} | axis,
+    }
 
 
 def time(field: str, title: str = "time of one call", log: bool = False) -> Spec:
@@ -97,8 +126,33 @@ def size(field: str, title: str) -> Spec:
 
 
 def category(field: str, order: Iterable[str], title: str | None = None, **axis: Any) -> Spec:
-    labels = {"labelLimit": 340, "labelOverlap": False, "labelFlush": False} | axis
-    return {"field": field, "type": "nominal", "title": title, "sort": list(dict.fromkeys(order)), "axis": labels}
+    """Return an axis of names. In a narrow window, a long name down the side takes two lines."""
+    half = "ceil(length(datum.label) / 2)"
+    in_two = f"[slice(datum.label, 0, {half}), slice(datum.label, {half})]"
+    labels: Spec = {"labelOverlap": False, "labelFlush": False}
+    labels |= {"labelLimit": _by_width(130, 340), "labelFontSize": _by_width(10, 12), "labelLineHeight": 10}
+    if not axis.keys() & {"orient", "labelAngle"}:
+        labels["labelExpr"] = f"{_IS_NARROW} && length(datum.label) > 24 ? {in_two} : datum.label"
+    return {
+        "field": field,
+        "type": "nominal",
+        "title": title,
+        "sort": list(dict.fromkeys(order)),
+        "axis": labels | axis,
+    }
+
+
+def heading_row(field: str, names: Sequence[str], title: str | None = None) -> Spec:
+    """Return an axis of names across the top, slanted if they are many or the window is narrow."""
+    angle = _by_width(-45, 0 if len(names) <= 4 else -30)
+    return category(
+        field, names, title, orient="top", labelAngle=angle, labelLimit=150, labelFontSize=_by_width(10, 12)
+    )
+
+
+def fitted_to_window(spec: Spec, is_narrow: str) -> Spec:
+    """Make a chart ready to draw, given a Vega expression that says whether the window is narrow."""
+    return spec | {"params": [{"name": _IS_NARROW, "expr": is_narrow}]}
 
 
 def tips(*fields: str) -> Spec:
@@ -115,6 +169,9 @@ def shaded_grid(across: Spec, down: Spec, scale: Spec, legend: Spec | None, *tip
     shade = {"field": "shade", "type": "quantitative", "scale": scale | {"interpolate": "rgb"}, "legend": legend}
     layers = [
         {"mark": {"type": "rect", "stroke": "white", "strokeWidth": 0.5}, "encoding": {"color": shade}},
-        {"mark": {"type": "text", "color": "black"}, "encoding": {"text": {"field": "label"}}},
+        {
+            "mark": {"type": "text", "color": "black", "fontSize": _by_width(8, 11)},
+            "encoding": {"text": {"field": "label"}},
+        },
     ]
     return {"encoding": {"x": across, "y": down} | tips(*tip_fields), "layer": layers}

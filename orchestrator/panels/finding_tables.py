@@ -39,9 +39,9 @@ def overview(outcome: Outcome[RegressionRow]) -> Iterator[Block]:
         Column("series", len, str),
         Column("on", machines_of),
         Column("largest in", lambda rows: with_device(series_title(rows[0]), rows[0]["device"])),
-        Column("what changed", what_changed),
+        Column("what changed", what_changed, is_prose=True),
         Column("bisected to", lambda rows: (rows[0]["culprit"] or "")[:10]),
-        Column("note", lambda rows: rows[0]["note"] or rows[0]["reason"]),
+        Column("note", lambda rows: rows[0]["note"] or rows[0]["reason"], is_prose=True),
     ]
     yield Answer(f"{outcome.headline}.")
     yield Table(

@@ -1,12 +1,12 @@
 """Panels for the fleet: what needs attention, its sick hosts, and its machines."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from kernelfleet.orchestrator.analysis.findings import RegressionRow, what_changed
 from kernelfleet.orchestrator.analysis.outliers import SickHost
-from kernelfleet.orchestrator.formats.text import change, count, in_a_sentence, with_device
+from kernelfleet.orchestrator.formats.text import change, count, in_a_sentence, span, with_device
 from kernelfleet.orchestrator.model.outcome import Outcome
 from kernelfleet.orchestrator.panels import encodings, finding_tables
 from kernelfleet.orchestrator.panels.blocks import (
@@ -25,7 +25,7 @@ from kernelfleet.orchestrator.services.ceilings import CeilingRow
 from kernelfleet.orchestrator.services.missing_hosts import MissingHost
 from kernelfleet.workers.model.records import Machine
 
-_MOST_CLASSES, _MOST_TWINS = 20, 3
+_MOST_CLASSES, _MOST_KERNELS = 20, 20
 #: CPU features left out of the table, because nearly every machine has them or a listed feature implies them.
 _EVERYDAY = {"sse3", "ssse3", "sse4_1", "sse4_2", "avx", "f16c", "bmi2", "avx512bw", "avx512dq", "avx512vl", "amx_tile"}
 #: The ceilings that the table of machines shows, each with the title of its column.
@@ -65,7 +65,7 @@ def attention(fleet: Fleet) -> Iterator[Block]:
     groups = {
         "open regression": [_to_finding(rows) for rows in fleet.open_findings("slower")],
         "failing variant": _to_failures([row for rows in fleet.open_findings("failing") for row in rows]),
-        "sick host": [_to_sick_host(row, fleet) for row in fleet.slow_hosts],
+        "sick host": [_to_sick_host(row) for row in fleet.slow_hosts],
         "missing host": missing,
     }
     outcomes = [outcome for outcome in (fleet.regressions, fleet.outliers) if outcome]
@@ -105,15 +105,43 @@ def _to_failures(failing: Sequence[RegressionRow]) -> list[Link]:
     return links
 
 
-def _to_sick_host(row: SickHost, fleet: Fleet) -> Link:
-    sick = {other["machine"] for other in fleet.slow_hosts}
-    of_class = [machine.name for machine, _ in fleet.machines if machine.hardware.class_key == row["hardware_class"]]
-    twins = [name for name in of_class if name not in sick][:_MOST_TWINS]
-    text = f"{row['ratio']:.2f}× slower than its {row['twins']} twins, on {row['slow']} of {row['judged']} kernels. "
-    text += f"Likely trouble: {row['trouble']}."
-    if row["twins_assumed"]:
-        text += " Its hardware is unknown, so they are only taken to be twins, and it may just be a slower model."
-    return Link(row["machine"], text, View("machines", {"machine": [row["machine"], *twins], "baseline": twins[:1]}))
+def _to_sick_host(row: SickHost) -> Link:
+    return Link(row["machine"], _how_sick(row), View("", {"host": row["machine"]}))
+
+
+def _how_sick(row: SickHost) -> str:
+    slower = f"{row['ratio']:.2f}× slower than its {row['twins']} twins, on {row['slow']} of {row['judged']} kernels"
+    return f"{slower}. Likely trouble: {row['trouble']}."
+
+
+def against_its_twins(row: SickHost) -> Iterator[Block]:
+    """Show the very times that made a host sick, whichever branch they were measured on."""
+    kernels = {with_device(kernel["id"], kernel["device"]): kernel for kernel in row["kernels"][:_MOST_KERNELS]}
+    marks = [
+        {"kernel": name, "machine": machine, "host": "this host" if machine == row["machine"] else "its twins"}
+        | {"time": span(ns), "ratio": ns / kernel["twins_ns"]}
+        for name, kernel in kernels.items()
+        for machine, ns in (*kernel["twins"].items(), (row["machine"], kernel["median_ns"]))
+    ]
+    encoding = {
+        "x": encodings.amount("ratio", "time over the twins' median", labelExpr="format(datum.value, '.3~g') + '×'"),
+        "y": encodings.category("kernel", kernels, grid=True),
+    }
+    encoding |= encodings.coloured("host", {"this host": encodings.RED, "its twins": encodings.BLUE}, shaped=True)
+    encoding |= encodings.tips("machine", "time")
+    columns = [
+        Column("kernel", lambda kernel: with_device(kernel["id"], kernel["device"])),
+        Column("here", "median_ns", span),
+        Column("twins", "twins_ns", span),
+        Column("ratio", "ratio", "{:.2f}×".format),
+        Column("bound by", "bound_by"),
+        Column("branch", "branch"),
+        Column("run", "run", str),
+        Column("compared with", lambda kernel: ", ".join(sorted(kernel["twins"]))),
+    ]
+    yield Answer(f"{row['machine']} is {_how_sick(row)}")
+    yield Chart(marks, {"mark": {"type": "point", "filled": True, "size": 70}, "encoding": encoding}, 26 * len(kernels))
+    yield Table("slow kernels", row["kernels"], columns)
 
 
 def sick_hosts(fleet: Fleet) -> Table:
@@ -128,13 +156,12 @@ def sick_hosts(fleet: Fleet) -> Table:
         Column("slow kernels", "slow", str),
         Column("of", "judged", str),
         Column("the worst", lambda row: row["kernels"][0]["id"]),
-        Column("differs from its twins in", differences),
-        Column("caveat", lambda row: "its hardware is unknown" if row["twins_assumed"] else ""),
+        Column("differs from its twins in", differences, is_prose=True),
     ]
     return Table("sick hosts", fleet.slow_hosts, columns)
 
 
-def inventory(fleet: Fleet, ceilings: Sequence[CeilingRow]) -> Iterator[Block]:
+def inventory(fleet: Fleet, ceilings: Sequence[CeilingRow], of_unknown_hardware: Collection[str]) -> Iterator[Block]:
     """Show the machines by hardware class and state, and then each with its main limits."""
     states = {row["machine"]: "has a regression" for rows in fleet.open_findings("slower") for row in rows}
     states |= {row["machine"]: "has a failing variant" for rows in fleet.open_findings("failing") for row in rows}
@@ -156,7 +183,8 @@ def inventory(fleet: Fleet, ceilings: Sequence[CeilingRow]) -> Iterator[Block]:
         for machine, last_seen in fleet.machines
     ]
     rows.sort(key=lambda row: list(_STATES).index(row["state"]))
-    classes = Counter(row["hardware_class"] for row in rows)
+    alike = [row for row in rows if row["machine"] not in of_unknown_hardware]
+    classes = Counter(row["hardware_class"] for row in alike)
     columns = [
         *(Column(name, name) for name in ("machine", "state", "hardware")),
         Column("last seen (UTC)", lambda row: row["last_seen"][:16].replace("T", " ")),
@@ -164,9 +192,12 @@ def inventory(fleet: Fleet, ceilings: Sequence[CeilingRow]) -> Iterator[Block]:
         Column("class", "hardware_class"),
         Column("capabilities", "features"),
     ]
-    yield Answer(f"{count(len(rows), 'machine')} in {count(len(classes), 'hardware class')}.")
-    if max(classes.values()) > 1:
-        yield _classes(rows, dict(classes.most_common(_MOST_CLASSES)))
+    parts = [f"{count(len(alike), 'machine')} in {count(len(classes), 'hardware class')}"] if alike else []
+    if unknown := len(rows) - len(alike):
+        parts.append(f"{count(unknown, 'machine')} whose CPU or number of cores is unknown")
+    yield Answer(f"{', and '.join(parts)}.")
+    if max(classes.values(), default=0) > 1:
+        yield _classes(alike, dict(classes.most_common(_MOST_CLASSES)))
     yield Table("machines", rows, columns)
 
 
@@ -181,5 +212,4 @@ def _classes(rows: Sequence[Mark], sizes: dict[str, int]) -> Chart:
         "x": encodings.amount("machines", "machines", zero=True, format="d", tickMinStep=1, tickCount=ticks),
     }
     encoding |= encodings.coloured("state", colours) | encodings.tips("class", "state", "machines")
-    encoding["color"]["legend"] = encoding["color"]["legend"] | {"columns": 3}  # More do not fit a narrow window.
     return Chart(bars, {"mark": "bar", "encoding": encoding}, 28 * len(sizes))

@@ -16,14 +16,17 @@ from kernelfleet.orchestrator.panels.blocks import (
     Hint,
     Line,
     Links,
+    Log,
     Notes,
     SideBySide,
     Table,
 )
+from kernelfleet.orchestrator.panels.encodings import fitted_to_window
 
 _MOST_ROWS = 2_000
 _WIDTH = 1040
 _HALF_WIDTH = 510
+_NARROW_WIDTH = 360
 _HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -40,12 +43,26 @@ h4 { margin: 1rem 0 0 }
 figure { margin: 1rem 0 }
 svg { max-width: 100%; height: auto; overflow: visible }
 .beside { display: flex; flex-wrap: wrap; gap: 0 1rem }
-.rows { max-height: 26rem; overflow: auto; margin: 1rem 0 }
-table { border-collapse: collapse; font-size: .85rem; white-space: nowrap }
+.rows { max-height: 40rem; overflow: auto; margin: 1rem 0 }
+table { border-collapse: collapse; font-size: .85rem; width: 100% }
 th { position: sticky; top: 0; background: #f3f4f6; text-align: left }
 th, td { padding: .2rem .6rem; border-bottom: 1px solid #e5e5e5 }
+td { vertical-align: top }
+th { overflow-wrap: normal }
 .number { text-align: right; font-variant-numeric: tabular-nums }
+td.number { white-space: nowrap }
 pre { background: #f3f4f6; padding: .7rem; white-space: pre-wrap }
+/* In a narrow window each row becomes a list, with a column's title before each value. */
+@media (max-width: 700px) {
+  table, tbody, tr, td { display: block }
+  tr:first-child, td:empty { display: none }
+  tr { padding: .4rem 0; border-bottom: 1px solid #ddd }
+  td, td.number { padding: 0; border: 0; text-align: left; white-space: normal }
+  td::before { content: attr(data-title) ": "; color: #555 }
+  .wide { display: none }
+  .narrow { display: block !important }
+}
+.narrow { display: none }
 @media print { .rows { max-height: none } }
 </style>
 """
@@ -70,7 +87,7 @@ def document(subtitle: str, chapters: Sequence[tuple[str, Sequence[Block]]]) -> 
 
 
 def _element(tag: str, text: object, style: str = "") -> str:
-    """Return an element that holds a text. All text goes through here, so none of it can become markup."""
+    """Return an element that holds a text. The text is escaped, so none of it can become markup."""
     opening = f'{tag} class="{style}"' if style else tag
     return f"<{opening}>{escape(plain(text))}</{tag}>\n"
 
@@ -91,6 +108,8 @@ def _block(block: Block) -> str:
             return _element("p", lacking, "note")
         case Command(text):
             return f"<pre>{''.join(_element('span', line) for line in text.splitlines())}</pre>\n"
+        case Log(summary, text):
+            return f"<details>{_element('summary', summary, 'note')}{_block(Command(text))}</details>\n"
         case Links(title, links):
             items = "".join(
                 f"<li>{_element('b', link.label + ':')}{_element('span', link.text)}</li>" for link in links
@@ -106,11 +125,18 @@ def _block(block: Block) -> str:
 
 
 def _figure(chart: Chart, width: int) -> str:
-    size = {"width": width, "height": chart.height, "autosize": {"type": "fit-x", "contains": "padding"}}
-    spec = chart.spec | size | {"data": {"values": list(chart.marks)}, "config": _CHART_LOOKS}
-    svg = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
+    """Draw a chart twice, since a picture cannot lay itself out again for a phone."""
+    wide, narrow = _svg(chart, width, "false"), _svg(chart, _NARROW_WIDTH, "true")
     title = _element("h4", chart.title) if chart.title else ""
-    return f"<figure>{title}{svg}{_element('figcaption', chart.caption, 'note')}</figure>\n"
+    pictures = f'<div class="wide">{wide}</div><div class="narrow">{narrow}</div>'
+    return f"<figure>{title}{pictures}{_element('figcaption', chart.caption, 'note')}</figure>\n"
+
+
+def _svg(chart: Chart, width: int, is_narrow: str) -> str:
+    size = {"width": width, "height": chart.height, "autosize": {"type": "fit-x", "contains": "padding"}}
+    spec = fitted_to_window(chart.spec, is_narrow) | size
+    spec |= {"data": {"values": list(chart.marks)}, "config": _CHART_LOOKS}
+    return vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
 
 
 def _table(table: Table) -> str:
@@ -119,7 +145,8 @@ def _table(table: Table) -> str:
     columns = []
     for column, values in table.cells(_MOST_ROWS):
         style, form = ("number", column.form) if column.form else ("", plain)
-        cells = [_element("td", "" if value is None else form(value), style) for value in values]
+        opening = f'<td class="{style}" data-title="{escape(plain(column.title))}">'
+        cells = [f"{opening}{escape(plain('' if value is None else form(value)))}</td>\n" for value in values]
         columns.append([_element("th", column.title, style), *cells])
     rows = "".join(f"<tr>{''.join(cells)}</tr>" for cells in zip(*columns, strict=True))
     left_out = len(table.rows) - _MOST_ROWS

@@ -5,11 +5,13 @@ from typing import Any
 
 from kernelfleet.kernels.api import Params
 from kernelfleet.orchestrator.analysis.break_even import BlockCosts
+from kernelfleet.orchestrator.analysis.ceilings import impossible_shares
 from kernelfleet.orchestrator.formats.text import duration, figure, percent, plain, span, times, with_device
-from kernelfleet.orchestrator.formats.winners import caveats_of
+from kernelfleet.orchestrator.formats.winners import CALL_PATHS, caveats_of
 from kernelfleet.orchestrator.model.results import SAMPLES_VIEW, Record
 from kernelfleet.orchestrator.panels import encodings
 from kernelfleet.orchestrator.panels.blocks import Answer, Block, Chart, Column, Heading, Hint, Mark, Notes, Table
+from kernelfleet.orchestrator.panels.runs import reasons
 from kernelfleet.orchestrator.services import winners
 from kernelfleet.orchestrator.services.results import Report
 from kernelfleet.orchestrator.services.winners import CaseSummary, ComparedRow
@@ -18,8 +20,6 @@ from kernelfleet.workers.model.records import FAILED
 _MOST_CASES = 30
 _FEW_CASES = 8
 _MOST_REASONS = 5
-_MOST_SAMPLES = 2_000
-_CALL_PATHS = {"python": "Python", "native": "compiled code", "device": "the device's clock"}
 
 
 def case_of(row: Record) -> str:
@@ -49,8 +49,9 @@ def variants(report: Report, rows: Sequence[Record]) -> Iterator[Block]:
     cases.sort(key=lambda case: _by_size(case.verdict.winner.params))
     yield Answer(winners.winners_in_words(cases, rows, report.machines.get(rows[0].machine)))
     to_explain = failed or ([] if timed else rows)
-    reasons = [f"{row.id} is {row.status}: {row.reason}" for row in to_explain[:_MOST_REASONS]]
-    yield Notes([*reasons, "The table has the rest."] if len(to_explain) > _MOST_REASONS else reasons)
+    yield from reasons((f"{row.id} is {row.status}", row.reason) for row in to_explain[:_MOST_REASONS] if row.reason)
+    yield Notes(["The table has the rest."] if len(to_explain) > _MOST_REASONS else [])
+    yield Notes(impossible_shares(rows))
     if any(case.verdict.lead for case in cases):
         yield from _winners(cases)
         yield Heading("Every variant")
@@ -70,7 +71,7 @@ def _winners(cases: Sequence[CaseSummary]) -> Iterator[Block]:
         Column("timed from", "timed_from"),
         Column("share", "ceiling_share", percent),
         Column("of the ceiling", "ceiling"),
-        Column("remarks", "remarks"),
+        Column("remarks", "remarks", is_prose=True),
     ]
     yield Table("winners", [_winner(case) for case in cases], columns)
     if any(case.verdict.is_retimed_from_python for case in cases):
@@ -93,7 +94,7 @@ def _winner(case: CaseSummary) -> Mark:
         "lead": lead.ratio if lead and not bounds else None,
         "rival": lead.rival.variant if lead else None,
         "rival_ns": lead.rival_ns if lead else None,
-        "timed_from": _CALL_PATHS.get(verdict.path or ""),
+        "timed_from": CALL_PATHS.get(verdict.path or ""),
         "ceiling_share": case.share.share if case.share else None,
         "ceiling": case.share.ceiling if case.share else None,
         "remarks": "; ".join(filter(None, remarks)),
@@ -118,7 +119,9 @@ def _results(compared: Sequence[ComparedRow]) -> Table:
         Column("counting", "row.item_unit"),
         Column("program", "row.program"),
         of_row("answer", lambda row: "not checked" if row.median_ns and not row.was_verified else None),
-        of_row("why there is no time", lambda row: row.reason and f"{row.status}: {row.reason}"),
+        Column(
+            "why there is no time", lambda one: one.row.reason and f"{one.row.status}: {one.row.reason}", is_prose=True
+        ),
     ]
     return Table("results", compared, columns, download=[SAMPLES_VIEW(entry.row) for entry in compared])
 
@@ -220,19 +223,3 @@ def packing_by_model(rows: Sequence[Record]) -> Iterator[Block]:
         }
         yield Heading("Bandwidth by model")
         yield Chart(bars, {"mark": "bar", "encoding": encoding | encodings.coloured("variant", colours)}, 260)
-
-
-def samples(rows: Sequence[Record]) -> Block:
-    """Show every sample of one case's variants, round by round."""
-    points = [
-        {"variant": _variant_of(row), "round": index, "ns": ns}
-        for row in rows
-        for index, ns in enumerate(row.samples_ns[:_MOST_SAMPLES], start=1)
-    ]
-    if not points:
-        return Notes(["The file that this came from had no samples."])
-    encoding = {"x": encodings.amount("round", "round", format="d", tickMinStep=1), "y": encodings.time("ns", log=True)}
-    encoding["y"]["axis"]["grid"] = False
-    colours = encodings.colours_of(_variant_of(row) for row in rows if row.samples_ns)
-    encoding |= encodings.coloured("variant", colours, shaped=True)
-    return Chart(points, {"mark": {"type": "point", "filled": True, "size": 35}, "encoding": encoding}, 260)

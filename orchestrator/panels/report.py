@@ -9,7 +9,7 @@ from kernelfleet.orchestrator.formats.finding_text import series_title
 from kernelfleet.orchestrator.formats.text import count, plain, with_device
 from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.panels import dispatch, finding_tables, fleet, machines, roofline, series, variant_tables
-from kernelfleet.orchestrator.panels.blocks import Answer, Block, Heading, Notes, SideBySide
+from kernelfleet.orchestrator.panels.blocks import Answer, Block, Heading, Notes
 from kernelfleet.orchestrator.services import fastest, history, outliers, policies, regressions
 from kernelfleet.orchestrator.services import variant_tables as own_tables
 from kernelfleet.orchestrator.services.database import Database
@@ -39,7 +39,7 @@ def chapters(database: Database, scope: Scope, baseline: str | None = None) -> l
     return [
         ("Summary", [Answer(answer.headline), *fleet.attention(state), Notes(_filters_in_words(scope))]),
         ("Machines compared", list(_machines(database, answer, as_ranked(database, every), baseline))),
-        ("Dispatch choices", list(_dispatch(database, scope, every))),
+        ("Dispatch choices", list(_dispatch(database, scope, every, {row.benchmark for row in answer.ranked}))),
         ("Open findings", [Answer(f"{outcome.headline}."), *_findings(database, scope, open_findings)]),
     ]
 
@@ -53,28 +53,35 @@ def _filters_in_words(scope: Scope) -> list[str]:
 def _machines(
     database: Database, answer: fastest.Fastest, every: Sequence[Machine], baseline: str | None
 ) -> Iterator[Block]:
-    if baseline is None and (baseline := answer.default_baseline):
+    is_small = len(every) <= _MOST_MACHINES
+    if baseline is None and is_small and (baseline := answer.default_baseline):
         answer = answer.relative_to(baseline)
-    names = sorted({*a_few_of(every, _MOST_MACHINES - 1), *filter(None, [baseline])})
-    yield from machines.rankings(answer, names, baseline)
-    if len(every) > len(names):
-        yield Notes([f"The charts show {len(names)} of {count(len(every), 'machine')}; the table has the others too."])
+    names = [machine.name for machine in every] if is_small else answer.leading_machines(_MOST_MACHINES - 1)
+    names = list(dict.fromkeys([*names, *filter(None, [baseline])]))
+    yield from machines.side_by_side(answer, names, baseline)
+    if not is_small:
+        yield Notes([f"The charts show the {len(names)} of {count(len(every), 'machine')} that lead most often."])
+    most = _MOST_MACHINES if is_small else fastest.PODIUM
+    yield from (Heading("The fastest on each case"), machines.leaders(answer.top(most)))
+    if best_values := answer.top(1, by_value=True):
+        yield from (Heading("The best value on each case"), machines.leaders(best_values))
     shown = [machine for machine in every if machine.name in names]
     by_class: dict[str, list[Roofline]] = {}
     for machine in shown:
         if not by_class.get(machine.hardware.class_key):
             by_class[machine.hardware.class_key] = rooflines(database, machine.name, answer.ranked)
-    if charts := [roofline.chart(entry) for class_rooflines in by_class.values() for entry in class_rooflines]:
+    if found := [entry for class_rooflines in by_class.values() for entry in class_rooflines]:
         yield Heading("How near each kind of machine is to its limits")
-        yield SideBySide(charts, roofline.CAPTION)
+        yield from (roofline.charts(found), roofline.points(found))
     if len(shown) > 1:
         yield Heading("What differs between the machines")
-        yield machines.differences(shown)
+        yield machines.differences(shown, in_rows=True)
 
 
-def _dispatch(database: Database, scope: Scope, every: Sequence[Machine]) -> Iterator[Block]:
+def _dispatch(database: Database, scope: Scope, every: Sequence[Machine], in_scope: set[str]) -> Iterator[Block]:
     def among(measured: Sequence[str]) -> list[str]:
-        return a_few_of([machine for machine in every if machine.name in measured], _MOST_MACHINES)
+        wanted = set(measured)
+        return a_few_of([machine for machine in every if machine.name in wanted], _MOST_MACHINES)
 
     names = among(policies.measured_machines(database))
     comparison = compare_policies(database, names) if names else None
@@ -82,16 +89,15 @@ def _dispatch(database: Database, scope: Scope, every: Sequence[Machine]) -> Ite
         yield from dispatch.across_machines(comparison)
     else:
         yield Notes(["None of these machines has measured enough of the built-in ops to fit a dispatch table."])
-    in_scope = {row.benchmark for row in history.latest(database, scope)}
-    for benchmark in own_tables.dispatchable(database):
-        names = among(own_tables.machines_with(database, benchmark))
+    for benchmark, with_table in own_tables.dispatchable(database).items():
+        names = among(with_table)
         if names and benchmark in in_scope:
             try:
                 report = own_tables.report(database, benchmark, names)
             except InputError as error:
                 yield Notes([f"{benchmark} has no table: {error}"])
             else:
-                yield from _own_table(benchmark, report.scores, report.cases)
+                yield from (*_own_table(benchmark, report.scores, report.cases), Notes(report.notes))
     if scope.labels or scope.branch or scope.since or scope.until or scope.variants or scope.filters:
         yield Notes(["A table is fitted to a machine's newest runs, so only the choice of machines narrows it."])
 

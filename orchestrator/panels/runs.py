@@ -1,6 +1,6 @@
 """A run's progress and failures, and the list of runs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from kernelfleet.orchestrator.formats.text import count
 from kernelfleet.orchestrator.model.runs import RunHead
@@ -12,6 +12,7 @@ from kernelfleet.orchestrator.panels.blocks import (
     Column,
     Command,
     Heading,
+    Log,
     Mark,
     Notes,
     Table,
@@ -19,8 +20,9 @@ from kernelfleet.orchestrator.panels.blocks import (
 )
 from kernelfleet.orchestrator.services.runs import Progress
 from kernelfleet.workers.model.records import FAILED, STATUSES
+from kernelfleet.workers.system.process import without_log
 
-_MOST_BARS = 20
+_MOST_BARS, _MOST_LOGS = 20, 10
 
 
 def progress(found: Progress) -> Iterator[Block]:
@@ -30,6 +32,8 @@ def progress(found: Progress) -> Iterator[Block]:
     totals = {name: total for name in (*STATUSES, "to come") if (total := sum(row[name] for row in rows))}
     counted = ", ".join(f"{total:,} {name}" for name, total in totals.items()) or "no results"
     yield Answer(f"Run {run.id} is {run.status} on {count(len(rows), 'machine')}: {counted}.")
+    if run.excluded:
+        yield Answer(f"It is excluded from every analysis: {run.excluded}.")
     if found.resume_command:
         yield Notes(["This measures what is missing. Add --address if the run was on a cluster."])
         yield Command(found.resume_command)
@@ -40,7 +44,17 @@ def progress(found: Progress) -> Iterator[Block]:
     if found.failures:
         yield Heading("Failures")
         columns = [Column("machine", "machine"), Column("result", "id"), Column("status", "status")]
-        yield Table("failures", found.failures, [*columns, Column("reason", "reason")])
+        reason = Column("reason", lambda row: without_log(row["reason"] or ""), is_prose=True)
+        yield Table("failures", found.failures, [*columns, reason])
+        logged = [row for row in found.failures if "\n" in (row["reason"] or "")][:_MOST_LOGS]
+        yield from reasons((f"The log of {row['id']} on {row['machine']}", str(row["reason"])) for row in logged)
+
+
+def reasons(subjects: Iterable[tuple[str, str]]) -> Iterator[Block]:
+    """Give each subject its reason. The log that a reason may end with is folded under it."""
+    for subject, reason in subjects:
+        first_line, _, log = reason.partition("\n")
+        yield Log(f"{subject}: {first_line}", log) if log else Notes([f"{subject}: {reason}"])
 
 
 def _bars(rows: Sequence[Mark], statuses: Sequence[str]) -> Chart:
@@ -64,7 +78,7 @@ def _bars(rows: Sequence[Mark], statuses: Sequence[str]) -> Chart:
 def listing(heads: Sequence[RunHead]) -> Table:
     columns = [
         Column("run", "id", str),
-        Column("status", "status"),
+        Column("status", lambda row: f"{row['status']}, excluded" if row["excluded"] else row["status"]),
         Column("started (UTC)", lambda row: row["started_at"][:19].replace("T", " ")),
         Column("kind", "kind"),
         Column("commit", lambda row: (row["git_commit"] or "")[:10]),

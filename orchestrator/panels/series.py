@@ -2,13 +2,14 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from kernelfleet.orchestrator.analysis.findings import RegressionRow, what_changed
 from kernelfleet.orchestrator.formats.text import change, count, quantity, with_device
+from kernelfleet.orchestrator.model.outcome import Outcome
 from kernelfleet.orchestrator.model.results import HISTORY_VIEW, Record
 from kernelfleet.orchestrator.panels import encodings
-from kernelfleet.orchestrator.panels.blocks import Answer, Chart, Column, Mark, Table
+from kernelfleet.orchestrator.panels.blocks import Answer, Block, Chart, Column, Mark, Notes, Table
 from kernelfleet.workers.model.measures import TIME
 from kernelfleet.workers.model.records import FAILED
 
@@ -43,24 +44,29 @@ def breaks_in(rows: Sequence[Record]) -> list[tuple[Record, str]]:
     return found
 
 
-def answer(rows: Sequence[Record], chosen: RegressionRow | None, is_analysed: bool) -> Answer:
+def answer(rows: Sequence[Record], chosen: RegressionRow | None, gate: Outcome[RegressionRow]) -> Iterator[Block]:
     """Describe the chosen change, or else the series' results, and then mention any failures and the last break.
 
-    ``is_analysed`` is False while the search for changes has not finished.
+    ``gate`` is what ``regressions`` says of this series alone.
     """
     timed, sentences = [row for row in rows if row.value is not None], []
     if chosen:
         sentences.append(f"{_what_happened(chosen)} What changed then: {what_changed([chosen])}.")
     elif timed:
-        found = "No change was found in" if is_analysed else "The series has"
+        is_clear = gate.judged and not (gate.rows or gate.inconclusive or gate.unjudged)
+        found = "No change was found in" if is_clear else "The series has"
         latest = max(timed, key=lambda row: row.measured_at)
         value = quantity(latest.value or 0, latest.unit).strip()
         sentences.append(f"{found} {count(len(timed), 'result')}. The latest {latest.measure} is {value}.")
+        if gate.inconclusive:
+            sentences.append("It may have got worse.")
+        sentences += dict.fromkeys(f"It is not judged: {entry.why}." for entry in gate.unjudged if not gate.judged)
     if failures := [row for row in rows if row.status in FAILED]:
         sentences.append(f"{count(len(failures), 'result')} failed, the last on {failures[-1].measured_at[:10]}.")
     for row, news in breaks_in(rows)[-1:]:
         sentences.append(f"Times before {row.measured_at[:10]} do not compare with later ones ({news}).")
-    return Answer(" ".join(sentences) or "It has only ever been skipped here.")
+    yield Answer(" ".join(sentences) or "It has only ever been skipped here.")
+    yield Notes(gate.closing_lines)
 
 
 def _what_happened(row: RegressionRow) -> str:
@@ -137,6 +143,6 @@ def results_table(rows: Sequence[Record]) -> Table:
         Column("commit", lambda row: (row.commit or "")[:10]),
         Column("branch", line_of),
         Column("disturbed by", "noise"),
-        Column("why there is no value", lambda row: row.reason and f"{row.status}: {row.reason}"),
+        Column("why there is no value", lambda row: row.reason and f"{row.status}: {row.reason}", is_prose=True),
     ]
     return Table("history", rows[::-1], columns, download=list(map(HISTORY_VIEW, reversed(rows))))

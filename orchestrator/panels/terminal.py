@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterable, Iterator
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
@@ -18,6 +19,7 @@ from kernelfleet.orchestrator.panels.blocks import (
     Hint,
     Line,
     Links,
+    Log,
     Notes,
     Table,
     Tone,
@@ -33,12 +35,17 @@ _STYLES: dict[Tone, str] = {
 }
 #: The width of output that goes to a file or a pipe.
 _WIDTH = 240
+#: rich takes milliseconds to lay out a row, so a longer table is only aligned, with no folding and no colours.
+_MOST_FOLDED_ROWS = 1_000
 
 
 def lines(blocks: Iterable[Block]) -> Iterator[str]:
     """Yield the lines of some blocks, with colours if standard output is a terminal."""
     console = Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else _WIDTH)
     for block in blocks:
+        if isinstance(block, Table) and len(block.rows) > _MOST_FOLDED_ROWS:
+            yield from _long_table(block)
+            continue
         with console.capture() as captured:
             for part in _parts(block):
                 console.print(part, soft_wrap=isinstance(part, Text))
@@ -61,6 +68,8 @@ def _parts(block: Block) -> list[Text | RichTable]:
             return [_text(Line(f"{lacking} `kernelfleet {command}` fills this in.", "faint"))]
         case Command(text):
             return list(map(_text, text.splitlines()))
+        case Log(summary, text):
+            return [_text(summary), *(_text(f"    {line}") for line in text.splitlines())]
         case Links(title, links):
             return [_text(title), *(_text(f"  {link.label}: {link.text}") for link in links)]
         case Table():
@@ -84,3 +93,18 @@ def _table(table: Table) -> RichTable:
     for cells in zip(*columns, strict=True):
         made.add_row(*cells)
     return made
+
+
+def _long_table(table: Table) -> Iterator[str]:
+    columns = []
+    for column, values in table.cells():
+        form = column.form
+        texts = [
+            plain(column.title),
+            *(plain(form(value) if form and value is not None else value) for value in values),
+        ]
+        sizes = [len(text) if text.isascii() else cell_len(text) for text in texts]
+        width, align = max(sizes), str.rjust if form else str.ljust
+        columns.append([align(text, width + len(text) - size) for text, size in zip(texts, sizes, strict=True)])
+    header, *rows = map("  ".join, zip(*columns, strict=True))
+    yield from map(str.rstrip, [header, "─" * cell_len(header), *rows])

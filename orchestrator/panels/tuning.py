@@ -2,12 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 
-from kernelfleet.orchestrator.formats.text import change, count, plain, span, with_device
+from kernelfleet.orchestrator.formats.text import change, in_a_sentence, plain, span, with_device
+from kernelfleet.orchestrator.formats.winners import CALL_PATHS
 from kernelfleet.orchestrator.panels import encodings
 from kernelfleet.orchestrator.panels.blocks import Answer, Block, Chart, Column, Notes, Table
-from kernelfleet.orchestrator.services.tuning_results import TuningRow, remark_on
+from kernelfleet.orchestrator.services.tuning_results import TuningRow, headline_of, remark_on
 
 _MOST_BARS = 30
+_ABOUT_DISPATCH = (
+    "Dispatch, Kernels and `fastest` use a second run, which times every case's winner beside the other variants. "
+    "So they may name a configuration that ties with this one, and give its time from Python if a rival needs that."
+)
 _COLOURS = {"chosen": encodings.GREEN, "default": encodings.ORANGE, "other": encodings.GREY}
 
 
@@ -17,12 +22,13 @@ def name_of(row: TuningRow) -> str:
 
 def searches(rows: Sequence[TuningRow]) -> Iterator[Block]:
     gains = [row for row in rows if row["speedup"] and row["config"] != row["default"]]
-    sentence = f"Tuning beat the default in {len(gains)} of {count(len(rows), 'case')}."
+    sentence = headline_of(rows)
     if gains:
         best = max(gains, key=lambda row: row["speedup"] or 0)
         sentence += f" The largest gain is {best['speedup']:.2f}×, for {name_of(best)}, with {plain(best['config'])}."
     yield Answer(sentence)
     yield search_table(rows)
+    yield Notes([_ABOUT_DISPATCH])
 
 
 def search_table(rows: Sequence[TuningRow]) -> Table:
@@ -31,9 +37,11 @@ def search_table(rows: Sequence[TuningRow]) -> Table:
         Column("case", lambda row: with_device(row["id"], row["device"])),
         Column("configuration", "config"),
         Column("time", "median_ns", span),
+        Column("timed from", lambda row: CALL_PATHS.get(row["clock"] or "")),
         Column("speed-up", "speedup", "{:.2f}×".format),
         Column("tried", lambda row: f"{row['tried']:,} of {row['space']:,}" if row["config"] else "", str),
-        Column("note", remark_on),
+        Column("ties with", lambda row: in_a_sentence(list(map(plain, row["tied_with"])), most=3)),
+        Column("note", remark_on, is_prose=True),
     ]
     return Table("tuning", rows, columns)
 

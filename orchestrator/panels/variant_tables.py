@@ -6,6 +6,7 @@ from kernelfleet.orchestrator.formats.text import span
 from kernelfleet.orchestrator.panels import encodings
 from kernelfleet.orchestrator.panels.blocks import Answer, Block, Chart, Command, Notes
 from kernelfleet.orchestrator.panels.dispatch_scores import ABOUT_SCORES, MACHINE, case_table, score_table
+from kernelfleet.orchestrator.services.policies import score_in_words
 from kernelfleet.orchestrator.services.variant_tables import VariantCase, VariantScore
 
 _MOST_CASES = 40
@@ -19,8 +20,8 @@ def tables(scores: Sequence[VariantScore], cases: Sequence[VariantCase]) -> Iter
     fitted, single = by_policy[hardest, "fitted"], by_policy[hardest, "best_single"]
     where = f"{hardest}, where the choice matters most" if len(names) > 1 else hardest
     yield Answer(
-        f"On {where}, the fitted table gets {fitted['efficiency']:.1%} of the best speed, and the best single "
-        f"choice {single['efficiency']:.1%}."
+        f"On {where}, the fitted table gets {score_in_words(fitted)}. "
+        f"The best single choice gets {score_in_words(single)}."
     )
     yield _best_choices(cases, names)
     yield score_table(scores, [MACHINE])
@@ -40,7 +41,7 @@ def _best_choices(rows: Sequence[VariantCase], names: Sequence[str]) -> Chart:
         {"mark": {"type": "text", "color": "white", "fontWeight": "bold"}, "encoding": {"text": {"field": "best"}}},
     ]
     encoding = {
-        "x": encodings.category("machine", names, orient="top", labelAngle=0),
+        "x": encodings.heading_row("machine", names),
         "y": encodings.category("case", cases),
     }
     spec = {"encoding": encoding | encodings.tips("case", "best", "time"), "layer": layers}

@@ -3,12 +3,22 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from kernelfleet.orchestrator.fleet.connection import job_settings
 from kernelfleet.orchestrator.services import projects
 from kernelfleet.orchestrator.store import Database, location, open_database, run_lists
 
-__all__ = ["Database", "change_stamp", "connect", "connect_whole", "for_child_process", "for_job", "name_to_show"]
+__all__ = [
+    "Database",
+    "change_stamp",
+    "connect",
+    "connect_whole",
+    "for_child_process",
+    "for_job",
+    "name_from_anywhere",
+    "name_to_show",
+]
 
 
 @contextmanager
@@ -47,6 +57,11 @@ def change_stamp(database: Database) -> str:
 def name_to_show(where: str | None) -> str | None:
     """Return a ``--db`` option without its password, or None if none was given."""
     return location.public_name(location.locate(where)) if where else None
+
+
+def name_from_anywhere(database: Database) -> str:
+    """Return a database's location without its password, for a command that may be run in another folder."""
+    return str(Path(database.name).absolute()) if location.is_file(database.url) else database.name
 
 
 def for_child_process(where: str | None) -> str:

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from kernelfleet.kernels.errors import unknown
+from kernelfleet.orchestrator.analysis.llama_results import TEST_PATTERNS, Work, work_in
 from kernelfleet.orchestrator.model.history import CatalogueEntry, Series, timed
 from kernelfleet.orchestrator.model.results import Record
 from kernelfleet.orchestrator.model.scope import Scope
-from kernelfleet.orchestrator.store import Database, history, run_lists
+from kernelfleet.orchestrator.store import Database, benchmarks, history, run_lists
 from kernelfleet.workers.model.measures import TIME
 
 
@@ -51,6 +52,35 @@ def latest(database: Database, scope: Scope, measure: str = TIME) -> list[Record
 def catalogue(database: Database, failing_too: bool = False, ceilings_too: bool = True) -> list[CatalogueEntry]:
     """Return each variant of each case that has a time on some machine, or with ``failing_too`` a failure."""
     return history.catalogue(database, failing_too, ceilings_too)
+
+
+def benchmarks_by_machines(database: Database) -> list[str]:
+    """Return the benchmarks that `fastest` ranks, starting with the one that the most machines have timed."""
+    return benchmarks.by_machines(database)
+
+
+def benchmarks_seen(database: Database) -> dict[str, bool]:
+    """Return every benchmark that has a result, even a skipped or a tuned one, and whether it has a time."""
+    return benchmarks.seen(database)
+
+
+def ranked_with(database: Database, benchmark: str, by_model: bool) -> list[str]:
+    """Return a benchmark, and the others whose results `fastest` may rank together with its own."""
+    works = _llama_works(database, by_model)
+    keys = {work.key for name, work in works if name == benchmark}
+    return sorted({benchmark, *(name for name, work in works if work.key in keys)})
+
+
+def has_model_with_several_files(database: Database) -> bool:
+    works = [work for _, work in _llama_works(database, by_model=True)]
+    return len({(work.key, work.file) for work in works}) > len({work.key for work in works})
+
+
+def _llama_works(database: Database, by_model: bool) -> list[tuple[str, Work]]:
+    works = (
+        (name, work_in(name, params, by_model)) for name, params in benchmarks.cases_named_like(database, TEST_PATTERNS)
+    )
+    return [(name, work) for name, work in works if work]
 
 
 def branches(database: Database) -> list[str]:

@@ -1,7 +1,8 @@
 """Describe this host, and list, compare and rename the machines that a database knows."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime
 from fnmatch import fnmatchcase
 from typing import Any, NotRequired, TypedDict, cast
@@ -9,10 +10,12 @@ from typing import Any, NotRequired, TypedDict, cast
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.orchestrator.analysis.short_lived import OnlyRun, short_lived
 from kernelfleet.orchestrator.formats.text import plain
+from kernelfleet.orchestrator.model.history import CatalogueEntry
 from kernelfleet.orchestrator.model.scope import Scope
-from kernelfleet.orchestrator.store import Database, annotations, machines
+from kernelfleet.orchestrator.store import Database, annotations, benchmarks, machines
 from kernelfleet.orchestrator.store.machines import SeenMachine
-from kernelfleet.workers.model.records import Machine
+from kernelfleet.workers.model.records import Machine, case_key
+from kernelfleet.workers.programs import llama_bench
 
 _LONGEST_NAME = 200
 
@@ -57,6 +60,41 @@ class DifferingFact(TypedDict):
     value: str
 
 
+@dataclass(frozen=True)
+class MachineFilter:
+    """Chooses machines by words in the names of their hardware, and by price."""
+
+    cpu: str | None = None
+    #: Also ``any`` or ``none``.
+    gpu: str | None = None
+    max_price: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.max_price is not None and not self.max_price > 0:
+            raise InputError(f"the highest price must be a positive number, not {self.max_price:g}")
+
+    def __str__(self) -> str:
+        gpu = {"any": "a GPU", "none": "no GPU"}.get((self.gpu or "").lower(), f"a GPU named {self.gpu!r}")
+        parts = [self.cpu and f"a CPU named {self.cpu!r}", self.gpu and gpu]
+        parts.append(f"a price of at most {self.max_price:g}" if self.max_price else None)
+        return " and ".join(filter(None, parts))
+
+    def allows(self, machine: Machine | None, price: float | None) -> bool:
+        if self.max_price and not (price and price <= self.max_price):
+            return False
+        if self.cpu and not (machine and _has_words(machine.hardware.cpu_name or "unknown", self.cpu)):
+            return False
+        if not self.gpu:
+            return True
+        gpus = machine.hardware.gpu_summary if machine else ""
+        return {"any": bool(gpus), "none": not gpus}.get(self.gpu.lower(), _has_words(gpus, self.gpu))
+
+
+def _has_words(name: str, text: str) -> bool:
+    """Match whole words, so that an L4 is not an L40S."""
+    return set(re.findall(r"\w+", text.casefold())) <= set(re.findall(r"\w+", name.casefold()))
+
+
 def machine_row(machine: Machine, last_seen: str | None = None, missing: str | None = None) -> MachineRow:
     row: dict[str, object] = {"machine": machine.name, "hardware_class": machine.hardware.class_key}
     row |= asdict(machine.hardware) | {"environment": machine.environment}
@@ -99,9 +137,14 @@ def ranked_machines(database: Database) -> list[Machine]:
     return as_ranked(database, [seen.machine for seen in list_machines(database)])
 
 
-def machines_that_tried(database: Database, benchmark: str) -> list[str]:
-    """Return the machines that have timed a benchmark, or failed at it."""
-    return machines.names_that_tried(database, benchmark)
+def machines_that_tried(database: Database, entry: CatalogueEntry) -> list[str]:
+    """Return the machines that have timed a variant of a case, or failed at it."""
+    return machines.names_that_tried(database, case_key(entry["benchmark"], entry["params"]), entry["variant"])
+
+
+def machines_with_results(database: Database, benchmark: str) -> list[str]:
+    """Return the machines that have any result of a benchmark. Those that only skipped it come last."""
+    return benchmarks.machines_of(database, benchmark)
 
 
 def machines_in(database: Database, scope: Scope) -> list[Machine]:
@@ -134,15 +177,39 @@ def set_price(database: Database, name: str, per_hour: float) -> Price:
     """Say what an hour of a machine, or of any machine of a hardware class, costs. Zero takes the price away."""
     if not 0 <= per_hour < 1e12:
         raise InputError(f"the price of an hour must be a positive number, or 0 to remove it, not {per_hour:g}")
-    known = {
-        key
-        for machine in machines.machines_by_name(database).values()
-        for key in (machine.name, machine.hardware.class_key)
-    }
+    known = names_for_prices(database)
     if name not in known:
         raise unknown("machine or hardware class", name, known)
-    annotations.set_price(database, name, per_hour or None)
+    annotations.set_prices(database, {name: per_hour or None})
     return Price(name=name, price_per_hour=per_hour or None)
+
+
+def names_allowed(database: Database, wanted: MachineFilter) -> set[str]:
+    by_name, prices = machines.machines_by_name(database), prices_by_machine(database)
+    names = {name for name in machines.names_matching(database) if wanted.allows(by_name.get(name), prices.get(name))}
+    if by_name and not names:
+        raise InputError(f"no machine has {wanted}; `kernelfleet machines` lists them")
+    return names
+
+
+def names_for_prices(database: Database) -> set[str]:
+    """Return the name of each machine and hardware class."""
+    every = machines.machines_by_name(database).values()
+    return {key for machine in every for key in (machine.name, machine.hardware.class_key)}
+
+
+def of_unknown_hardware(database: Database) -> set[str]:
+    """Return the machines whose hardware class may hold quite different ones.
+
+    llama-bench gives a CPU's name and not its cores, and clouds sell each CPU in many sizes.
+    """
+    without_cores = machines.names_that_counted(database, llama_bench.ITEM_UNIT)
+    return {
+        name
+        for name, machine in machines.machines_by_name(database).items()
+        if not (machine.hardware.cpu_name or machine.hardware.cpu_signature)
+        or (name in without_cores and not machine.hardware.usable_cores)
+    }
 
 
 def prices_by_machine(database: Database) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """Rank the machines on a measure other than time, each by its best variant in its latest results."""
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import TypedDict
 
 from kernelfleet.kernels.api import Params, case_id
@@ -11,7 +12,8 @@ from kernelfleet.orchestrator.model.outcome import GateOptions
 from kernelfleet.orchestrator.model.results import Record
 from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.services import history, projects
-from kernelfleet.orchestrator.store import Database, run_lists
+from kernelfleet.orchestrator.services.machines import MachineFilter, names_allowed
+from kernelfleet.orchestrator.store import Database, machines, run_lists
 from kernelfleet.workers.measures import rule_for
 from kernelfleet.workers.model.measures import Measure, ratio_of
 from kernelfleet.workers.model.records import CEILING
@@ -38,9 +40,21 @@ class MeasureRank(TypedDict):
 
 
 def ranked_by(
-    database: Database, scope: Scope, measure: str, baseline: str | None = None, by_class: bool = False
+    database: Database,
+    scope: Scope,
+    measure: str,
+    baseline: str | None = None,
+    by_class: bool = False,
+    wanted: MachineFilter | None = None,
+    most: int | None = None,
 ) -> list[MeasureRank]:
     """Leave out a series whose newest result failed, as `fastest` does."""
+    if wanted and str(wanted):
+        scope = replace(
+            scope, machines=sorted(names_allowed(database, wanted) & machines.names_matching(database, scope.machines))
+        )
+        if not scope.machines:
+            raise InputError(f"none of those machines has {wanted}")
     cases: defaultdict[tuple[str, str], list[Record]] = defaultdict(list)
     for series in history.read_series(database, scope, by_class, measure):
         if timed(series.points) and not trailing_failures(series.points):
@@ -57,7 +71,7 @@ def ranked_by(
                 f'it is not known which way {measure} is better; add [measures.{measure}] better = "lower"'
             )
         for unit in sorted({row.unit for row in current}):
-            rows += _ranked(case, [row for row in current if row.unit == unit], rule, baseline)
+            rows += _ranked(case, [row for row in current if row.unit == unit], rule, baseline)[:most]
     return rows
 
 

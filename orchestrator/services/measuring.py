@@ -14,7 +14,7 @@ from kernelfleet.orchestrator.formats.text import count
 from kernelfleet.orchestrator.model.runs import COMPLETE, INCOMPLETE, PAIRED_KINDS, Run
 from kernelfleet.orchestrator.services import projects
 from kernelfleet.orchestrator.services.runs import resume_command
-from kernelfleet.orchestrator.store import Database, machines, results, run_lists, runs
+from kernelfleet.orchestrator.store import Database, machines, results, runs
 from kernelfleet.orchestrator.store.writing import RunWriter, close_abandoned
 from kernelfleet.workers.detection.identity import code_hash, host_name
 from kernelfleet.workers.host.worker import check_this_host
@@ -228,8 +228,8 @@ def _resumable(database: Database, name: str) -> Run:
 
 def _unfinished_machines(database: Database, run: Run) -> list[str]:
     """Return those of a run's machines that have something left to measure."""
-    counts = run_lists.statuses_by_machine(database, run.id)
-    return [name for name, statuses in counts.items() if run_lists.total(statuses) - statuses["lost"] < run.plan.size]
+    done = {result.key for result in results.results_of(database, run.id) if result.status != "lost"}
+    return [name for name in machines.names_in_runs(database, [run.id]) if any(run.plan.still_to_measure(name, done))]
 
 
 def _refuse_if_elsewhere(run: Run, unfinished: Sequence[str]) -> None:

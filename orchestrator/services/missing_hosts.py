@@ -50,8 +50,8 @@ def missing_hosts(database: Database) -> list[MissingHost]:
 
 def _dropouts(database: Database, run_id: int) -> set[str]:
     """Return the hosts that lost results in a run. If every host did, the run itself failed, so none is blamed."""
-    counts = run_lists.statuses_by_machine(database, run_id)
-    losers = {name for name, statuses in counts.items() if statuses["lost"]}
+    counts = run_lists.progress_by_machine(database, run_id)
+    losers = {row["machine"] for row in counts if row["lost"]}
     return losers if len(losers) < len(counts) else set()
 
 

@@ -10,13 +10,13 @@ from kernelfleet.orchestrator.analysis.outliers import (
     SickHost,
     check_twins,
     describe_host,
-    has_unknown_hardware,
 )
 from kernelfleet.orchestrator.formats.text import count
 from kernelfleet.orchestrator.model.history import series_key
 from kernelfleet.orchestrator.model.outcome import GateOptions, Outcome, Unjudged
 from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.services.freshness import checked_for_age
+from kernelfleet.orchestrator.services.machines import of_unknown_hardware
 from kernelfleet.orchestrator.services.regressions import failing_series
 from kernelfleet.orchestrator.store import Database, history, machines, run_lists
 from kernelfleet.workers.model.records import Machine
@@ -24,13 +24,23 @@ from kernelfleet.workers.model.records import Machine
 DEFAULTS = GateOptions(SLOWER_BY)
 
 
-def outliers(database: Database, scope: Scope, options: GateOptions = DEFAULTS) -> Outcome[SickHost]:
-    """Judge each host in a scope against all its twins. A host with a failing variant is a finding too."""
+def outliers(
+    database: Database, scope: Scope, options: GateOptions = DEFAULTS, assume_twins: bool = False
+) -> Outcome[SickHost]:
+    """Judge each host in a scope against all its twins. A host with a failing variant is a finding too.
+
+    A host of unknown hardware has no twins, unless ``assume_twins`` says that such hosts in the scope are alike.
+    """
     wanted = machines.names_matching(database, scope.machines)
     by_name = machines.machines_by_name(database)
+    doubtful = of_unknown_hardware(database)
     classes: defaultdict[str, list[Machine]] = defaultdict(list)
     for machine in by_name.values():
-        classes[machine.hardware.class_key].append(machine)
+        if machine.name not in doubtful or (assume_twins and machine.name in wanted):
+            classes[machine.hardware.class_key].append(machine)
+    unknown = [] if assume_twins else sorted(doubtful & wanted)
+    if unknown:
+        unknown = sorted({row.machine for row in history.read_latest(database, replace(scope, machines=unknown))})
     failing = failing_series(database, replace(scope, machines=()))
     stale = {series_key(row) for row in failing}
     sick: dict[str, SickHost] = {}
@@ -42,11 +52,12 @@ def outliers(database: Database, scope: Scope, options: GateOptions = DEFAULTS) 
         if wanted.isdisjoint(names):
             continue
         latest = history.read_latest(database, replace(scope, machines=names))
-        report = check_twins([row for row in latest if row.series not in stale], twins, options.threshold)
+        are_assumed = not doubtful.isdisjoint(names)
+        report = check_twins([row for row in latest if row.series not in stale], twins, options.threshold, are_assumed)
         sick |= {row["machine"]: row for row in report.sick if row["machine"] in wanted}
         measured |= {row.machine for row in latest} & wanted
         judged |= report.judged & wanted
-        if report.judged and has_unknown_hardware(twins[0]):
+        if report.judged and are_assumed:
             notes.append(_about_unknown_hardware(report.groups))
     slow = len(sick)
     for row in failing:
@@ -63,6 +74,12 @@ def outliers(database: Database, scope: Scope, options: GateOptions = DEFAULTS) 
     unjudged = [Unjudged(name, "without enough twins") for name in sorted(measured - judged - sick.keys())]
     if unjudged:
         notes.append(f"a host is judged if at least {FEWEST_TWINS} of its hardware class have measured the same code")
+    if unknown := [name for name in unknown if name not in sick]:
+        unjudged += [Unjudged(name, "of unknown hardware") for name in unknown]
+        notes.append(
+            "a host has twins only if its CPU and its number of cores are known; --assume-twins says that the hosts "
+            "which --machine chooses are alike"
+        )
     headline = f"{count(slow, 'host')} sick, of {len(judged):,} with twins"
     if with_failures := sum(bool(row["failing"]) for row in sick.values()):
         headline += f"; {count(with_failures, 'host')} with a failing variant"
@@ -82,10 +99,9 @@ def outliers(database: Database, scope: Scope, options: GateOptions = DEFAULTS) 
 
 
 def _about_unknown_hardware(groups: list[list[str]]) -> str:
-    cure = "`import --hardware` says what they are"
     if len(groups) == 1:
-        return f"{count(len(groups[0]), 'host')} of unknown hardware are only taken to be twins; {cure}"
+        return f"{count(len(groups[0]), 'host')} of unknown hardware are taken to be twins"
     named = "; ".join(
         ", ".join(group) if len(group) <= 5 else f"{group[0]} and {len(group) - 1} more" for group in groups
     )
-    return f"hosts of unknown hardware fall into {len(groups)} groups by speed, judged apart ({named}); {cure}"
+    return f"hosts of unknown hardware fall into {len(groups)} groups by speed, judged apart ({named})"

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, TypedDict, TypeVar
 
 from kernelfleet.kernels.dispatch import FittedPolicy, Op, header, table_file
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.orchestrator.analysis.dispatch.fitting import FEWEST_SIZES, fit
+from kernelfleet.orchestrator.analysis.dispatch.regrets import Regrets
 from kernelfleet.orchestrator.analysis.dispatch.scoring import OpPicks, Score, Study
 from kernelfleet.orchestrator.analysis.dispatch.timings import BENCHMARKS, timings_of
 from kernelfleet.orchestrator.formats.text import percent
@@ -119,16 +119,6 @@ def study_of(database: Database, name: str | None, device: str | None = None) ->
     return found[device or next(iter(found))]
 
 
-def every_policy(database: Database) -> list[FittedPolicy]:
-    """Fit a policy for each machine that has enough results."""
-    members = fittable(database)
-    found = []
-    for name in measured_machines(database):
-        with suppress(TooFewResults):
-            found += [study.fitted for study in _studies(database, name, members)]
-    return found
-
-
 def report(
     database: Database, names: Sequence[str] = (), independent: bool = False
 ) -> DispatchReport[ScoreRow, ChoiceRow]:
@@ -162,14 +152,18 @@ def _fitted_for(study: Study) -> FittedFor:
     return FittedFor(machine=study.fitted.source["machine"], device=study.fitted.source["device"])
 
 
+def score_in_words(score: Regrets) -> str:
+    worst = f"at worst takes {percent(score['worst_regret'])} longer than the best"
+    return f"{score['efficiency']:.1%} of the best speed, and {worst}"
+
+
 def headline_of(scores: Sequence[Score]) -> str:
     """Compare the fitted policy, in words, with always using each op's best variant, as a runtime otherwise would."""
     by_policy = {score["policy"]: score for score in scores}
     fitted, single = by_policy["fitted"], by_policy["best_single"]
     sentence = (
-        f"On shapes that it has not seen, the fitted table gets {fitted['efficiency']:.1%} of the best speed. "
-        f"Always using each op's best single variant gets {single['efficiency']:.1%}, "
-        f"and at worst takes {percent(single['worst_regret'])} longer than the best."
+        f"On shapes that it has not seen, the fitted table gets {score_in_words(fitted)}. "
+        f"Always using each op's best single variant gets {score_in_words(single)}."
     )
     if fitted["offload_batch"]:
         sentence += f" Sending weights from the host to the GPU pays from a batch of {fitted['offload_batch']}."

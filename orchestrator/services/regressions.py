@@ -21,7 +21,7 @@ from kernelfleet.orchestrator.analysis.series_changes import (
     segments,
 )
 from kernelfleet.orchestrator.formats.text import count
-from kernelfleet.orchestrator.model.history import Acknowledgement, Point, Series, Subject, timed
+from kernelfleet.orchestrator.model.history import Acknowledgement, CatalogueEntry, Point, Series, Subject, timed
 from kernelfleet.orchestrator.model.outcome import GateOptions, Outcome, Unjudged, listed
 from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.services import history as history_service
@@ -119,6 +119,11 @@ def regressions(
         strict=options.strict,
     )
     return checked_for_age(outcome, database, scope)
+
+
+def of_one_series(database: Database, machine: str, entry: CatalogueEntry, measure: str) -> Outcome[RegressionRow]:
+    scope = Scope([machine], benchmarks=[entry["benchmark"]], filters=[entry["id"]])
+    return regressions(database, scope, options=GateOptions(measure=measure))
 
 
 def _search(database: Database, scope: Scope, by_class: bool, options: GateOptions) -> _Searched:

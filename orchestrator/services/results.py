@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.analysis import break_even
 from kernelfleet.orchestrator.analysis.break_even import BlockCosts
-from kernelfleet.orchestrator.analysis.ceilings import IMPOSSIBLE
+from kernelfleet.orchestrator.analysis.ceilings import impossible_shares
 from kernelfleet.orchestrator.model.outcome import INCOMPLETE
 from kernelfleet.orchestrator.model.results import RESULTS_VIEW, SAMPLES_VIEW, Record, Row, record_of
 from kernelfleet.orchestrator.model.runs import ABANDONED, COMPLETE, DRIVER_DIED, PAIRED_KINDS, Run
@@ -45,11 +45,8 @@ class Report:
         return verdict_on_run(self.results, self.run.plan)
 
     @property
-    def impossible_shares(self) -> list[Record]:
-        """Return the result that is furthest above each ceiling, where that is by more than noise."""
-        above = [row for row in self.records() if (row.ceiling_share or 0) > IMPOSSIBLE]
-        above.sort(key=lambda row: row.ceiling_share or 0)
-        return list({(row.machine, row.ceiling): row for row in above}.values())
+    def impossible_shares(self) -> list[str]:
+        return impossible_shares(self.records())
 
     def refuse_unmatched_filters(self) -> None:
         if self.run.status == COMPLETE:

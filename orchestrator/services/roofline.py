@@ -1,5 +1,6 @@
 """Place a machine's results under its limits, as a roofline."""
 
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,7 +16,9 @@ class Roofline:
     is_threaded: bool
     #: Rows of `fastest`, so that a chart and a table cannot disagree.
     points: list[Ranked]
+    #: The peak is in proportion to the clock speed. This is at the points' median speed.
     peak_gflops: float
+    ghz: float
     #: How fast each cache, and memory, is read.
     gbytes_per_s: dict[str, float]
 
@@ -32,5 +35,6 @@ def rooflines(database: Database, machine: str, rows: Sequence[Ranked]) -> list[
         points = [row for row in by_case.values() if ((row.threads or 1) > 1) == is_threaded]
         rates = {level: rate for (kind, level), rate in sorted(limits.bytes_per_ns.items()) if kind == "read"}
         if points and rates and "f32" in limits.ops_per_cycle:
-            found.append(Roofline(machine, is_threaded, points, limits.ops_per_cycle["f32"] * limits.ghz, rates))
+            ghz = statistics.median(row.cpu_ghz or limits.ghz for row in points)
+            found.append(Roofline(machine, is_threaded, points[::-1], limits.ops_per_cycle["f32"] * ghz, ghz, rates))
     return found

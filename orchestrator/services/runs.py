@@ -9,11 +9,12 @@ from typing import TypedDict
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.formats.text import plain
 from kernelfleet.orchestrator.model.results import result_id
-from kernelfleet.orchestrator.model.runs import COMPLETE, RUNNING, Run, RunHead, RunRow, StatusCounts
+from kernelfleet.orchestrator.model.runs import COMPLETE, RUNNING, MachineProgress, Run, RunHead, RunRow
 from kernelfleet.orchestrator.model.scope import Scope
+from kernelfleet.orchestrator.services.database import name_from_anywhere
 from kernelfleet.orchestrator.store import Database, machines, results, run_lists, runs
 from kernelfleet.workers.model.plan import Settings
-from kernelfleet.workers.model.project import ONLY, PROGRAM
+from kernelfleet.workers.model.project import ONLY, is_bookkeeping
 from kernelfleet.workers.model.records import FAILED, Machine, Result, case_key
 
 
@@ -21,11 +22,6 @@ class Exclusion(TypedDict):
     run: int
     #: The reason, or None for a run that counts again.
     excluded: str | None
-
-
-class MachineProgress(StatusCounts):
-    machine: str
-    to_come: int
 
 
 class FailureRow(TypedDict):
@@ -73,8 +69,8 @@ def count_runs(database: Database) -> int:
     return run_lists.count_runs(database)
 
 
-def runs_of(database: Database, machine: str, benchmark: str) -> list[int]:
-    """Return the runs of the history in which a machine timed a benchmark or failed at it. The newest is first."""
+def runs_of(database: Database, machine: str, benchmark: str) -> dict[int, str]:
+    """Return the kind of each run in which a machine has a result of a benchmark. The newest is first."""
     return run_lists.runs_of(database, machine, benchmark)
 
 
@@ -92,7 +88,7 @@ def resume_command(database: Database, run: Run, address: str | None = None, as_
     words = ["submit", "--address", "URL"] if as_job else ["tune" if run.plan.tuning else "run"]
     if address and not as_job:
         words += ["--address", address]
-    return shlex.join(["kernelfleet", *words, "--resume", str(run.id), "--db", database.name])
+    return shlex.join(["kernelfleet", *words, "--resume", str(run.id), "--db", name_from_anywhere(database)])
 
 
 def exclude(database: Database, names: Sequence[str], reason: str | None) -> list[Exclusion]:
@@ -107,10 +103,7 @@ def exclude(database: Database, names: Sequence[str], reason: str | None) -> lis
 def progress(database: Database, run_name: str | int, most_failures: int) -> Progress:
     """Return how far a run has got on each machine, and what has failed."""
     run = runs.find_run(database, run_name)
-    rows: list[MachineProgress] = [
-        {"machine": name, **counts, "to_come": max(0, run.plan.size - run_lists.total(counts))}
-        for name, counts in run_lists.statuses_by_machine(database, run.id).items()
-    ]
+    rows = run_lists.progress_by_machine(database, run.id)
     failures = [
         FailureRow(machine=result.machine, id=result_id(result), status=result.status, reason=result.reason)
         for result in results.failures_of(database, run.id, most_failures)
@@ -126,24 +119,31 @@ def repeat_commands(database: Database, run_id: int, machine: str) -> dict[str, 
     """
     run = runs.find_run(database, run_id)
     described = machines.machines_of(database, run_id).get(machine)
-    stored = sorted(results.results_of(database, run_id, machine), key=lambda result: result.status not in FAILED)
-    tasks = {
-        case_key(task.benchmark, task.params): task for task in run.plan.tasks if not (run.plan.duel or run.plan.tuning)
-    }
+    stored = [result for result in results.results_of(database, run_id, machine) if not is_bookkeeping(result)]
+    stored.sort(key=lambda result: result.status not in FAILED)
     commands: dict[str, str | None] = dict.fromkeys(map(result_id, stored))
+    if run.plan.duel or run.plan.tuning or run.is_imported:
+        return commands
+    tasks = {case_key(task.benchmark, task.params): task for task in run.plan.tasks}
     for result in stored:
-        task = tasks.get(result.key[1])
+        task, more = tasks.get(result.key[1]), []
         if ONLY in run.plan.projects:
-            is_one_benchmark = task is None or task.origin != PROGRAM
-            words = ["kernelfleet", "run", run.plan.projects[ONLY]["file"]]
-            words += ["-k", result_id(result)] if is_one_benchmark else []
-            commands[result_id(result)] = shlex.join(words + _options(run.plan.settings, result, described))
+            target = run.plan.projects[ONLY]["file"]
         elif task:
-            words = ["kernelfleet", "run", task.origin if task.origin in run.plan.files else task.benchmark]
-            words += ["-k", result_id(result)]
-            if "source" in task.extras:
-                words += ["--gguf", task.extras["source"]["path"]]
-            commands[result_id(result)] = shlex.join(words + _options(run.plan.settings, result, described))
+            target = task.origin if task.origin in run.plan.files else task.benchmark
+            more = ["--gguf", task.extras["source"]["path"]] if "source" in task.extras else []
+        else:
+            continue
+        words = [
+            "kernelfleet",
+            "run",
+            target,
+            "-k",
+            result_id(result),
+            *more,
+            *_options(run.plan.settings, result, described),
+        ]
+        commands[result_id(result)] = shlex.join([*words, "--db", name_from_anywhere(database)])
     return commands
 
 

@@ -61,7 +61,7 @@ def _compare_winners(
     plan = comparison_plan(search.plan, results.results_of(database, search.id), search.id)
     if plan is None:
         return search
-    observer.say("timing the winners on every case, for `kernelfleet dispatch --benchmark`")
+    observer.say("timing the winners on every case, beside the other variants")
     provenance, labels = runs.origin_of(database, search.id)
     follow_up = replace(
         request, plan=plan, resume=None, provenance=provenance, labels=labels, wanted=Wanted(**search.hosts)

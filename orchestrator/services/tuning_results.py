@@ -1,14 +1,18 @@
 """What the searches of ``tune`` found."""
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import TypedDict
 
 from kernelfleet.kernels.api import Params
+from kernelfleet.orchestrator.formats.text import count
 from kernelfleet.orchestrator.model.results import result_id
 from kernelfleet.orchestrator.model.runs import RunHead
 from kernelfleet.orchestrator.services.results import run_report
 from kernelfleet.orchestrator.store import Database, run_lists
 from kernelfleet.workers.model.records import Result
 from kernelfleet.workers.model.tuning import Dropped
+from kernelfleet.workers.stats.significance import THRESHOLD
 
 
 class TimedConfig(TypedDict):
@@ -32,6 +36,10 @@ class TuningRow(TypedDict):
     #: The fastest configuration, which is the default unless another was confirmed to beat it.
     config: Params | None
     default: Params | None
+    #: The other configurations that the search timed within 2% of it.
+    tied_with: list[Params]
+    #: The call path of the two times.
+    clock: str | None
     median_ns: float | None
     default_ns: float | None
     #: Relative to the default, from fresh measurements, with its interval. None if the default does not work.
@@ -59,6 +67,20 @@ def tuning_rows(database: Database, run_id: int) -> list[TuningRow]:
     return [_row(run_id, result) for result in run_report(database, run_id).results]
 
 
+def headline_of(rows: Sequence[TuningRow]) -> str:
+    """Count the gains among the searches that had a working default to beat, and the other searches apart."""
+    compared = [row for row in rows if row["speedup"]]
+    gains = sum(row["config"] != row["default"] for row in compared)
+    sentences = [f"Tuning beat the default in {gains} of {count(len(compared), 'case')}."] if compared else []
+    if rescued := sum(row["status"] == "ok" and not row["speedup"] for row in rows):
+        sentences.append(
+            f"In {count(rescued, 'case')} the default does not work, and tuning found a configuration that does."
+        )
+    for status, number in Counter(row["status"] for row in rows if row["status"] != "ok").items():
+        sentences.append(f"The search has no result in {count(number, 'case')}: {status}.")
+    return " ".join(sentences)
+
+
 def remark_on(row: TuningRow) -> str:
     """Say why a search has no speed-up, or which of its macros did nothing."""
     if row["status"] != "ok":
@@ -68,6 +90,12 @@ def remark_on(row: TuningRow) -> str:
     if row["idle"]:
         return f"every value of {' and '.join(row['idle'])} builds the same code"
     return "nothing beat the default" if row["config"] == row["default"] else ""
+
+
+def _ties(result: Result) -> list[Params]:
+    timed = result.search["timed"] if result.search else []
+    own = next((time for config, time in timed if config == result.config), None)
+    return [config for config, time in timed if own and config != result.config and time < (1 + THRESHOLD) * own]
 
 
 def _row(run: int, result: Result) -> TuningRow:
@@ -84,6 +112,8 @@ def _row(run: int, result: Result) -> TuningRow:
         reason=result.reason,
         config=result.config,
         default=search["default"] if search else None,
+        tied_with=_ties(result),
+        clock=result.clock,
         median_ns=result.median_ns,
         default_ns=search["default_ns"] if search else None,
         speedup=search["speedup"] if search else None,

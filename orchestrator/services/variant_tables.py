@@ -7,7 +7,7 @@ from typing import TypedDict
 
 import numpy as np
 
-from kernelfleet.kernels.api import Params, case_id
+from kernelfleet.kernels.api import Params
 from kernelfleet.kernels.dispatch import variant_table_file
 from kernelfleet.kernels.dispatch.variant_table import Axis, Choice, Split, Tree, Value, VariantTable, leaf_of
 from kernelfleet.kernels.errors import InputError, unknown
@@ -23,13 +23,16 @@ from kernelfleet.orchestrator.services.policies import (
     TooFewResults,
     fittable,
 )
-from kernelfleet.orchestrator.store import Database, history, machines
+from kernelfleet.orchestrator.store import Database, benchmarks, history, machines
 from kernelfleet.orchestrator.store.results import recent_results, tuned_results
-from kernelfleet.orchestrator.store.run_lists import tuned_benchmarks
 from kernelfleet.workers.model.records import CPU, Hardware, Machine
 
 #: With fewer cases than this, leaving one out leaves too little to show a crossover.
 FEWEST_CASES = 3
+_FROM_PYTHON = (
+    "some variants can only be called from Python, so all times here are from there, with the call's overhead; "
+    "`tune` gives a variant's time on its own clock"
+)
 _POLICIES: dict[str, Callable[[trees.Measurements], Tree]] = {
     "best_single": trees.best_single,
     "fitted": trees.fit_tree,
@@ -84,15 +87,17 @@ def machines_with(database: Database, benchmark: str) -> list[str]:
     return names
 
 
-def dispatchable(database: Database) -> list[str]:
-    """Return the benchmarks that have enough cases, and enough variants or a tuned one, for a table of their own."""
-    cases, variants = defaultdict(set), defaultdict(set)
-    for entry in history.catalogue(database, ceilings_too=False):
-        cases[entry["benchmark"]].add(case_id(entry["benchmark"], entry["params"]))
-        variants[entry["benchmark"]].add(entry["variant"])
-    found = {name for name in cases if len(cases[name]) >= FEWEST_CASES and len(variants[name]) > 1}
-    found |= tuned_benchmarks(database)
-    return sorted(name for name in found if not name.startswith("dispatch_"))
+def dispatchable(database: Database) -> dict[str, list[str]]:
+    """Return the machines that can have a table of each benchmark: they have enough cases, and a choice to make."""
+    with_choices = benchmarks.with_choices(database, FEWEST_CASES)
+    parameters = defaultdict(set)
+    for entry in history.catalogue(database) if with_choices else ():
+        parameters[entry["benchmark"]].add(frozenset(entry["params"]))
+    return {
+        name: names
+        for name, names in with_choices.items()
+        if not name.startswith("dispatch_") and len(parameters[name]) <= 1
+    }
 
 
 def classes_with(database: Database, benchmark: str) -> list[str]:
@@ -143,6 +148,7 @@ def report(
     found, notes = _measured_on_each(database, benchmark, names or with_results, device)
     scores: list[VariantScore] = []
     cases: list[VariantCase] = []
+    notes += [_FROM_PYTHON] if any(measured.times.are_from_python for measured in found) else []
     for measured in found:
         name = _OfBenchmark(machine=measured.name, device=measured.device, benchmark=benchmark)
         picks = {policy: _left_out_picks(measured.times, fit) for policy, fit in _POLICIES.items()}

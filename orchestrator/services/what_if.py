@@ -1,15 +1,16 @@
 """Explain one dispatch decision: what each backend would cost, and which the policy picks."""
 
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypedDict
 
-from kernelfleet.kernels.dispatch import ALL, Backend, FittedPolicy, Op, Policy, Request, dispatch
+from kernelfleet.kernels.dispatch import ALL, STATIC, Backend, FittedPolicy, Op, Policy, Request, dispatch
 from kernelfleet.kernels.dispatch.request import AXES, checked_shape, input_bytes
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.orchestrator.formats.sizes import size_text
+from kernelfleet.workers.model.records import CPU, Hardware, Machine
 
+_UNMEASURED = "it has no table; `kernelfleet run dispatch` measures one"
 PLACES = ("cpu", "gpu", "cold")
 
 
@@ -50,7 +51,11 @@ class Explanation:
 class MachinePick:
     machine: str
     device: str
+    #: What its table picks, or else why that has no pick.
     pick: CostRow | None
+    reason: str | None
+    #: The backend that the fixed rules pick, among those that the machine has.
+    static: str | None
 
 
 def request_from(
@@ -105,13 +110,35 @@ def explain(request: Request, policy: Policy, backends: Collection[Backend] = AL
     return Explanation(_summary(request, pick), rows, pick)
 
 
-def picks_of_each(request: Request, policies: Sequence[FittedPolicy]) -> list[MachinePick]:
-    """Return what each machine's policy picks, the cheapest first. One that has not measured the op is left out."""
+def picks_of_each(request: Request, machines: Sequence[Machine], policies: Sequence[FittedPolicy]) -> list[MachinePick]:
+    """Return what each machine's tables pick, the cheapest first. A machine may have none, or one for each GPU."""
     found = []
-    for policy in policies:
-        with suppress(InputError):
-            found.append(MachinePick(policy.source["machine"], policy.source["device"], explain(request, policy).pick))
+    for machine in machines:
+        static = explain(request, STATIC, backends_of(machine.hardware)).pick
+        unfitted = MachinePick(machine.name, CPU, None, _UNMEASURED, static["backend"] if static else None)
+        own = [policy for policy in policies if policy.source["machine"] == machine.name]
+        found += [_with_pick(unfitted, request, policy) for policy in own] or [unfitted]
     return sorted(found, key=lambda one: (one.pick and one.pick["total"]) or float("inf"))
+
+
+def _with_pick(unfitted: MachinePick, request: Request, policy: FittedPolicy) -> MachinePick:
+    try:
+        explanation = explain(request, policy)
+    except InputError as error:
+        return replace(unfitted, device=policy.source["device"], reason=str(error))
+    reason = None if explanation.pick else explanation.summary
+    return replace(unfitted, device=policy.source["device"], pick=explanation.pick, reason=reason)
+
+
+def backends_of(hardware: Hardware) -> set[Backend]:
+    backends = {Backend.CPU_SCALAR, Backend.CPU_SIMD}
+    if hardware.gpus:
+        backends.add(Backend.GPU_COMPUTE)
+    if any(gpu.get("tensor_cores") for gpu in hardware.gpus):
+        backends.add(Backend.GPU_TENSOR_CORE)
+    if any(name.startswith("NPU") for name in hardware.accelerators):
+        backends.add(Backend.NPU)
+    return backends
 
 
 def _summary(request: Request, pick: CostRow | None) -> str:

@@ -1,17 +1,17 @@
 """Which variant wins each case of a run, and the times behind each ratio. The CLI and the dashboard show these."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernelfleet.orchestrator.analysis import leads
 from kernelfleet.orchestrator.analysis.leads import Lead
+from kernelfleet.orchestrator.analysis.processors import THE_CPU, processor_of
 from kernelfleet.orchestrator.analysis.winners import CaseVerdict, verdict_on
-from kernelfleet.orchestrator.formats.text import count, in_a_sentence
-from kernelfleet.orchestrator.formats.winners import device_title
+from kernelfleet.orchestrator.formats.text import count
+from kernelfleet.orchestrator.formats.wins import Contest, most_wins
 from kernelfleet.orchestrator.model.results import Record, Share
 from kernelfleet.orchestrator.services.results import Report
-from kernelfleet.workers.model.records import CPU, FAILED, Machine, Result
+from kernelfleet.workers.model.records import FAILED, Machine, Result
 from kernelfleet.workers.stats.standings import by_case, paths_of
 
 #: Below this share of its ceiling, a kernel is held back by something else, so naming the ceiling would mislead.
@@ -76,19 +76,17 @@ def _compared(row: Record, case: Sequence[Result]) -> ComparedRow:
 
 def winners_in_words(cases: Sequence[CaseSummary], rows: Sequence[Record], machine: Machine | None) -> str:
     """Sum up one benchmark on one machine: each device's winner, the devices against the CPU, and what failed."""
-    by_device: dict[str, list[CaseVerdict]] = {}
+    by_processor: dict[str, list[CaseVerdict]] = {}
     for case in cases:
-        by_device.setdefault(case.verdict.winner.device, []).append(case.verdict)
-    sentences = []
-    for device, verdicts in by_device.items():
-        place = "the CPU" if device == CPU else device_title(device, machine)
-        sentences.append(f"On {place}, {_most_wins(verdicts)}.")
-    if on_cpu := by_device.pop(CPU, None):
-        sentences += [_against_the_cpu(device, verdicts, on_cpu) for device, verdicts in by_device.items()]
+        by_processor.setdefault(processor_of(case.verdict.winner, machine).title, []).append(case.verdict)
+    sentences = [f"On {place}, {_most_wins(verdicts)}." for place, verdicts in by_processor.items()]
+    if on_cpu := by_processor.pop(THE_CPU, None):
+        sentences += [_against_the_cpu(verdicts, on_cpu) for verdicts in by_processor.values()]
     if failed := [row for row in rows if row.status in FAILED]:
         sentences.append(f"{count(len(failed), 'result')} failed." if cases else "Everything that was tried failed.")
     elif not cases:
-        sentences.append("Nothing here has a time.")
+        are_skipped = all(row.status == "skipped" for row in rows)
+        sentences.append("Every variant was skipped." if are_skipped else "Nothing here has a time.")
     return " ".join(filter(None, sentences))
 
 
@@ -101,14 +99,16 @@ def _most_wins(verdicts: Sequence[CaseVerdict]) -> str:
     noisy = f"on {count(len(contested) - len(decided), 'case')} the times are too noisy to tell which is the fastest"
     if not decided:
         return noisy
-    wins = Counter(result.variant for verdict in decided for result in (verdict.winner, *verdict.ties))
-    leaders = [name for name, won in wins.items() if won == max(wins.values())]
-    who = f"{leaders[0]} is" if len(leaders) == 1 else f"{in_a_sentence(leaders)} are each"
-    score = f"{who} the fastest, alone or tied, on {wins[leaders[0]]} of {cases}"
+    score = most_wins(list(map(_contest_of, decided)))
     return score if len(decided) == len(contested) else f"{score}; {noisy}"
 
 
-def _against_the_cpu(device: str, verdicts: Sequence[CaseVerdict], on_cpu: Sequence[CaseVerdict]) -> str:
+def _contest_of(verdict: CaseVerdict) -> Contest:
+    firsts = [result.variant for result in (verdict.winner, *verdict.ties)]
+    return Contest(firsts, {*firsts, *(result.variant for result in verdict.others)})
+
+
+def _against_the_cpu(verdicts: Sequence[CaseVerdict], on_cpu: Sequence[CaseVerdict]) -> str:
     """Say how often a device beats the CPU, by the times from Python if all have one, or else by their own clocks."""
     rivals = {verdict.winner.key[1]: verdict.winner for verdict in on_cpu}
     pairs = [(entry.winner, rivals[entry.winner.key[1]]) for entry in verdicts if entry.winner.key[1] in rivals]
@@ -117,4 +117,4 @@ def _against_the_cpu(device: str, verdicts: Sequence[CaseVerdict], on_cpu: Seque
     from_python = all("python" in paths_of(result) for pair in pairs for result in pair)
     path, left_out = ("python", "transfers") if from_python else (None, "launches and transfers")
     won = sum(leads.time_on(on_device, path) < leads.time_on(rival, path) for on_device, rival in pairs)
-    return f"{device} beats the CPU on {won} of {count(len(pairs), 'case')}, not counting {left_out}."
+    return f"{pairs[0][0].device} beats the CPU on {won} of {count(len(pairs), 'case')}, not counting {left_out}."

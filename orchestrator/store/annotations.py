@@ -1,6 +1,6 @@
 """What people and later commands add to a history: prices, the commits that caused findings, and notices sent."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -30,11 +30,13 @@ def read_prices(database: Database) -> dict[str, float]:
         return {row.name: float(row.per_hour) for row in connection.execute(sa.select(prices))}
 
 
-def set_price(database: Database, name: str, per_hour: float | None) -> None:
+def set_prices(database: Database, per_hour: Mapping[str, float | None]) -> None:
+    """Replace some prices. None removes one."""
     with database.writing() as connection:
-        connection.execute(prices.delete().where(prices.c.name == name))
-        if per_hour is not None:
-            connection.execute(prices.insert(), {"name": name, "per_hour": repr(per_hour)})
+        for name, price in per_hour.items():
+            connection.execute(prices.delete().where(prices.c.name == name))
+            if price is not None:
+                connection.execute(prices.insert(), {"name": name, "per_hour": repr(price)})
 
 
 def read_culprits(database: Database) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """Opening a database, and transactions on it."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,8 @@ class Database:
         self.url, self.name, self._read_only = url, location.public_name(url), read_only
         #: The projects whose history is read, where "" is that of no project. None reads them all.
         self.projects: tuple[str, ...] | None = None
+        #: Is told of each full batch of results that is read from the history, by its size.
+        self.on_reading: Callable[[int], None] = lambda _: None
         self._engine = _sqlite_engine(url) if location.is_file(url) else _postgres_engine(url)
 
     def reading(self) -> AbstractContextManager[sa.Connection]:

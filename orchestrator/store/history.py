@@ -38,6 +38,7 @@ _COMPUTED: dict[str, Any] = {
 #: All of a point's fields but the last, `Point.extras`.
 _POINT = [_COMPUTED[name] if name in _COMPUTED else results.c[name] for name in Point._fields[:-1]]
 _SERIES_KEY = [*_POINT[:5], runs.c.project]
+_BATCH = 5_000
 _EXTRAS = ("measures", "label", "role")
 _INTERVALS = ("low_ns", "high_ns", "best_ns")
 _WORK = ("flops", "bytes", "items", "footprint_bytes", "written_bytes", "cold", "arithmetic", "cpu_ghz")
@@ -59,7 +60,7 @@ def read_series(
     """
     columns = [sa.null() if not intervals and column.name in _INTERVALS else column for column in _POINT]
     with database.reading() as connection:
-        yield from _read(connection, resolve(connection, scope), sa.true(), columns, by_class, extras)
+        yield from _read(database, connection, resolve(connection, scope), sa.true(), columns, by_class, extras)
 
 
 def read_series_with_failures(database: Database, scope: Scope) -> Iterator[Series]:
@@ -75,10 +76,18 @@ def read_series_with_failures(database: Database, scope: Scope) -> Iterator[Seri
         if not _hides_newest(connection, scope):
             failed = failed.where(~timed_later)
         wanted = sa.tuple_(*key).in_(failed.correlate(None))
-        yield from _read(connection, resolve(connection, scope), wanted, _POINT, by_class=False)
+        yield from _read(database, connection, resolve(connection, scope), wanted, _POINT, by_class=False)
+
+
+def _rows(database: Database, found: sa.Result[Any]) -> Iterator[sa.Row[Any]]:
+    for batch in found.partitions(_BATCH):
+        if len(batch) == _BATCH:
+            database.on_reading(_BATCH)
+        yield from batch
 
 
 def _read(
+    database: Database,
     connection: sa.Connection,
     scope: ResolvedScope,
     wanted: Condition,
@@ -99,8 +108,8 @@ def _read(
     query = query.order_by(results.c.case_id, owner, results.c.variant, results.c.measured_at, results.c.id)
     if connection.dialect.name == "postgresql":  # Otherwise it plans for reading only the first tenth of the rows.
         connection.exec_driver_sql("SET LOCAL cursor_tuple_fraction = 1")
-    batches = connection.execute(query.execution_options(yield_per=5_000)).partitions()
-    every_point = map(_point_with_extras if extras else Point._make, itertools.chain.from_iterable(batches))
+    rows = _rows(database, connection.execute(query.execution_options(yield_per=_BATCH)))
+    every_point = map(_point_with_extras if extras else Point._make, rows)
     key_of = operator.attrgetter("case_id", owner.name, "variant")
     for (case, owner_id, variant), group in itertools.groupby(every_point, key_of):
         if not scope.includes(case, variant):
@@ -160,10 +169,31 @@ def read_latest(database: Database, scope: Scope) -> list[Record]:
             resolved = resolve(connection, scope, series)
             query = sa.select(*_LATEST).select_from(series.join(results, results.c.id == series.c.result_id).join(runs))
             query = query.where(series.c.timed, *resolved.conditions)
-        found = connection.execute(query)
-        columns, points = list(found.keys()), found.all()
-    rows = []
-    for point in points:
+        return _records(database, connection.execute(query), resolved)
+
+
+def read_tuned(database: Database, scope: Scope) -> list[Record]:
+    """Return each case's results from the last run in which ``tune`` timed its winners, on the present hardware."""
+    key = [*results.c["machine_id", "case_id"], BRANCH, runs.c.project]
+    place = sa.func.dense_rank().over(partition_by=key, order_by=[column.desc() for column in schema.RUN_ORDER])
+    its_runs = results.c.run_id.in_(
+        sa.select(runs.c.id).where(schema.IS_TUNED, runs.c.status != RUNNING).correlate(None)
+    )
+    is_present = results.c.hardware_class_id == schema.machines.c.hardware_class_id
+    with database.reading() as connection:
+        if not connection.execute(sa.select(runs.c.id).where(schema.IS_TUNED).limit(1)).first():
+            return []
+        resolved = resolve(connection, scope)
+        ranked = sa.select(results.c.id, place.label("place")).select_from(results.join(runs).join(schema.machines))
+        newest = ranked.where(its_runs, is_present, results.c.status != "lost", *resolved.conditions).subquery()
+        query = sa.select(*_LATEST).select_from(results.join(runs))
+        query = query.where(results.c.id.in_(sa.select(newest.c.id).where(newest.c.place == 1)))
+        return _records(database, connection.execute(query), resolved)
+
+
+def _records(database: Database, found: sa.Result[Any], resolved: ResolvedScope) -> list[Record]:
+    columns, rows = list(found.keys()), []
+    for point in _rows(database, found):
         row = dict(zip(columns, point, strict=True))
         case = row.pop("case_id")
         if not resolved.includes(case, row["variant"]):

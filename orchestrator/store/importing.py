@@ -56,8 +56,24 @@ class Stored:
     projects: dict[str, str] = field(default_factory=dict)
 
 
+@dataclass
+class ManyFiles:
+    """Spares each of many files of one project the steps that read every stored run. Call `finish` after the last."""
+
+    naming: Naming | None = None
+
+    def finish(self, database: Database) -> None:
+        with database.writing() as connection:
+            series.share_commit_times(connection)
+
+
 def put_all(
-    database: Database, items: Iterable[Item], *, commit_times: CommitTimes | None = None, refuse_conflicts: bool = True
+    database: Database,
+    items: Iterable[Item],
+    *,
+    commit_times: CommitTimes | None = None,
+    refuse_conflicts: bool = True,
+    files: ManyFiles | None = None,
 ) -> Stored:
     """Store items in one transaction, so that an error halfway through them leaves nothing.
 
@@ -66,10 +82,15 @@ def put_all(
     """
     _prepare_for_a_large_load(database)
     with database.writing() as connection:
-        importer = _Importer(connection, commit_times, refuse_conflicts)
+        naming = (files and files.naming) or Naming.for_writing(connection)
+        importer = _Importer(connection, naming, commit_times, refuse_conflicts)
         for item in items:
             importer.take(item)
         importer.finish()
+        if not files:
+            series.share_commit_times(connection)
+    if files and importer.stored.runs:
+        files.naming = naming
     return importer.stored
 
 
@@ -85,13 +106,15 @@ def _prepare_for_a_large_load(database: Database) -> None:
 class _Importer:
     """Gathers items into batches, decides what in them is new, and hands that to `bulk`."""
 
-    def __init__(self, connection: sa.Connection, commit_times: CommitTimes | None, refuse_conflicts: bool) -> None:
+    def __init__(
+        self, connection: sa.Connection, naming: Naming, commit_times: CommitTimes | None, refuse_conflicts: bool
+    ) -> None:
         self.stored = Stored()
         self._connection = connection
         self._commit_times = commit_times
         self._refuse_conflicts = refuse_conflicts
         self._present_names = present_names(connection)
-        self._naming = Naming.for_writing(connection)
+        self._naming = naming
         self._batch: list[Incoming] = []
         self._batch_size = 0
         self._last_result_before = connection.scalar(sa.select(sa.func.max(schema.results.c.id))) or 0
@@ -282,7 +305,6 @@ class _Importer:
             series.refresh(self._connection, schema.results.c.id > self._last_result_before)
         if self._runs_with_replaced:
             series.refresh(self._connection, among(schema.results.c.run_id, self._runs_with_replaced))
-        series.share_commit_times(self._connection)
 
 
 def _with_defaults(run: RunRecord) -> RunRecord:

@@ -79,13 +79,29 @@ def names_that_timed(database: Database, benchmarks: Sequence[str], tuned_too: b
         return sorted(connection.scalars(sa.select(machines.c.name).where(condition)))
 
 
-def names_that_tried(database: Database, benchmark: str) -> list[str]:
-    """Return the machines that have timed a benchmark in the history, or failed at it."""
-    cases = sa.select(schema.cases.c.id).where(schema.cases.c.benchmark == benchmark)
+def names_that_tried(database: Database, case_key: str, variant: str) -> list[str]:
+    """Return the machines that have timed a variant of a case in the history, or failed at it."""
+    cases = sa.select(schema.cases.c.id).where(schema.cases.c.key == case_key)
     tried = sa.select(schema.series.c.machine_id).where(schema.series.c.case_id.in_(cases), schema.WAS_TRIED)
-    tried = tried.where(in_project(database, schema.series.c.project))
+    tried = tried.where(schema.series.c.variant == variant, in_project(database, schema.series.c.project))
     with database.reading() as connection:
         return sorted(connection.scalars(sa.select(machines.c.name).where(machines.c.id.in_(tried))))
+
+
+def names_that_counted(database: Database, item_unit: str) -> set[str]:
+    """Return the machines that have a series whose newest result counts its work in some unit."""
+    newest = sa.exists().where(
+        schema.results.c.id == schema.series.c.result_id, schema.results.c.item_unit == item_unit
+    )
+    counted = sa.select(schema.series.c.machine_id).where(newest)
+    with database.reading() as connection:
+        return set(connection.scalars(sa.select(machines.c.name).where(machines.c.id.in_(counted))))
+
+
+def count_runs_of(database: Database, name: str) -> int:
+    query = sa.select(sa.func.count()).select_from(run_machines.join(machines)).where(machines.c.name == name)
+    with database.reading() as connection:
+        return connection.execute(query).scalar_one()
 
 
 def environments_by_id(database: Database) -> dict[int, dict[str, str]]:

@@ -34,7 +34,6 @@ class Naming:
     """Gives runs their projects' names in one database, within one transaction."""
 
     def __init__(self, connection: sa.Connection) -> None:
-        self._connection = connection
         self._by_mark: dict[str, str] = {}
         self._taken: set[str] = set()
         #: What became of each project of another database, which may be of several repositories.

@@ -1,7 +1,7 @@
 """Queries that list runs, and count how far they got."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 from typing import Any, cast
 
@@ -13,6 +13,7 @@ from kernelfleet.orchestrator.model.runs import (
     RUNNING,
     STEP,
     Attendance,
+    MachineProgress,
     RunHead,
     RunRow,
     StatusCounts,
@@ -23,6 +24,7 @@ from kernelfleet.orchestrator.store.database import Database
 from kernelfleet.orchestrator.store.runs import LAST_STARTED_FIRST, STATUS_COLUMNS, status_of
 from kernelfleet.orchestrator.store.schema import (
     IN_HISTORY,
+    IS_SHOWN,
     IS_TUNED,
     RUN_ORDER,
     acknowledgements,
@@ -43,6 +45,7 @@ from kernelfleet.workers.model.records import FAILED, PLANNED_DEVICES, STATUSES,
 #: Runs that start within this time of each other count as one night's, as when each host has a run of its own.
 ONE_NIGHT = timedelta(hours=12)
 _NEWEST_FIRST = tuple(column.desc() for column in RUN_ORDER)
+_TO_COME = "to come"
 _IS_LISTED = runs.c.kind != STEP
 _HEAD = (
     *STATUS_COLUMNS,
@@ -74,25 +77,9 @@ def _run_rows(database: Database, wanted: sa.ColumnElement[bool], limit: int | N
         wanted, in_project(database)
     )
     newest = newest.order_by(*LAST_STARTED_FIRST).limit(limit)
-    shown = newest.with_only_columns(runs.c.id)
-    tally = sa.select(results.c.run_id, results.c.status, sa.func.count()).where(results.c.run_id.in_(shown))
-    # A program's untimed "ok" only records that it succeeded, so it is not counted.
-    is_shown = sa.or_(results.c.role.is_distinct_from(PROGRAM), results.c.status != "ok", results.c.median_ns > 0)
-    tally = tally.where(is_shown)
-    members = sa.select(run_machines.c.run_id, machines.c.name).join(machines).where(run_machines.c.run_id.in_(shown))
-    counts: defaultdict[int, Counter[str]] = defaultdict(Counter)
-    names = defaultdict(list)
     with database.reading() as connection:
         rows = connection.execute(newest).all()
-        for run_id, status, count in connection.execute(tally.group_by(results.c.run_id, results.c.status)):
-            counts[run_id][status] = count
-        for run_id, name in connection.execute(members):
-            names[run_id].append(name)
-        for row in rows:
-            if status_of(row) != row.status:  # It is abandoned, and what it lost is not stored yet.
-                plan = connection.scalar(sa.select(runs.c.plan).where(runs.c.id == row.id))
-                planned = Plan.from_json(plan).size * len(names[row.id]) if plan else 0
-                counts[row.id]["lost"] += max(0, planned - counts[row.id].total())
+        tallies = _tallies(connection, rows)
     return [
         {
             "run": row.id,
@@ -100,7 +87,7 @@ def _run_rows(database: Database, wanted: sa.ColumnElement[bool], limit: int | N
             "kind": row.kind,
             "started_at": row.started_at,
             "finished_at": row.finished_at,
-            "machines": sorted(names[row.id]),
+            "machines": list(tallies[row.id]),
             "labels": row.labels,
             "commit": row.git_commit,
             "branch": row.git_branch,
@@ -108,18 +95,40 @@ def _run_rows(database: Database, wanted: sa.ColumnElement[bool], limit: int | N
             "version": row.version,
             "excluded": row.excluded,
             "project": row.project or None,
-            **_by_status(counts[row.id]),
+            **_by_status(sum(tallies[row.id].values(), Counter())),
         }
         for row in rows
     ]
 
 
+def _tallies(connection: sa.Connection, heads: Sequence[sa.Row[Any]]) -> defaultdict[int, dict[str, Counter[str]]]:
+    """Count each run's results by machine and status. What it still lacks is `_TO_COME`, or lost if its driver died."""
+    ids = [head.id for head in heads]
+    tallies: defaultdict[int, dict[str, Counter[str]]] = defaultdict(dict)
+    members = sa.select(run_machines.c.run_id, machines.c.id, machines.c.name).join(machines)
+    by_ids = {}
+    for run_id, machine_id, name in connection.execute(
+        members.where(among(run_machines.c.run_id, ids)).order_by("name")
+    ):
+        by_ids[run_id, machine_id] = tallies[run_id][name] = Counter[str]()
+    tally = sa.select(results.c.run_id, results.c.machine_id, results.c.status, sa.func.count())
+    tally = tally.group_by(*results.c["run_id", "machine_id", "status"])
+    for run_id, machine_id, status, count in connection.execute(tally.where(among(results.c.run_id, ids), IS_SHOWN)):
+        by_ids[run_id, machine_id][status] = count
+    # A program is planned as one result, however many it reports.
+    is_planned = (results.c.device.in_(PLANNED_DEVICES), results.c.program.is_(None) | (results.c.role == PROGRAM))
+    for head in (head for head in heads if head.status == RUNNING):
+        plan = connection.scalar(sa.select(runs.c.plan).where(runs.c.id == head.id))
+        lacking = dict.fromkeys((key for key in by_ids if key[0] == head.id), Plan.from_json(plan).size if plan else 0)
+        for run_id, machine_id, _, count in connection.execute(tally.where(results.c.run_id == head.id, *is_planned)):
+            lacking[run_id, machine_id] -= count
+        for key, count in lacking.items():
+            by_ids[key][_TO_COME if status_of(head) == RUNNING else "lost"] += max(0, count)
+    return tallies
+
+
 def _by_status(counts: Counter[str]) -> StatusCounts:
     return cast(StatusCounts, {status: counts[status] for status in STATUSES})
-
-
-def total(counts: StatusCounts) -> int:
-    return sum(cast(dict[str, int], counts).values())
 
 
 def run_heads(
@@ -175,14 +184,16 @@ def attendance(database: Database, period: timedelta) -> list[Attendance]:
     return list(found.values())
 
 
-def runs_of(database: Database, machine: str, benchmark: str) -> list[int]:
-    """Return the runs of the history in which a machine timed a benchmark or failed at it. The newest is first."""
+def runs_of(database: Database, machine: str, benchmark: str) -> dict[int, str]:
+    """Return the kind of each run, of the history or tuned, in which a machine has a benchmark. The newest is first."""
     host = sa.select(machines.c.id).where(machines.c.name == machine).scalar_subquery()
     its_cases = results.c.case_id.in_(sa.select(cases.c.id).where(cases.c.benchmark == benchmark))
-    was_tried = sa.or_(results.c.median_ns > 0, results.c.status.in_(FAILED))
-    return _newest_first(
-        database, sa.select(results.c.run_id).where(its_cases, results.c.machine_id == host, was_tried)
+    chosen = sa.select(results.c.run_id).where(
+        its_cases, results.c.machine_id == host, results.c.status != "lost", IS_SHOWN
     )
+    query = sa.select(runs.c.id, runs.c.kind).where(runs.c.id.in_(chosen), IN_HISTORY | IS_TUNED, in_project(database))
+    with database.reading() as connection:
+        return {row.id: row.kind for row in connection.execute(query.order_by(*_NEWEST_FIRST))}
 
 
 def runs_that_timed(database: Database, prefix: str, machine: str | None) -> list[int]:
@@ -198,15 +209,6 @@ def _newest_first(database: Database, chosen: sa.Select[int]) -> list[int]:
         return list(connection.scalars(query.order_by(*_NEWEST_FIRST)))
 
 
-def tuned_benchmarks(database: Database) -> set[str]:
-    """Return the benchmarks for which ``tune`` has timed its winners together with the other variants."""
-    tuned = sa.select(results.c.case_id).where(
-        results.c.run_id.in_(sa.select(runs.c.id).where(IS_TUNED, in_project(database)))
-    )
-    with database.reading() as connection:
-        return set(connection.scalars(sa.select(cases.c.benchmark).where(cases.c.id.in_(tuned))))
-
-
 def branches_by_use(database: Database) -> list[str | None]:
     """Return the branches of the history: the one with the most runs first, and among equals the oldest."""
     query = sa.select(runs.c.git_branch).where(IN_HISTORY, in_project(database)).group_by(runs.c.git_branch)
@@ -214,16 +216,19 @@ def branches_by_use(database: Database) -> list[str | None]:
         return list(connection.scalars(query.order_by(sa.func.count().desc(), sa.func.min(runs.c.started_at))))
 
 
-def statuses_by_machine(database: Database, run_id: int) -> dict[str, StatusCounts]:
-    """Count the stored results of each machine of a run, by status. Only planned results count."""
-    tally = sa.select(results.c.machine_id, results.c.status, sa.func.count())
-    tally = tally.where(results.c.run_id == run_id, results.c.device.in_(PLANNED_DEVICES), results.c.program.is_(None))
-    members = sa.select(machines.c.id, machines.c.name).join(run_machines).where(run_machines.c.run_id == run_id)
-    counts: defaultdict[int, Counter[str]] = defaultdict(Counter)
+def progress_by_machine(database: Database, run_id: int) -> list[MachineProgress]:
+    """Count a run's results on each machine, as `list_runs` does. The first run of a ``bisect`` has all its steps."""
     with database.reading() as connection:
-        for machine, status, count in connection.execute(tally.group_by(results.c.machine_id, results.c.status)):
-            counts[machine][status] = count
-        return {name: _by_status(counts[number]) for number, name in connection.execute(members.order_by("name"))}
+        query = sa.select(*STATUS_COLUMNS, *runs.c["kind", "labels", "started_at"])
+        heads = connection.execute(query.where(runs.c.id == run_id)).all()
+        if heads[0].kind == BISECT:
+            steps = connection.execute(query.where(~_IS_LISTED, runs.c.started_at >= heads[0].started_at))
+            heads = [*heads, *(step for step in steps if step.labels.get(BISECT) == heads[0].labels.get(BISECT))]
+        totals: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for by_machine in _tallies(connection, heads).values():
+            for name, counts in by_machine.items():
+                totals[name] += counts
+    return [{"machine": name, **_by_status(counts), "to_come": counts[_TO_COME]} for name, counts in totals.items()]
 
 
 def unfinished_runs(database: Database, scope: Scope, run_ids: Collection[int] | None = None) -> list[UnfinishedRun]:

@@ -131,7 +131,8 @@ def _first(database: Database, query: sa.Select[Any]) -> Run | None:
     if row is None:
         return None
     plan = Plan.from_json(row.plan) if row.plan else Plan([])
-    return Run(row.id, row.uid, status_of(row), plan, row.code_hash, row.hosts or {}, row.kind, bool(row.imported))
+    status, hosts = status_of(row), row.hosts or {}
+    return Run(row.id, row.uid, status, plan, row.code_hash, hosts, row.kind, bool(row.imported), row.excluded)
 
 
 def of_commit(database: Database, provenance: Mapping[str, Any]) -> list[int]:

@@ -8,6 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from kernelfleet.workers.model.measures import TIME
+from kernelfleet.workers.model.project import PROGRAM
 from kernelfleet.workers.model.records import CEILING, FAILED, horizon
 
 metadata = sa.MetaData(
@@ -252,6 +253,10 @@ IS_CEILING = results.c.role.is_not_distinct_from(CEILING)
 _HAS_OUTCOME = sa.or_(results.c.status.in_(FAILED), results.c.measures.is_not(None))
 #: The series that have a time, or whose newest result failed or has other measures. The rest were only ever skipped.
 WAS_TRIED = sa.or_(series.c.timed, sa.exists().where(results.c.id == series.c.result_id, _HAS_OUTCOME))
+#: Leaves out what `is_bookkeeping` does: a program's untimed success, and one that ``-k`` did not choose.
+IS_SHOWN = results.c.skip_kind.is_distinct_from("not_chosen") & sa.or_(
+    results.c.role.is_distinct_from(PROGRAM), results.c.status != "ok", results.c.median_ns.is_not(None)
+)
 #: The runs in which ``tune`` timed its winning configurations together with the other variants.
 IS_TUNED = sa.and_(runs.c.excluded.is_(None), runs.c.kind == "tuned")
 #: A run's branch, or "" if it has none, which is how the ``series`` table stores it.

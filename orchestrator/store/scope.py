@@ -1,5 +1,6 @@
 """Turn a `Scope`, which holds the user's filters such as ``--machine`` and ``--since``, into SQL conditions."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -15,6 +16,7 @@ from kernelfleet.orchestrator.store.database import Database
 from kernelfleet.orchestrator.store.schema import (
     BRANCH,
     IS_PAST,
+    IS_TUNED,
     cases,
     hardware_classes,
     machines,
@@ -108,10 +110,12 @@ def _cases(connection: sa.Connection, scope: Scope) -> tuple[dict[int, StoredCas
     found = {row.id: StoredCase(row.key, row.benchmark, row.params) for row in rows}
     if not scope.filters:
         return found, None
-    named = sa.select(series.c.case_id, series.c.variant).distinct()
+    in_history = sa.select(series.c.case_id, series.c.variant).where(in_project(connection, series.c.project))
+    tuning = sa.select(runs.c.id).where(IS_TUNED, in_project(connection))
+    named = sa.union(in_history, sa.select(results.c.case_id, results.c.variant).where(results.c.run_id.in_(tuning)))
     ids = {
         f"{case_id(found[case].benchmark, found[case].params)}/{variant}": (case, variant)
-        for case, variant in connection.execute(named.where(in_project(connection, series.c.project)))
+        for case, variant in connection.execute(named)
         if case in found
     }
     pairs = {ids[one] for one in matching(set(ids), scope.filters)}
@@ -124,9 +128,11 @@ def ids_matching(kind: str, wanted: Sequence[str], names: Mapping[int, str]) -> 
     """Return the ids of the names that are wanted, each by itself or by a pattern. Refuse one that matches nothing."""
     chosen: set[int] = set()
     names = {number: composed(name) for number, name in names.items()}
+    by_name = defaultdict(set)
+    for number, name in names.items():
+        by_name[name].add(number)
     for text in map(composed, wanted):
-        exact = {number for number, name in names.items() if name == text}
-        found = exact or {number for number, name in names.items() if fnmatchcase(name, text)}
+        found = by_name.get(text) or {number for number, name in names.items() if fnmatchcase(name, text)}
         if not found:
             raise unknown(kind, text, names.values())
         chosen |= found

@@ -40,12 +40,18 @@ def history_of(location, name, values, declared=None, machines=("m",), **reading
         value = values[night] * (1 + machines.index(machine))
         return {"measures": {name: {"value": value, "unit": "bytes", "better": "lower"} | reading}}
 
-    return load(location, nightly(len(values), lambda *_: 100, machines, facts=facts, run=lambda _: {"measures": declared}))
+    return load(
+        location, nightly(len(values), lambda *_: 100, machines, facts=facts, run=lambda _: {"measures": declared})
+    )
 
 
 def changes(location, **options):
     found = frames.regressions(location, **options)
-    return [tuple(row) for row in found[["measure", "status", "before", "after", "to_commit"]].values] if len(found) else []
+    return (
+        [tuple(row) for row in found[["measure", "status", "before", "after", "to_commit"]].values]
+        if len(found)
+        else []
+    )
 
 
 @pytest.mark.parametrize(
@@ -105,7 +111,9 @@ def test_what_is_judged_by_default_on_request_and_no_longer():
 
 
 def test_small_exact_steps_count_once_they_add_up_and_a_change_can_recover():
-    assert [row[1:4] for row in changes(history_of("a.db", "code_size", [100, 101, 102, 103]), measure="code_size")] == [("open", 100, 103)]
+    assert [
+        row[1:4] for row in changes(history_of("a.db", "code_size", [100, 101, 102, 103]), measure="code_size")
+    ] == [("open", 100, 103)]
     found = changes(history_of("b.db", "code_size", [0, 5, 0]), measure="code_size")
     assert sorted(row[1] for row in found) == ["better", "recovered"]
 
@@ -137,7 +145,12 @@ def test_a_measure_goes_out_as_csv_and_into_tables_and_the_report():
     history_of("kernelfleet.db", "peak_memory", [20 * MIB] * 4 + [30 * MIB])
     import_text("again.db", kernelfleet("export", "--format", "csv", "--measure", "peak_memory").stdout)
     assert changes("again.db") == changes("kernelfleet.db")
-    for command in (["history", "--measure", "peak_memory"], ["fastest", "--measure", "peak_memory"], ["regressions"], ["report"]):
+    for command in (
+        ["history", "--measure", "peak_memory"],
+        ["fastest", "--measure", "peak_memory"],
+        ["regressions"],
+        ["report"],
+    ):
         assert "30.0 MiB" in kernelfleet(*command).stdout, command
 
 
@@ -153,7 +166,7 @@ def test_a_csv_has_any_measure_and_later_files_add_to_its_results(location):
     assert import_text(location, f"{header}2026-01-01;m;b;time;2;ms\n2026-01-01;m;b;watts;0;W\n")["extended"] == 1
     assert readings(location) == {"b": {"rss": 1.5 * MIB, "bias": -0.25, "watts": 0}}
     assert list(frames.latest(location).median_ns) == [2e6]
-    with pytest.raises(InputError, match="the bias of b on m .* is stored already"):
+    with pytest.raises(InputError, match=r"the bias of b on m .* is stored already"):
         import_text(location, f"{header}2026-01-01;m;b;bias;1;\n")
 
 
@@ -174,7 +187,10 @@ ASV = {
 }
 HYPERFINE = {"results": [{"command": "ls", "mean": 1, "times": [1, 1, 1], "memory_usage_byte": [5, 7, 9]}]}
 SUMMARIES = {"nv/cold/time/gpu/mean": "1e-5", "nv/cold/bw/global/bytes_per_second": "7"}
-STATE = {"device": 0, "summaries": [{"tag": tag, "data": [{"name": "value", "value": v}]} for tag, v in SUMMARIES.items()]}
+STATE = {
+    "device": 0,
+    "summaries": [{"tag": tag, "data": [{"name": "value", "value": v}]} for tag, v in SUMMARIES.items()],
+}
 
 
 @pytest.mark.parametrize(

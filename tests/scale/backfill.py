@@ -55,7 +55,10 @@ def main(tries):
                     backfill(f"../{index}.db", "HEAD~20..HEAD", 1, Order(), Silent(), None)
                     changes, times = frames.regressions(f"../{index}.db"), frames.history(f"../{index}.db").median_ns
                     reported += len(changes) > 0
-                    print(f"{len(changes)} changes; the slowest over the fastest: {times.max() / times.min():.2f}", flush=True)
+                    print(
+                        f"{len(changes)} changes; the slowest over the fastest: {times.max() / times.min():.2f}",
+                        flush=True,
+                    )
         finally:
             neighbour.kill()
     print(f"a change was reported in {reported} of {tries}")

@@ -62,7 +62,7 @@ def files(size, error):
 
 
 def troubles(base, head):
-    """The other measures that got worse, or left the gate incomplete. Time is given a threshold that it cannot reach."""
+    """The other measures that got worse, or left the gate incomplete. Time's threshold is out of reach."""
     order = Order(settings=Settings(budget=0.01))
     outcome = ab("../ab.db", base, head, order, QuietProgress(), None, GateOptions(10.0))
     worse = [f"{row['measure']} of {row['id']}" for row in outcome.rows if row["verdict"] == "worse"]
@@ -75,7 +75,9 @@ def main(catching, identical):
         project = Path(folder, "project")
         base = commit(project, "base", {"kernelfleet.toml": TOML} | files(16 << 20, 2e-6))
         same = commit(project, "same", {"README": "a build of its own"})
-        more = commit(project, "more", files(1.15 * (16 << 20) + (200 << 10), 1e-5))  # A process has about 1 MiB besides.
+        more = commit(
+            project, "more", files(1.15 * (16 << 20) + (200 << 10), 1e-5)
+        )  # A process has about 1 MiB besides.
         with chdir(project):
             caught = Counter(name for _ in range(catching) for name in troubles(base, more))
             for name, times in sorted(caught.items()):

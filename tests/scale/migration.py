@@ -41,7 +41,9 @@ MEASURES = {
 
 
 def environment(checkout):
-    return os.environ | {"PYTHONPATH": os.pathsep.join(f"{checkout}/{part}" for part in (".typing", "tests", "tests/scale"))}
+    return os.environ | {
+        "PYTHONPATH": os.pathsep.join(f"{checkout}/{part}" for part in (".typing", "tests", "tests/scale"))
+    }
 
 
 def execute(where, statement, **values):
@@ -73,7 +75,8 @@ def kill_a_migration(where):
     """Kill the process just before it would commit, when every change has been made."""
     script = (
         "import os, sys; from kernelfleet.orchestrator.store import migrate, open_database; upgrade = migrate.upgrade;"
-        "migrate.upgrade = lambda *given: (upgrade(*given), os.kill(os.getpid(), 9)); open_database(sys.argv[1]).__enter__()"
+        "migrate.upgrade = lambda *given: (upgrade(*given), os.kill(os.getpid(), 9));"
+        "open_database(sys.argv[1]).__enter__()"
     )
     assert subprocess.run([sys.executable, "-c", script, where]).returncode == -9
 
@@ -86,7 +89,9 @@ def main(old_checkout, kind, nights):
         subprocess.run([sys.executable, "-c", FILL, old, nights], env=environment(old_checkout), check=True)
         if server:
             new = f"{old}_new"
-            with sa.create_engine(location.locate(server.new_database()), isolation_level="AUTOCOMMIT").connect() as admin:
+            with sa.create_engine(
+                location.locate(server.new_database()), isolation_level="AUTOCOMMIT"
+            ).connect() as admin:
                 admin.exec_driver_sql(f"CREATE DATABASE {new.rpartition('/')[2]} TEMPLATE {old.rpartition('/')[2]}")
         else:
             new = shutil.copy(old, "new.db")
@@ -101,9 +106,15 @@ def main(old_checkout, kind, nights):
                 connection.exec_driver_sql("VACUUM FULL ANALYZE" if server else "VACUUM")
         for name, arguments in QUERIES.items():
             of_time = [*arguments, "--measure", "time"]
-            pairs = [(seconds(old_checkout, old, arguments), seconds(ROOT, new, of_time)) for _ in range(3 if name == "regressions" else 7)]
+            pairs = [
+                (seconds(old_checkout, old, arguments), seconds(ROOT, new, of_time))
+                for _ in range(3 if name == "regressions" else 7)
+            ]
             before, after = map(statistics.median, zip(*pairs, strict=True))
-            print(f"{name}: {before:.2f} s, then {after:.2f} s; {statistics.median(b / a for a, b in pairs):.2f}", flush=True)
+            print(
+                f"{name}: {before:.2f} s, then {after:.2f} s; {statistics.median(b / a for a, b in pairs):.2f}",
+                flush=True,
+            )
         print(f"regressions on all measures: {seconds(ROOT, new, QUERIES['regressions']):.1f} s")
 
 

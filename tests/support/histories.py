@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator import frames
 from kernelfleet.orchestrator.model.transfer import Incoming
 from kernelfleet.orchestrator.services import importing
@@ -46,7 +47,10 @@ def import_text(location, text, **options):
     with tempfile.TemporaryDirectory() as folder, open_database(str(location), write=True) as database:
         path = Path(folder, "results")
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return importing.import_file(database, importing.open_file(path, importing.ImportOptions(**options)))
+        [outcome] = importing.import_files(lambda: database, [path], importing.ImportOptions(**options))
+    if isinstance(outcome, importing.Refused):
+        raise InputError(outcome.why.removesuffix("; nothing of it was imported"))
+    return outcome
 
 
 def end_of(location):

@@ -102,9 +102,19 @@ class Hardware:
         return digest(self.stable_facts)[:10]
 
     @property
+    def cpu_name(self) -> str | None:
+        """The CPU's name, unless that is what a tool writes when it cannot find one, as llama.cpp does on Arm."""
+        return None if (self.cpu or "").lower() in ("", "cpu", "unknown") else self.cpu
+
+    @property
+    def gpu_summary(self) -> str:
+        names = self.stable_facts["gpus"]
+        return ", ".join(f"{names.count(name)}× {name}" for name in dict.fromkeys(names))
+
+    @property
     def summary(self) -> str:
         facts = self.stable_facts
-        parts = [self.cpu or "unknown CPU", f"{self.usable_cores or '?'} cores"]
+        parts = [self.cpu_name or "unknown CPU", f"{self.usable_cores or '?'} cores"]
         parts += [f"{facts['memory_gib']:g} GiB"] if self.memory_bytes else []
         parts += [f"{facts['gpus'].count(name)}× {name} GPU" for name in dict.fromkeys(facts["gpus"])]
         return ", ".join(parts + ([] if self.isa == NATIVE else [f"capped to {self.isa}"]))

@@ -63,13 +63,13 @@ def commit_of(ref: str) -> str | None:
 
 
 def sides_of(names: Sequence[str], scratch: Path) -> list[Side]:
-    """Turn folders and git refs into sides.
+    """Turn a base and a head, or a head alone, into sides. Each is a folder or a git ref.
 
     Git refs are checked out under ``scratch``. If the current folder is compared with a git ref, the folder's
     `Side.root` becomes the top of the repository, as the ref's is, so that both sides import modules in the same way.
     """
-    base, head = names
-    sides = [side_of(base, scratch / "0", head), side_of(head, scratch / "1")]
+    *bases, head = names
+    sides = [*(side_of(base, scratch / "0", head) for base in bases), side_of(head, scratch / "1")]
     top = next((side.origin for side in sides if side.commit), None)
     sides = [
         replace(side, root=top) if top and not side.commit and side.folder == Path.cwd() else side for side in sides

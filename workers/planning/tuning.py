@@ -12,7 +12,7 @@ from kernelfleet.workers.planning.reading import Reading
 
 #: With no ``--time``, each variant gets this long on each case.
 SECONDS_PER_SEARCH = 20.0
-#: A dispatch table needs at least this many cases. A benchmark with fewer is left out of the second plan.
+#: A dispatch table needs at least this many cases. With fewer, the second plan has a benchmark only for its winners.
 FEWEST_CASES = 3
 #: The most winning configurations of one variant that the second plan times.
 _MOST_WINNERS = 12
@@ -33,7 +33,7 @@ def search_plan(reading: Reading, seconds: float | None) -> Plan:
         raise InputError("no chosen variant has anything to tune; give one tune=grid(UNROLL=[1, 2, 4])")
     if seconds is None:
         seconds = SECONDS_PER_SEARCH * plan.size
-    elif _benchmarks_to_compare(plan):
+    else:
         seconds *= 1 - _SHARE_FOR_COMPARING
     variants = {benchmark: list(variant_facts) for benchmark, variant_facts in reading.variants.items()}
     return replace(plan, tuning=TuningPlan(seconds=seconds, spaces=spaces, variants=variants, search_run=None))
@@ -42,11 +42,13 @@ def search_plan(reading: Reading, seconds: float | None) -> Plan:
 def comparison_plan(search: Plan, results: Sequence[Result], search_run: int) -> Plan | None:
     """Plan the second run, which times every variant and every case's winning configuration on each case.
 
-    A dispatch table is fitted to those times. ``results`` are the search's, and ``search_run`` is the number of its
-    run. Return None if no benchmark has enough cases.
+    Dispatch tables and rankings use those times. ``results`` are the search's, and ``search_run`` is the number of its
+    run. Return None if there is nothing to compare.
     """
     assert search.tuning
-    compared, tasks = _benchmarks_to_compare(search), []
+    cases, tasks = Counter(task.benchmark for task in search.tasks), []
+    compared = {name for name, number in cases.items() if number >= FEWEST_CASES}
+    compared |= {result.benchmark for result in results if _is_winner(result)}
     for task in search.tasks:
         if task.benchmark in compared:
             task = replace(task, variants=search.tuning["variants"][task.benchmark])
@@ -57,8 +59,8 @@ def comparison_plan(search: Plan, results: Sequence[Result], search_run: int) ->
     return replace(search, tasks=tasks, tuning=stage) if tasks else None
 
 
-def _benchmarks_to_compare(plan: Plan) -> set[str]:
-    return {name for name, cases in Counter(task.benchmark for task in plan.tasks).items() if cases >= FEWEST_CASES}
+def _is_winner(result: Result) -> bool:
+    return bool(result.config is not None and result.search and result.config != result.search["default"])
 
 
 def _winners(results: Sequence[Result], benchmark: str, variant: str) -> list[Config]:
@@ -69,8 +71,7 @@ def _winners(results: Sequence[Result], benchmark: str, variant: str) -> list[Co
     configs: dict[str, Config] = {}
     wins: dict[str, Counter[str]] = {}
     for result in results:
-        is_winner = result.config is not None and result.search and result.config != result.search["default"]
-        if (result.benchmark, result.variant) == (benchmark, variant) and is_winner and result.config:
+        if (result.benchmark, result.variant) == (benchmark, variant) and _is_winner(result) and result.config:
             name = configured_name(variant, result.config)
             configs[name] = result.config
             wins.setdefault(result.machine, Counter())[name] += 1

@@ -17,6 +17,8 @@ from kernelfleet.workers.programs.reading.timing import Measurement
 from kernelfleet.workers.programs.tool import Options, Tool
 
 NAME = "llama-bench JSON"
+#: No other results count their work in this.
+ITEM_UNIT = "tokens"
 _NOT_A_SETTING = re.compile(r"(build|model|avg|stddev|samples)_.*|.*_info|backends|test_time|n_(prompt|gen|depth)")
 #: The default values that each setting has had in any release. A setting at a default is left out of the case's
 #: parameters. An unlisted one counts as default when it is off or ``auto``, so a release that adds a setting starts no
@@ -122,7 +124,7 @@ def result_of(row: JsonObject, machine: str, at: str) -> Result:
         _backend(row.get("backends"), settings),
         measured_at=at,
         items=float(int(row["n_prompt"]) + int(row["n_gen"])),
-        item_unit="tokens",
+        item_unit=ITEM_UNIT,
         threads=timing.count_of(row.get("n_threads")),
         **_outcome(row),
     )

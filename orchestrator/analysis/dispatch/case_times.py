@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from kernelfleet.kernels.api import Params, case_id
+from kernelfleet.kernels.dispatch.surface import TIE
 from kernelfleet.workers.model.records import FAILED, Result
 
 
@@ -20,6 +21,11 @@ class CaseTimes:
     @property
     def best(self) -> str:
         return min(self.times, key=self.times.__getitem__)
+
+    @property
+    def ties(self) -> list[str]:
+        best = self.best
+        return [name for name, ns in self.times.items() if name != best and ns < TIE * self.times[best]]
 
 
 def of_newest_code(results: Sequence[Result]) -> list[Result]:

@@ -23,6 +23,7 @@ class ChoiceTimes:
     cases: list[CaseTimes]
     choices: list[Choice]
     data: Measurements
+    are_from_python: bool
 
 
 def choice_times(results: Sequence[Result], tuned: Sequence[Result]) -> ChoiceTimes:
@@ -58,7 +59,7 @@ def choice_times(results: Sequence[Result], tuned: Sequence[Result]) -> ChoiceTi
     cases = sorted(by_case.values(), key=lambda case: list(on_axes(axes, case.params).values()))
     matrix = np.array([[case.times.get(name, np.nan) for name in names] for case in cases])
     data = Measurements(axes, [on_axes(axes, case.params) for case in cases], matrix)
-    return ChoiceTimes(cases, [choices[name] for name in names], data)
+    return ChoiceTimes(cases, [choices[name] for name in names], data, from_python)
 
 
 def _usable(results: Sequence[Result], tuned: Sequence[Result]) -> list[Result]:

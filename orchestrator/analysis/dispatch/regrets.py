@@ -40,6 +40,8 @@ class CasePicks(TypedDict):
     case: str
     best: str
     best_ns: float
+    #: The other choices that are within 2% of it.
+    tied_with: list[str]
     best_single: str | None
     best_single_regret: float
     fitted: str | None
@@ -71,6 +73,7 @@ def case_picks(single: Picked, fitted: Picked) -> CasePicks:
         case=case.name,
         best=case.best,
         best_ns=case.times[case.best],
+        tied_with=case.ties,
         best_single=single.pick,
         best_single_regret=single.regret,
         fitted=fitted.pick,

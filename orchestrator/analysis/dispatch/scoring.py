@@ -206,6 +206,7 @@ class Study:
             best=point.best,
             backend=self._timings.backends[op][point.best].name,
             best_ns=point.times[point.best],
+            tied_with=point.ties,
             static=static.pick,
             static_regret=static.regret,
             fitted=fitted.pick,

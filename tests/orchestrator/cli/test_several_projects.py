@@ -139,7 +139,13 @@ def test_a_range_of_commits_is_measured_once_in_the_order_of_the_history(tmp_pat
     every_other = rows("run", "--commits", "main~5..main", "--every", 2, *QUICKLY, cwd=folder)
     assert [(row["commit"], row["status"]) for row in every_other] == [(one, "measured") for one in made[::2]]
     found = rows("run", "--commits", "main~5..main", *QUICKLY, cwd=folder, code=1)
-    assert [row["status"] for row in found] == ["already stored", "failed", "already stored", "measured", "already stored"]
+    assert [row["status"] for row in found] == [
+        "already stored",
+        "failed",
+        "already stored",
+        "measured",
+        "already stored",
+    ]
     assert [(row["commit"], row["branch"]) for row in rows("history")] == [(one, "main") for one in made]
     assert git(folder, "status", "--porcelain") == "M run.sh"
     assert "give --branch" in kernelfleet("run", "--commits", "HEAD~1..HEAD", cwd=folder).stderr

@@ -163,7 +163,7 @@ def test_a_break_even_at_either_end_is_said_in_words(whole, words):
 def test_run_prints_the_summary_and_with_details_the_tables(tmp_path):
     arguments = ("run", SAMPLES / "steps.py", "-k", "n=1", "--budget", 0.01)
     summary = kernelfleet(*arguments, cwd=tmp_path).stdout
-    assert re.search(r"step\[n=1\] +negate +[\d.]+ .s", summary)
+    assert re.search(r"step\[n=1\]/negate +[\d.]+ .s", summary)
     assert kernelfleet("results", "--summary", cwd=tmp_path).stdout == summary
     assert kernelfleet(*arguments, "--details", cwd=tmp_path).stdout == kernelfleet("results", cwd=tmp_path).stdout
 

@@ -273,7 +273,7 @@ def test_export_then_import_loses_nothing(location, postgres, tmp_path):
         rename(database, "old", "new")
         acknowledge(database, Scope(), False, regressions(database, Scope()).rows[0]["finding"], "known")
         series.rename(database, "op/b", "op/c")
-        annotations.set_price(database, "new", 0.1)
+        annotations.set_prices(database, {"new": 0.1})
         annotations.set_culprit(database, "3f9c1a2b", "c0006")
         (note,) = read_acknowledgements(database)[:1]
         annotations.add_notices(database, [annotations.SentNotice(note.subject, "t", note.at, "3f9c", "slower", "x")])
