@@ -224,7 +224,8 @@ def _unequal_threads(contests: Sequence[Sequence[Ranked]]) -> list[str]:
         return []
     widest = max(unequal, key=lambda pair: (pair[0].threads or 1) / (pair[1].threads or 1))
     most, fewest = (f"{row.variant} with {count(row.threads or 1, 'thread')} on {row.machine}" for row in widest)
-    return [f"On {count(len(unequal), 'case')} the numbers of threads differ, as with {most} against {fewest}."]
+    subject = f"On {count(len(unequal), 'case')} the" if len(contests) > 1 else "The"
+    return [f"{subject} numbers of threads differ, as with {most} against {fewest}."]
 
 
 def fastest(

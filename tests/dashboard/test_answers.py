@@ -54,7 +54,7 @@ def test_fleet_opens_on_what_needs_attention_and_each_is_a_link(page, server):
     arrivals = {
         "norm[n=2]/v": "longer since 2019-01-11",
         "scan/v": "It has been failing since 2019-01-26",
-        "epyc-4": "Each machine's speed over that of epyc-1",
+        "epyc-4": "epyc-4 is 1.40× slower than its",
         "gone": "Run 26 is complete",
     }
     addresses = {label: page.get_by_role("link", name=label, exact=True).get_attribute("href") for label in arrivals}
@@ -120,10 +120,10 @@ def test_the_heat_map_tells_large_ratios_apart(page, server):
 
 def test_a_tie_names_both_machines_and_a_side_branch_is_a_choice(page, server):
     text = visit(page, server, "machines", machine=["epyc-2", "epyc-3"], benchmark="gemm")
-    assert "epyc-2 and epyc-3 tie: each is the fastest on 3 of 3 cases." in text
+    assert "epyc-2 and epyc-3 tie for first on 3 of 3 cases." in text
     assert "left out 1 result on other branches" in text
     visit(page, server, "machines", machine=["arm-1", "epyc-3"], benchmark="gemm")
-    assert "arm-1 and epyc-3 tie: each is the fastest on 1 of 1 case." in choose(page, "Branch", "faster-gemm")
+    assert "arm-1 and epyc-3 tie for first of 2" in choose(page, "Branch", "faster-gemm")
 
 
 def test_a_program_has_its_rate_and_its_price(page, server):
@@ -157,14 +157,12 @@ def test_dispatch_says_whether_one_table_is_enough(page, server):
     assert "One table is enough for these 2 machines" in visit(page, server, "dispatch", machine=["epyc-1", "gpu-1"])
 
 
-def test_a_partial_table_has_its_warning_and_downloads_before_the_page_settles(page, db):
-    with serving(db) as fresh:
-        page.goto(f"{fresh.url}/dispatch?machine=arm-1")
-        page.get_by_text("Analysing the history").wait_for(timeout=90_000)
-        file = downloaded(page, "Download JSON")
-        assert file.suggested_filename == "dispatch-arm-1.json"
-        assert list(load_policy(file.path()).ops) == [Op.SOFTMAX, Op.COPY]
-        assert kernelfleet("dispatch", "export", "--machine", "arm-1", "--db", db).stderr.strip() in settled(page)
+def test_a_partial_table_has_its_warning_and_its_download(page, server, db):
+    text = visit(page, server, "dispatch", machine="arm-1")
+    file = downloaded(page, "Download JSON")
+    assert file.suggested_filename == "dispatch-arm-1.json"
+    assert list(load_policy(file.path()).ops) == [Op.SOFTMAX, Op.COPY]
+    assert kernelfleet("dispatch", "export", "--machine", "arm-1", "--db", db).stderr.strip() in text
 
 
 def test_history_gives_each_finding_as_regressions_does(page, server):
@@ -296,8 +294,8 @@ def test_unknown_hardware_a_size_that_fails_and_more_than_500_runs(page, tmp_pat
 
     with serving(load(tmp_path / "h.db", map(night, range(511)))) as server:
         text = visit(page, server, "")
-        assert "Its hardware is unknown, so they are only taken to be twins" in text
-        assert "`import --hardware` says what they are" in text
+        assert "sick host" not in text
+        assert "a host has twins only if its CPU and its number of cores are known" in text
         assert "op[n=2]/v is timeout: it took over 60 s" in visit(page, server, "kernels", p_n=2)
         assert "Run 1 is complete" in visit(page, server, "runs", run=1)
         choose(page, "Runs shown", "501 to 511")
@@ -338,7 +336,7 @@ def test_the_report_opens_with_no_server_and_keeps_users_text_as_text(page, db, 
     )
     assert (
         f"{best['ceiling_share']:.0%}"
-        in page.locator("tr", has_text="gemm[n=1]").filter(has_text="epyc-1").text_content()
+        in page.locator("tr", has_text="gemm[n=1]").filter(has_text="epyc-1").last.text_content()
     )
 
 

@@ -97,7 +97,7 @@ def test_machines(page, server):
 
 
 def test_kernels(page, server):
-    assert "On the CPU, simd is the fastest, alone or tied, on 1 of 1 case." in visit(page, server, "kernels")
+    assert "On the CPU, simd is the fastest on 1 of 1 case." in visit(page, server, "kernels")
     assert "Iterator or whole block?" in visit(page, server, "kernels", benchmark="q4k_iter")
     assert "1 case timed" in choose(page, "k", "32")
     visit(page, server, "kernels", benchmark="op")
@@ -114,7 +114,7 @@ def test_a_benchmark_that_has_only_ever_failed_shows_why(page, server):
 def test_dispatch(page, server):
     text = visit(page, server, "dispatch", op="copy", size="2 KiB")
     assert "Always using each op's best single variant gets" in text
-    assert "The static policy says copy, 2 KiB: CPU_SCALAR" in text
+    assert {row["the static policy picks"] for row in grid(page, -1)} == {"CPU_SCALAR"}
     assert "must be a size" in visit(page, server, "dispatch", op="copy", size=TRAP)
 
 
@@ -163,7 +163,7 @@ def test_an_open_page_follows_from_no_database_to_the_first_results(page, tmp_pa
         assert all("fills this in" in visit(page, server, path) for path in reversed(PAGES))
         (tmp_path / "h.csv").write_text("time,machine,benchmark,value,unit\n2020-01-01,box,sort,5,ms\n")
         rows("import", tmp_path / "h.csv", "--db", tmp_path / "new.db")
-        page.get_by_text("1 machine in 1 hardware class").wait_for()
+        page.get_by_text("1 machine whose CPU or number of cores is unknown").wait_for()
         assert all("There is nothing to show" not in visit(page, server, path) for path in PAGES)
 
 

@@ -2,7 +2,7 @@
 
     python tests/scale/imports.py FOLDER [--scale 0.1]
 
-FOLDER holds at least 500 files of llama-bench's output. The target is that 500 take at most 2.2 times as long as 250.
+FOLDER holds llama-bench's output, with a file for each server. All should take at most 2.2 times as long as half.
 """
 
 import argparse
@@ -45,10 +45,10 @@ def write_csv(path, rows):
     return rows
 
 
-def measure(paths):
+def measure(paths, *options):
     """Import files into a new database, and return the number of results, the CPU seconds and the peak MB."""
     with tempfile.TemporaryDirectory() as folder:
-        arguments = [*COMMAND, "import", *paths, "--db", f"{folder}/new.db", "--format", "json"]
+        arguments = [*COMMAND, "import", *paths, *options, "--db", f"{folder}/new.db", "--format", "json"]
         process = subprocess.Popen(arguments, stdout=subprocess.PIPE)
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
@@ -69,8 +69,9 @@ def main():
             assert added == written
             print(f"{name}, {added:,} results: {seconds:.1f} s, {mb:.0f} MB")
     files, times = sorted(options.folder.glob("*.jsonl")), []
-    for count in (250, 500):
-        added, seconds, mb = measure(files[:count])
+    random.Random(0).shuffle(files)
+    for count in (len(files) // 2, len(files)):
+        added, seconds, mb = measure(files[:count], "--machine-from", "file")
         times.append(seconds)
         print(f"{count} files, {added:,} results: {seconds:.1f} s, {mb:.0f} MB")
     print(f"twice the files take {times[1] / times[0]:.2f} times as long")

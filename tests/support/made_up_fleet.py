@@ -27,7 +27,7 @@ def result(benchmark, params, variant, name, ns, **facts):
     return replace(timed(variant, [ns] * 6, name, **facts), benchmark=benchmark, params=params)
 
 
-def _ceilings(name):
+def ceilings_of(name):
     yield result("peak_f32", {"take": 1}, "fma", name, 1000, flops=96_000, arithmetic="f32", role="ceiling")
     for kind in ("read", "write", "copy"):
         for level, rate in (("L1", 190), ("L2", 95), ("memory", 20)):
@@ -80,7 +80,7 @@ def _history():
         }
         results = [one for name in names for one in _night(night, name, rng)]
         if night == 0:
-            results += [one for name in names for one in _ceilings(name)]
+            results += [one for name in names for one in ceilings_of(name)]
         if night == NIGHTS - 1:
             results += _on_two_call_paths("gpu-1")
             ops = (Op.MATMUL, Op.SOFTMAX, Op.COPY)

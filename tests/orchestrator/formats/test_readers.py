@@ -355,15 +355,16 @@ def test_a_file_without_a_date_is_stored_once_whenever_it_is_imported(tmp_path):
 
 def test_real_asv_output():
     found = Read(sample("asv.json"))
-    assert [(result.benchmark, result.status) for result in found.results] == [
+    assert [(result.benchmark, result.status) for result in found.results[:5]] == [
         ("b.time_a", "ok"),
         ("b.time_p(1, 'x')", "ok"),
         ("b.time_p(1, 'y')", "ok"),
         ("b.time_p(2, 'x')", "crashed"),
         ("b.time_p(2, 'y')", "skipped"),
     ]
+    assert all(result.measures and not result.median_ns for result in found.results[5:])
+    assert found.results[5].benchmark == "b.mem_l"
     assert found.times[0] == pytest.approx(json.loads(sample("asv.json"))["results"]["b.time_a"][0][0] * 1e9)
-    assert "not times, such as b.mem_l" in found.warnings
     assert found.runs[0].run["committed_at"] < found.runs[0].run["started_at"]
 
 

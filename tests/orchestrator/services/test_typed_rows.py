@@ -47,5 +47,10 @@ def test_a_row_of_a_run_has_every_field_of_a_result_that_is_for_users(tmp_path):
     with connect(load(tmp_path / "h.db", nightly(1, lambda *_: 100))) as database:
         [result] = results.last_report(database).rows(samples=True)
         [seen] = machines.list_machines(database)
-    assert {field.name for field in dataclasses.fields(Result)} - result.keys() == {"search", "skip_kind"}
+    assert {field.name for field in dataclasses.fields(Result)} - result.keys() == {
+        "search",
+        "skip_kind",
+        "machine_code",
+        "pruned",
+    }
     assert machines.machine_row(*seen).keys() == machines.MachineRow.__annotations__.keys()
