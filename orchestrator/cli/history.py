@@ -34,7 +34,7 @@ def history(
     project: Project = None,
     shown: Shown = Format.table,
 ) -> None:
-    """Show how each variant's time, or another measure, has changed.
+    """Show how each time, or other measure, has changed.
 
     The table has a line for each series, which is one variant of one case on one machine and branch. JSON and CSV have
     a row for each result.

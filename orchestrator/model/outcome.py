@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 from kernelfleet.kernels.errors import InputError
-from kernelfleet.workers.model.measures import TIME, Declaration, Declarations
+from kernelfleet.workers.model.measures import TIME, Declarations, MeasureDeclaration
 from kernelfleet.workers.stats.significance import THRESHOLD
 
 R = TypeVar("R")
@@ -38,7 +38,7 @@ class GateOptions:
     def main_measure(self) -> str:
         return self.measure or TIME
 
-    def applied_to(self, declared: Declarations) -> dict[str, Declaration]:
+    def applied_to(self, declared: Declarations) -> dict[str, MeasureDeclaration]:
         """Return a project's declarations with these options on top."""
         own = declared.get(self.main_measure, {}).copy()
         own["judge"] = True

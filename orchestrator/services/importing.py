@@ -67,7 +67,7 @@ def import_files(
         raise InputError("--machine-from names each file's machine, so it does not go with --machine")
     if len(paths) > 1 and not (machine_from or options.machine):
         _refuse_to_merge(paths, options)
-    importer, price_lists = _Importer(functools.cache(connected)), []
+    importer, price_lists = _FileImporter(functools.cache(connected)), []
     first_paths: dict[str, Path] = {}
     try:
         for path in paths:
@@ -120,7 +120,7 @@ def _unnamed_benchmarks(path: Path, options: ImportOptions) -> Iterator[tuple[st
                 yield from ((result.machine, result.benchmark) for result in item.results)
 
 
-class _Importer:
+class _FileImporter:
     """Stores files one after another, and works out only once what is the same for all of them."""
 
     def __init__(self, connected: Callable[[], Database]) -> None:

@@ -9,7 +9,7 @@ from kernelfleet.kernels.errors import unknown
 from kernelfleet.orchestrator.model.outcome import GateOptions
 from kernelfleet.orchestrator.store import Database, projects
 from kernelfleet.orchestrator.store.projects import ProjectRow
-from kernelfleet.workers.model.measures import Declaration
+from kernelfleet.workers.model.measures import MeasureDeclaration
 from kernelfleet.workers.planning import declarations
 from kernelfleet.workers.planning.project_file import Declared, declared_for
 from kernelfleet.workers.system import repositories
@@ -77,11 +77,11 @@ class Judging:
     """Each project's ``[measures]``, with the command's options on top."""
 
     options: GateOptions
-    _stored: dict[str, dict[str, Declaration]]
+    _stored: dict[str, dict[str, MeasureDeclaration]]
     #: Those of this folder's project file, which hold for whatever is read from here.
-    _here: dict[str, Declaration] | None
+    _here: dict[str, MeasureDeclaration] | None
 
-    def of(self, project: str) -> dict[str, Declaration]:
+    def of(self, project: str) -> dict[str, MeasureDeclaration]:
         return self.options.applied_to(self._stored.get(project, {}) if self._here is None else self._here)
 
 

@@ -13,7 +13,7 @@ from kernelfleet.orchestrator.store.database import Database
 from kernelfleet.orchestrator.store.schema import IN_HISTORY, IS_CEILING, cases, results, run_machines, runs
 from kernelfleet.orchestrator.store.scope import among
 from kernelfleet.orchestrator.store.upserts import add_new
-from kernelfleet.workers.model.measures import Declaration
+from kernelfleet.workers.model.measures import MeasureDeclaration
 from kernelfleet.workers.system.repositories import Repository
 
 #: An arbitrary key for PostgreSQL's lock: "kfpr" in ASCII.
@@ -94,7 +94,7 @@ def list_projects(database: Database) -> list[ProjectRow]:
         ]
 
 
-def declarations(database: Database) -> dict[str, dict[str, Declaration]]:
+def declarations(database: Database) -> dict[str, dict[str, MeasureDeclaration]]:
     """Return each project's ``[measures]``, from its last run on ``main`` or ``master``, or else on any branch."""
     order = [runs.c.git_branch.is_not_distinct_from(name).desc() for name in ("main", "master")]
     place = sa.func.row_number().over(

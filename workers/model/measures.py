@@ -23,7 +23,7 @@ class Reading(TypedDict):
 Readings = dict[str, Reading]
 
 
-class Declaration(TypedDict, total=False):
+class MeasureDeclaration(TypedDict, total=False):
     """A ``[measures.NAME]`` table of ``kernelfleet.toml``."""
 
     better: Better
@@ -33,7 +33,7 @@ class Declaration(TypedDict, total=False):
     exact: bool
 
 
-Declarations = Mapping[str, Declaration]
+Declarations = Mapping[str, MeasureDeclaration]
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from kernelfleet.kernels.errors import InputError
-from kernelfleet.workers.model.measures import Declaration
+from kernelfleet.workers.model.measures import MeasureDeclaration
 from kernelfleet.workers.model.project import PROGRAM, Project
 from kernelfleet.workers.model.records import CPU, Key, Result, SkipKind, Status, case_key
 from kernelfleet.workers.model.tuning import Config, TuningPlan, configured_name
@@ -112,7 +112,7 @@ class Plan:
     #: one under ``base`` and one under ``head``.
     projects: dict[str, Project] = field(default_factory=dict)
     #: In an ``ab``, how its measures are judged. See `measures.rule_for`.
-    measures: dict[str, Declaration] = field(default_factory=dict)
+    measures: dict[str, MeasureDeclaration] = field(default_factory=dict)
 
     @property
     def size(self) -> int:

@@ -4,7 +4,7 @@ import re
 from typing import Any, Literal
 
 from kernelfleet.kernels.errors import InputError, unknown
-from kernelfleet.workers.model.measures import TIME, Declaration
+from kernelfleet.workers.model.measures import TIME, MeasureDeclaration
 from kernelfleet.workers.programs.reading.names import short_name
 
 #: As the name of a project to read, this stands for all of them.
@@ -21,7 +21,7 @@ def project_name(text: Any) -> str:
     return name
 
 
-def declarations_of(table: Any) -> dict[str, Declaration]:
+def declarations_of(table: Any) -> dict[str, MeasureDeclaration]:
     if not isinstance(table, dict) or not all(isinstance(entry, dict) for entry in table.values()):
         raise InputError("each measure needs a table of its own, which starts with a line such as [measures.ratio]")
     declared = {}
@@ -33,11 +33,11 @@ def declarations_of(table: Any) -> dict[str, Declaration]:
     return declared
 
 
-def _declaration(name: str, entry: dict[str, Any]) -> Declaration:
-    keys = ["threshold"] if name == TIME else list(Declaration.__annotations__)
+def _declaration(name: str, entry: dict[str, Any]) -> MeasureDeclaration:
+    keys = ["threshold"] if name == TIME else list(MeasureDeclaration.__annotations__)
     for key in entry.keys() - keys:
         raise unknown("key", key, keys)
-    declaration = Declaration()
+    declaration = MeasureDeclaration()
     if "better" in entry:
         if entry["better"] not in ("lower", "higher"):
             raise InputError(f'better must be "lower" or "higher", not {entry["better"]!r}')

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from kernelfleet.kernels.api import Params, benchmark, grid
 from kernelfleet.kernels.api.needs import Needs
 from kernelfleet.kernels.errors import InputError, unknown
-from kernelfleet.workers.model.measures import Declaration
+from kernelfleet.workers.model.measures import MeasureDeclaration
 from kernelfleet.workers.model.project import FORMATS, PROJECT_FILE, Program
 from kernelfleet.workers.planning.declarations import declarations_of, project_name
 from kernelfleet.workers.programs.commands import bare, placeholders
@@ -32,7 +32,7 @@ class ProjectFile:
     programs: dict[str, Program]
     #: For each program, the parameter sets to run it with. A program with no ``params`` has one empty set.
     cases: dict[str, list[Params]]
-    measures: dict[str, Declaration] = field(default_factory=dict)
+    measures: dict[str, MeasureDeclaration] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Declared:
     """What a project file says that matters beyond measuring."""
 
     project: str | None = None
-    measures: dict[str, Declaration] = field(default_factory=dict)
+    measures: dict[str, MeasureDeclaration] = field(default_factory=dict)
 
 
 def is_project_file(target: str) -> bool:

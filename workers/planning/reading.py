@@ -27,7 +27,7 @@ class VariantFacts(TypedDict):
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadBenchmarks:
     """What `read` learns from the benchmarks, as plain data: the plan, the variants, and how long each case takes."""
 
     plan: Plan
@@ -43,18 +43,20 @@ class Reading:
 
 def read_run(
     targets: Sequence[str], filters: Sequence[str], settings: Settings, gguf: Path | None, say: Say
-) -> Reading:
+) -> ReadBenchmarks:
     """Plan a run of a project, or of suites and files. Say how long it will take, if that is long."""
     project = None if gguf else project_target(targets)
     if project:
-        return Reading(project_plan(project, filters, settings, say), {}, {})
+        return ReadBenchmarks(project_plan(project, filters, settings, say), {}, {})
     reading = read(targets, filters, settings, gguf)
     if reading.forecast:
         say(reading.forecast)
     return reading
 
 
-def read(targets: Sequence[str], filters: Sequence[str], settings: Settings, gguf: Path | None = None) -> Reading:
+def read(
+    targets: Sequence[str], filters: Sequence[str], settings: Settings, gguf: Path | None = None
+) -> ReadBenchmarks:
     """Plan as `selection.select` does, but in a child process if any target is a user's file."""
     for target in filter(is_project_file, targets):
         raise InputError(f"{target} is for `kernelfleet run`, `submit`, `ab` and `bisect`; name a benchmark file here")
@@ -64,7 +66,7 @@ def read(targets: Sequence[str], filters: Sequence[str], settings: Settings, ggu
         return _read_here(targets, filters, settings, gguf)
     arguments = [list(targets), list(filters), asdict(settings), gguf and str(gguf)]
     data = isolation.ask(f"from {__name__} import answer", arguments, " or ".join(files), settings)
-    return Reading(Plan.from_json(data["plan"]), data["variants"], data["expected_seconds"])
+    return ReadBenchmarks(Plan.from_json(data["plan"]), data["variants"], data["expected_seconds"])
 
 
 def answer(targets: list[str], filters: list[str], settings: dict[str, Any], gguf: str | None) -> dict[str, Any]:
@@ -72,13 +74,13 @@ def answer(targets: list[str], filters: list[str], settings: dict[str, Any], ggu
     return asdict(_read_here(targets, filters, Settings(**settings), Path(gguf) if gguf else None))
 
 
-def _read_here(targets: Sequence[str], filters: Sequence[str], settings: Settings, gguf: Path | None) -> Reading:
+def _read_here(targets: Sequence[str], filters: Sequence[str], settings: Settings, gguf: Path | None) -> ReadBenchmarks:
     plan, benchmarks = select(targets, filters, settings, gguf)
     variants = {
         name: {variant.name: _facts(variant) for variant in benchmark.variants.values()}
         for name, benchmark in benchmarks.items()
     }
-    return Reading(plan, variants, expected_seconds(plan, benchmarks))
+    return ReadBenchmarks(plan, variants, expected_seconds(plan, benchmarks))
 
 
 def _facts(variant: Variant) -> VariantFacts:

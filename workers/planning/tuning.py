@@ -8,7 +8,7 @@ from kernelfleet.kernels.errors import InputError
 from kernelfleet.workers.model.plan import Plan
 from kernelfleet.workers.model.records import Result
 from kernelfleet.workers.model.tuning import Config, TuningPlan, configured_name
-from kernelfleet.workers.planning.reading import Reading
+from kernelfleet.workers.planning.reading import ReadBenchmarks
 
 #: With no ``--time``, each variant gets this long on each case.
 SECONDS_PER_SEARCH = 20.0
@@ -20,7 +20,7 @@ _MOST_WINNERS = 12
 _SHARE_FOR_COMPARING = 0.2
 
 
-def search_plan(reading: Reading, seconds: float | None) -> Plan:
+def search_plan(reading: ReadBenchmarks, seconds: float | None) -> Plan:
     """Narrow a plan to the variants that have ``tune``, and add their configurations and the time for searching."""
     plan = reading.plan
     spaces = {

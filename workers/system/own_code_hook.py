@@ -12,7 +12,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
 
-class OwnCode:
+class OwnCodeFinder:
     """An import finder that asks the others, and corrects an answer that lies in another copy of the project.
 
     It does not simply put the project first on the path, because a build may install the project within the copy, and
@@ -87,7 +87,7 @@ def _install() -> None:
     [root], origins, homes = (
         os.environ[f"KERNELFLEET_OWN_{name}"].splitlines() for name in ("ROOT", "ORIGINS", "HOMES")
     )
-    finder = OwnCode(root, origins, homes)
+    finder = OwnCodeFinder(root, origins, homes)
     here = os.path.dirname(__file__)
     sys.path[:] = [finder.moved(entry) or entry for entry in sys.path if entry != here]
     sys.meta_path.insert(0, finder)  # type: ignore[arg-type]

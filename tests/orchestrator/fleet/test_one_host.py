@@ -1,6 +1,7 @@
 """``run`` on this host: directly, and with ``--address local`` on a real private Ray."""
 
 import ipaddress
+import itertools
 import os
 import platform
 import re
@@ -84,14 +85,20 @@ def test_a_wrong_variant_is_a_finding_and_only_loopback_is_contacted(tmp_path):
         "-f",
         "--seccomp-bpf",
         "-e",
-        "trace=connect,bind,sendto,sendmsg,sendmmsg",
+        "trace=connect,bind,listen,sendto,sendmsg,sendmmsg",
         "-o",
         tmp_path / "trace",
     ]
     filters = ("-k", "tiny zeros", "-k", "fixed/right")
     found = rows("run", SAMPLES / "misbehaving.py", *filters, *ON_RAY, code=1, cwd=tmp_path, prefix=trace)
     assert [row["status"] for row in found] == ["wrong", "ok"]
-    addresses = set(re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"([^"]+)"', (tmp_path / "trace").read_text()))
+    calls = (tmp_path / "trace").read_text()
+    # Older releases of Ray look for a free port by binding every address, and never listen there.
+    for thread, socket in set(re.findall(r'^(\d+) +bind\((\d+),.*"0\.0\.0\.0"', calls, re.MULTILINE)):
+        own = re.findall(rf"^{thread} +((?:bind|listen)\({socket},.*)", calls, re.MULTILINE)
+        assert not any('"0.0.0.0"' in call and after.startswith("listen") for call, after in itertools.pairwise(own))
+    calls = re.sub(r'.* bind\(.*"0\.0\.0\.0".*', "", calls)
+    addresses = set(re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"([^"]+)"', calls))
     assert addresses
     assert all(map(is_loopback, addresses)), addresses
 

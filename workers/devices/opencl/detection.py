@@ -19,7 +19,7 @@ _NVIDIA = 0x10DE
 _LISTING_SECONDS = 60
 
 
-class Listed(TypedDict):
+class ListedDevice(TypedDict):
     """One device, as `listing` prints it."""
 
     id: str
@@ -50,7 +50,7 @@ def opencl_gpus(root: Path = ROOT) -> list[Gpu]:
 
 
 @functools.cache
-def listed_devices() -> list[Listed]:
+def listed_devices() -> list[ListedDevice]:
     """Ask the drivers for their devices, in another process: a driver starts threads, and a broken one crashes."""
     command = [sys.executable, "-P", str(Path(__file__).with_name("listing.py"))]
     try:
