@@ -30,7 +30,7 @@ from kernelfleet.workers.system.process import without_log
 
 _MOST_ROWS = 500
 _ROW_PIXELS = 35
-_ROWS_IN_VIEW = 8
+_ROWS_IN_VIEW = 10
 _MOST_LINKS = 8
 _HALF_WIDTH = 580
 _IS_NARROW = "windowSize()[0] < 640"

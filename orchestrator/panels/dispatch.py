@@ -33,7 +33,8 @@ from kernelfleet.orchestrator.services.what_if import CostRow, MachinePick
 
 #: A cell of the charts that `_maps` draws gets a label only if the best single variant has at least this regret.
 _NOTABLE = 0.05
-_SIZE_AXIS = "bytes of input (weights for matmul, keys and values for attention)"
+_SIZE_AXIS = "bytes of input"
+_ABOUT_SIZES = "A matmul's input is its weights, and attention's is its keys and values."
 
 
 def across_machines(comparison: PolicyComparison, inputs: str = "cpu") -> Iterator[Block]:
@@ -80,7 +81,7 @@ def _maps(machines: Sequence[MachinePolicy], inputs: str) -> SideBySide:
     lines = list(dict.fromkeys(map(_line_of, every)))
     down = encodings.category("line", lines) | {"scale": {"domain": lines}}
     cell = {"type": "rect", "stroke": "white", "strokeWidth": 0.5}
-    label = {"type": "text", "color": "white", "fontWeight": "bold", "fontSize": 10}
+    label = {"type": "text", "color": "white", "fontWeight": "bold", "fontSize": encodings.by_width(0, 10)}
     layers = [
         {"mark": cell, "encoding": {"x": across, "x2": {"field": "end"}} | colours},
         {"mark": label, "encoding": {"x": across | {"field": "middle"}, "text": {"field": "label"}}},
@@ -90,7 +91,7 @@ def _maps(machines: Sequence[MachinePolicy], inputs: str) -> SideBySide:
         Chart(_cells(rows), spec, 20 * len(lines), machine.name) for machine, rows in zip(machines, fitted, strict=True)
     ]
     caption = "Colour is the fastest variant. A number is its speed-up over always using the op's best single variant."
-    return SideBySide(charts, caption)
+    return SideBySide(charts, f"{caption} {_ABOUT_SIZES}")
 
 
 def _cells(rows: Sequence[OpPicks]) -> list[Mark]:
@@ -168,7 +169,7 @@ def _crossovers(machines: Sequence[MachinePolicy]) -> Iterator[Block]:
     ]
     caption = "The size from which each machine's table changes its pick, for one row of inputs on the CPU."
     spec = {"encoding": {"y": encodings.category("crossover", names, grid=True)}, "layer": layers}
-    yield Chart(rows, spec, row_height * len(names), caption=caption)
+    yield Chart(rows, spec, row_height * len(names), caption=f"{caption} {_ABOUT_SIZES}")
 
 
 def one_machine(machine: MachinePolicy, inputs: str = "cpu") -> Iterator[Block]:

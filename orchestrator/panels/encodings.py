@@ -33,27 +33,31 @@ STATUS_COLOURS = {"ok": BLUE, "skipped": GREY, "wrong": RED, "crashed": PURPLE, 
 _IS_NARROW = "is_narrow"
 
 
-def _by_width(narrow: object, wide: object) -> Spec:
+def by_width(narrow: object, wide: object) -> Spec:
+    """Return a setting that has one value on a phone, and another in any other window."""
     return {"expr": f"{_IS_NARROW} ? {narrow} : {wide}"}
 
 
 def _legend(names: Iterable[str]) -> Spec:
     """Return a legend with as many columns as its longest name leaves room for."""
     pixels = 35 + 7 * min(40, max(map(len, names), default=1))
-    columns = _by_width(max(1, 200 // pixels), max(1, min(6, 560 // pixels)))
+    columns = by_width(max(1, 200 // pixels), max(1, min(6, 560 // pixels)))
     return {
         "orient": "top",
         "title": None,
-        "labelLimit": _by_width(190, 280),
+        "labelLimit": by_width(190, 280),
         "columns": columns,
         "symbolStrokeWidth": 0,
+        "rowPadding": 4,
     }
 
 
-def _in_units(*units: tuple[float, str]) -> str:
+def _in_units(*units: tuple[float, str], digits: int = 4) -> str:
     """Return an axis's label expression that writes a value in the first unit that it reaches, or else in the last."""
-    choices = [f"datum.value >= {size} ? format(datum.value / {size}, '.4~g') + ' {name}'" for size, name in units[:-1]]
-    return " : ".join([*choices, f"format(datum.value, '.4~g') + ' {units[-1][1]}'"])
+    choices = [
+        f"datum.value >= {size} ? format(datum.value / {size}, '.{digits}~g') + ' {name}'" for size, name in units[:-1]
+    ]
+    return " : ".join([*choices, f"format(datum.value, '.{digits}~g') + ' {units[-1][1]}'"])
 
 
 def colours_of(names: Iterable[str]) -> dict[str, str]:
@@ -98,17 +102,19 @@ def _shapes_of(colours: dict[str, str]) -> list[str]:
 def amount(field: str, title: str, log: bool = False, zero: bool = False, **axis: Any) -> Spec:
     """Return the encoding of a numeric axis. With ``zero``, a linear axis includes 0."""
     scale = {"type": "log", "nice": False, "padding": 12} if log else {"zero": zero}
+    if log:  # Vega's own labels leave out all but the roundest values, which a short range does not have.
+        axis = {"labelExpr": f"format(datum.value, '{axis.get('format', ',.6~g')}')"} | axis
     return {
         "field": field,
         "type": "quantitative",
         "title": title,
         "scale": scale,
-        "axis": {"tickCount": 6, "labelOverlap": True, "labelSeparation": 6} | axis,
+        "axis": {"tickCount": 6, "labelOverlap": "greedy", "labelSeparation": 8} | axis,
     }
 
 
 def time(field: str, title: str = "time of one call", log: bool = False) -> Spec:
-    return amount(field, title, log, labelExpr=_in_units((1e9, "s"), (1e6, "ms"), (1e3, "µs"), (1, "ns")))
+    return amount(field, title, log, labelExpr=_in_units((1e9, "s"), (1e6, "ms"), (1e3, "µs"), (1, "ns"), digits=6))
 
 
 def value(field: str, measure: str, unit: str) -> Spec:
@@ -127,12 +133,11 @@ def size(field: str, title: str) -> Spec:
 
 def category(field: str, order: Iterable[str], title: str | None = None, **axis: Any) -> Spec:
     """Return an axis of names. In a narrow window, a long name down the side takes two lines."""
-    half = "ceil(length(datum.label) / 2)"
-    in_two = f"[slice(datum.label, 0, {half}), slice(datum.label, {half})]"
+    in_two = "[slice(datum.label, 0, 22), slice(datum.label, 22)]"
     labels: Spec = {"labelOverlap": False, "labelFlush": False}
-    labels |= {"labelLimit": _by_width(130, 340), "labelFontSize": _by_width(10, 12), "labelLineHeight": 10}
+    labels |= {"labelLimit": by_width(130, 340), "labelFontSize": by_width(10, 12), "labelLineHeight": 10}
     if not axis.keys() & {"orient", "labelAngle"}:
-        labels["labelExpr"] = f"{_IS_NARROW} && length(datum.label) > 24 ? {in_two} : datum.label"
+        labels["labelExpr"] = f"{_IS_NARROW} && length(datum.label) > 22 ? {in_two} : datum.label"
     return {
         "field": field,
         "type": "nominal",
@@ -144,9 +149,9 @@ def category(field: str, order: Iterable[str], title: str | None = None, **axis:
 
 def heading_row(field: str, names: Sequence[str], title: str | None = None) -> Spec:
     """Return an axis of names across the top, slanted if they are many or the window is narrow."""
-    angle = _by_width(-45, 0 if len(names) <= 4 else -30)
+    angle = by_width(-90, 0 if len(names) <= 4 else -30)
     return category(
-        field, names, title, orient="top", labelAngle=angle, labelLimit=150, labelFontSize=_by_width(10, 12)
+        field, names, title, orient="top", labelAngle=angle, labelLimit=150, labelFontSize=by_width(10, 12)
     )
 
 
@@ -167,10 +172,11 @@ def only(condition: str) -> Spec:
 def shaded_grid(across: Spec, down: Spec, scale: Spec, legend: Spec | None, *tip_fields: str) -> Spec:
     """Return a grid of cells, each coloured by its mark's ``shade`` and showing its ``label``."""
     shade = {"field": "shade", "type": "quantitative", "scale": scale | {"interpolate": "rgb"}, "legend": legend}
+    narrow_font = 9 if len(across["sort"]) <= 4 else 0  # More labels would cover each other; a table has the figures.
     layers = [
         {"mark": {"type": "rect", "stroke": "white", "strokeWidth": 0.5}, "encoding": {"color": shade}},
         {
-            "mark": {"type": "text", "color": "black", "fontSize": _by_width(8, 11)},
+            "mark": {"type": "text", "color": "black", "fontSize": by_width(narrow_font, 11)},
             "encoding": {"text": {"field": "label"}},
         },
     ]

@@ -6,12 +6,14 @@ from collections.abc import Iterator, Sequence
 
 from kernelfleet.orchestrator.formats.text import amount, figure, percent, plain, span, times, with_device
 from kernelfleet.orchestrator.panels import encodings
-from kernelfleet.orchestrator.panels.blocks import Answer, Block, Chart, Column, Hint, Notes, Spec, Table, table
+from kernelfleet.orchestrator.panels.blocks import Answer, Block, Chart, Column, Hint, Mark, Notes, Spec, Table, table
 from kernelfleet.orchestrator.services.fastest import FASTEST_VIEW, TOP, Fastest, Ranked, best_value_in_words, by_price
 from kernelfleet.orchestrator.services.machines import what_differs
 from kernelfleet.workers.model.records import Machine
 
 _MOST_CASES, _MOST_COLUMNS = 24, 10
+#: Past `_MOST_POINTS`, a chart keeps one point in each spot. An axis has `_SPOTS` of them for each factor of e.
+_MOST_POINTS, _SPOTS = 300, 7
 _RANK, _MACHINE = Column("rank", "placing.rank", str), Column("machine", "entrant")
 _VARIANT = Column("best variant", lambda row: with_device(row.variant, row.device))
 _PER_SECOND = Column("per second", lambda row: row.items_per_s if row.item_unit else None, figure)
@@ -23,7 +25,7 @@ _DETAILS = [
     Column("settings", "settings"),
     Column("clock", "placing.timing.clock"),
     Column("branch", "branch"),
-    Column("remarks", "remarks"),
+    Column("remarks", "remarks", is_prose=True),
 ]
 
 
@@ -118,11 +120,14 @@ def _by_kind(rows: Sequence[Ranked]) -> Spec:
 
 
 def _against_price(priced: Sequence[Ranked]) -> Chart:
-    marks, fastest_so_far = [], 0.0
+    marks, fastest_so_far = list[Mark](), 0.0
     for row in sorted(priced, key=lambda row: (row.price_per_hour, row.compared_ns)):
         mark = {"machine": row.entrant, "price": row.price_per_hour, "y": _speed_of(row), "result": row.pace}
         marks.append(mark | {"runs on": _kind_of(row), "is_unbeaten": _speed_of(row) > fastest_so_far})
         fastest_so_far = max(fastest_so_far, _speed_of(row))
+    # A browser takes a second to draw a few thousand points, most of which would be hidden under others.
+    spots = {(round(_SPOTS * math.log(m["price"])), round(_SPOTS * math.log(m["y"])), m["runs on"]): m for m in marks}
+    shown = [mark for mark in marks if mark["is_unbeaten"]] + [m for m in spots.values() if not m["is_unbeaten"]]
     encoding = {
         "x": encodings.amount("price", "price of an hour", log=True, grid=False, format="~g"),
         "y": encodings.amount("y", f"{priced[0].item_unit or 'calls'}/s", log=True, grid=False, format="~s"),
@@ -134,6 +139,8 @@ def _against_price(priced: Sequence[Ranked]) -> Chart:
         {"mark": points, "encoding": _by_kind(priced) | encodings.tips("machine", "result", "price")},
     ]
     caption = "Each point is a machine. The line is the most speed that each price buys."
+    if len(marks) > _MOST_POINTS:
+        marks, caption = shown, f"{caption} One point stands for machines that are within about 15% in both."
     return Chart(marks, {"encoding": encoding, "layer": layers}, 300, "Speed against price", caption)
 
 

@@ -66,7 +66,7 @@ def answer(rows: Sequence[Record], chosen: RegressionRow | None, gate: Outcome[R
     for row, news in breaks_in(rows)[-1:]:
         sentences.append(f"Times before {row.measured_at[:10]} do not compare with later ones ({news}).")
     yield Answer(" ".join(sentences) or "It has only ever been skipped here.")
-    yield Notes(gate.closing_lines)
+    yield Notes([*gate.notes, *gate.gaps])
 
 
 def _what_happened(row: RegressionRow) -> str:

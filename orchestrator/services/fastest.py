@@ -146,11 +146,11 @@ class Fastest:
             return f"Of {count(cases, 'case')}, none has comparable times from two machines."
         decided = [ranked for ranked in self.contests if not ranked[0].placing.undecided_machines]
         sentences = []
-        if len(self.contests) == 1 and decided:
-            sentences.append(_first_of(decided[0]))
+        if len(self.contests) == 1:
+            sentences.append(_first_of(self.contests[0]))
         elif decided:
             sentences.append(f"{most_wins(list(map(_contest_of, decided)))}.")
-        if undecided := len(self.contests) - len(decided):
+        if len(self.contests) > 1 and (undecided := len(self.contests) - len(decided)):
             noisy = count(undecided, "further case" if decided else "case")
             sentences.append(f"On {noisy}, the times are too noisy to tell which machine is the fastest.")
         if alone := cases - len(self.contests):
@@ -209,6 +209,9 @@ def _contest_of(ranked: Sequence[Ranked]) -> Contest:
 
 def _first_of(ranked: Sequence[Ranked]) -> str:
     firsts, best = _contest_of(ranked).firsts, ranked[0]
+    if best.placing.undecided_machines:
+        leading = f"{in_a_sentence(firsts)} lead the {len(ranked):,} at up to {best.pace.strip()}"
+        return f"On {best.case}, {leading}, but the times are too noisy to tell which machine is the fastest."
     if len(firsts) > 1:
         return f"On {best.case}, {in_a_sentence(firsts)} tie for first of {len(ranked):,}, at {best.pace.strip()}."
     where = f", on its GPU{f' ({best.processor})' if best.processor else ''}" if best.on_gpu else ""
