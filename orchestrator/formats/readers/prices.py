@@ -1,6 +1,7 @@
 """A CSV of what an hour of each machine costs."""
 
 import csv
+import io
 import unicodedata
 from collections.abc import Iterator
 
@@ -45,7 +46,7 @@ def read(source: Source) -> Iterator[Item]:
 def _rows(text: str, header: spreadsheet_rows.Header) -> Iterator[tuple[int, str, str]]:
     """Yield each row's line number, machine and price."""
     width = max(index for index, name in enumerate(header.columns) if name) + 1
-    reader = csv.reader(text.splitlines()[header.line :], delimiter=header.delimiter, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(text).readlines()[header.line :], delimiter=header.delimiter, skipinitialspace=True)
     try:
         for written in reader:
             line, row = header.line + reader.line_num, dict(zip(header.columns, map(str.strip, written), strict=False))
