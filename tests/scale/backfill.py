@@ -23,7 +23,10 @@ from kernelfleet.orchestrator.services.measuring import Order
 
 PROGRAM = """#include <stdlib.h>
 #include <string.h>
-int main(void) { char *volatile data = malloc(24 << 20); for (int i = 0; i < 20; i++) memset(data, i, 24 << 20); }
+int main(void) {
+    char *data = malloc(24 << 20);
+    for (int i = 0; i < 20; i++) __asm__ volatile("" : : "r"(memset(data, i, 24 << 20)) : "memory");
+}
 """
 SPELLS = """
 import random, time

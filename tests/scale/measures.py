@@ -47,7 +47,7 @@ void twice(float *o, const float *x, int n) {{
 """
 COMMAND = """#include <stdlib.h>
 #include <string.h>
-int main(void) {{ char *volatile held = malloc({size}); memset(held, 1, {size}); return 0; }}
+int main(void) {{ __asm__ volatile("" : : "r"(memset(malloc({size}), 1, {size})) : "memory"); }}
 """
 REPORT = """import json, random
 print(json.dumps({{"model": {{"error": {{"value": {error} * random.uniform(0.9, 1.1)}}}}}}))
