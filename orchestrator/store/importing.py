@@ -302,7 +302,9 @@ class _Importer:
                 f"up to {max(self._ahead)[:10]}. Check the clock of the host that measured them"
             )
         if self.stored.added:
-            series.refresh(self._connection, schema.results.c.id > self._last_result_before)
+            # Without the upper end, SQLite would scan every result, in the order of an index.
+            last = self._connection.scalar(sa.select(sa.func.max(schema.results.c.id)))
+            series.refresh(self._connection, schema.results.c.id.between(self._last_result_before + 1, last))
         if self._runs_with_replaced:
             series.refresh(self._connection, among(schema.results.c.run_id, self._runs_with_replaced))
 
