@@ -150,9 +150,7 @@ def category(field: str, order: Iterable[str], title: str | None = None, **axis:
 def heading_row(field: str, names: Sequence[str], title: str | None = None) -> Spec:
     """Return an axis of names across the top, slanted if they are many or the window is narrow."""
     angle = by_width(-90, 0 if len(names) <= 4 else -30)
-    return category(
-        field, names, title, orient="top", labelAngle=angle, labelLimit=150, labelFontSize=by_width(10, 12)
-    )
+    return category(field, names, title, orient="top", labelAngle=angle, labelLimit=150, labelFontSize=by_width(10, 12))
 
 
 def fitted_to_window(spec: Spec, is_narrow: str) -> Spec:

@@ -25,7 +25,13 @@ from support.postgres import Postgres
 
 from kernelfleet.orchestrator.store import Database, location, migrate
 
-FILL = "import history, sys; history.load(sys.argv[1], history.made_up(int(sys.argv[2])))"
+#: The old checkout dates its made-up results in the future, where they would now be left out.
+FILL = """
+import history, sys, support.histories as made
+day = made.day
+made.day = lambda index: day(index - 4018)
+history.load(sys.argv[1], history.made_up(int(sys.argv[2])))
+"""
 QUERIES = {
     "one series": ["history", "--machine", "host-007", "-k", "op[n=7]/v", "--format", "json"],
     "the latest of every series": ["history", "--latest", "--format", "json"],
@@ -33,6 +39,8 @@ QUERIES = {
     "compare": ["compare", "run:98", "run:99", "--machine", "host-00*", "--format", "json"],
     "regressions": ["regressions", "--format", "json"],
 }
+#: How many rows each query gave, which must be the same in both releases.
+ROWS = {}
 MEASURES = {
     "peak_memory": {"value": 104857600, "unit": "bytes", "better": "lower"},
     "error": {"value": 5.008178833003708e-06, "unit": "", "better": "lower", "floor": 1.1920928955078125e-07},
@@ -68,7 +76,11 @@ def seconds(checkout, where, arguments):
     start = time.perf_counter()
     done = subprocess.run([*KERNELFLEET, *arguments, "--db", where], env=environment(checkout), capture_output=True)
     assert done.returncode in (0, 1, 3), done.stderr
-    return time.perf_counter() - start
+    taken = time.perf_counter() - start
+    assert ROWS.setdefault(str(arguments[:2]), len(done.stdout.splitlines())) == len(done.stdout.splitlines()), (
+        arguments
+    )
+    return taken
 
 
 def kill_a_migration(where):
