@@ -39,9 +39,9 @@ def as_text(rows: Iterable[Mapping[str, object]], layout: str) -> Iterator[str]:
 
 
 def _as_json(rows: Iterable[Mapping[str, object]]) -> Iterator[str]:
-    is_first = True
+    is_first, encode = True, json.JSONEncoder(allow_nan=False, check_circular=False).encode
     for row in rows:
-        yield ("[" if is_first else ",\n ") + json.dumps(row, allow_nan=False)
+        yield ("[" if is_first else ",\n ") + encode(row)
         is_first = False
     yield "[]\n" if is_first else "]\n"
 

@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+import sys
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
@@ -192,7 +193,7 @@ def read_tuned(database: Database, scope: Scope) -> list[Record]:
 
 
 def _records(database: Database, found: sa.Result[Any], resolved: ResolvedScope) -> list[Record]:
-    columns, rows = list(found.keys()), []
+    columns, rows = list(map(sys.intern, map(str, found.keys()))), []  # Python finds such attributes faster.
     for point in _rows(database, found):
         row = dict(zip(columns, point, strict=True))
         case = row.pop("case_id")

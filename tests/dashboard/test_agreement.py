@@ -149,7 +149,8 @@ def test_a_rooflines_figures_divide_as_shown_and_an_impossible_share_has_its_war
 
 def overlap(one, other):
     sides = (("x", "width"), ("y", "height"))
-    return all(one[at] < other[at] + other[size] and other[at] < one[at] + one[size] for at, size in sides)
+    shared = (min(one[at] + one[size], other[at] + other[size]) - max(one[at], other[at]) for at, size in sides)
+    return all(pixels > 2 for pixels in shared)  # A text's box is a little taller than its letters.
 
 
 @pytest.mark.parametrize("benchmark_name", ["gone", "never"])
