@@ -9,8 +9,9 @@ from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.panels import machines, roofline
 from kernelfleet.orchestrator.panels.blocks import Answer, Heading, Hint, Notes
 from kernelfleet.orchestrator.services import history
+from kernelfleet.orchestrator.services.entrants import MachineFilter
 from kernelfleet.orchestrator.services.fastest import Fastest, fastest, leaders
-from kernelfleet.orchestrator.services.machines import MachineFilter, ranked_machines
+from kernelfleet.orchestrator.services.machines import ranked_machines
 from kernelfleet.orchestrator.services.roofline import on_a_roofline, rooflines
 
 _MOST_MACHINES = 10

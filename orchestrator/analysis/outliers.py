@@ -94,7 +94,7 @@ def check_twins(
 
     ``are_assumed`` says that their hardware is unknown, and only the user's word makes them twins.
     """
-    kernels = _same_code(latest, twins[0].hardware.class_key)
+    kernels = _same_code(latest, {machine.name: machine.hardware.class_key for machine in twins})
     by_name = {machine.name: machine for machine in twins}
     groups = [sorted(by_name)]
     if are_assumed:
@@ -122,11 +122,11 @@ def check_twins(
     return TwinsReport(sick, judged, groups)
 
 
-def _same_code(latest: Iterable[Record], class_key: str) -> list[dict[str, Record]]:
+def _same_code(latest: Iterable[Record], class_keys: Mapping[str, str]) -> list[dict[str, Record]]:
     """Group results that ran the same code in the same way, keeping each machine's newest on any branch."""
     groups: defaultdict[tuple[str | int | None, ...], dict[str, Record]] = defaultdict(dict)
     for row in sorted(latest, key=lambda row: row.age):
-        if row.hardware_class == class_key:
+        if row.hardware_class == class_keys[row.machine]:
             code = (row.project, row.id, row.device, row.definition_hash, row.code_hash, row.threads, row.clock)
             groups[code][row.machine] = row
     return [group for group in groups.values() if len(group) >= FEWEST_TWINS]

@@ -57,7 +57,7 @@ def fastest(
     """
     from kernelfleet.orchestrator.services import fastest as service
     from kernelfleet.orchestrator.services.database import connect
-    from kernelfleet.orchestrator.services.machines import MachineFilter
+    from kernelfleet.orchestrator.services.entrants import MachineFilter
     from kernelfleet.orchestrator.services.measure_ranking import ranked_by
 
     wanted, most = MachineFilter(cpu, gpu, max_price), top or (service.TOP if shown is Format.table else None)
@@ -69,7 +69,7 @@ def fastest(
         if is_of_time:
             answer = service.fastest(database, scope, baseline, by_class, wanted, by_model)
         else:
-            rows = ranked_by(database, scope, str(measure), baseline, bool(by_class), wanted, most)
+            rows = ranked_by(database, scope, str(measure), baseline, by_class, wanted, most)
     if is_of_time:
         _show(answer, most, by_value, shown)
     else:
@@ -105,7 +105,7 @@ def _show_by_measure(rows: Sequence["MeasureRank"], shown: Format) -> None:
         [
             row["project"] if has_several else "",
             row["case"],
-            row["rank"],
+            f"{row['rank']:,} of {row['ranked']:,}",
             row["machine"],
             with_device(row["variant"], row["device"]),
             quantity(row["value"], row["unit"]),

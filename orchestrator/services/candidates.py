@@ -1,8 +1,8 @@
 """Gather the newest results that can fairly be ranked against each other, case by case."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from kernelfleet.kernels.api import Params, case_id
 from kernelfleet.orchestrator.analysis import ranking
@@ -13,7 +13,7 @@ from kernelfleet.orchestrator.model.results import Record, quickly_made
 from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.services.freshness import future_notes
 from kernelfleet.orchestrator.store import Database, history, run_lists
-from kernelfleet.workers.model.records import CEILING
+from kernelfleet.workers.model.records import CEILING, FAILED
 from kernelfleet.workers.model.tuning import variant_of
 
 _MOST_FAILURES_LISTED = 10
@@ -30,17 +30,17 @@ class Candidate(Record):
 
 
 def candidates(
-    database: Database, scope: Scope, hosts: Collection[str], classes: Mapping[str, str], by_model: bool
+    database: Database, scope: Scope, is_wanted: Callable[[Record], bool], classes: Mapping[str, str], by_model: bool
 ) -> tuple[dict[str, list[Candidate]], list[str]]:
-    """Return some hosts' latest results that can be compared, by case, and notes on those that cannot.
+    """Return the wanted latest results that can be compared, by case, and notes on those that cannot.
 
     ``classes`` names the class that stands for each of some machines.
     """
     latest: dict[_Series, Candidate] = {}
     works: dict[_Series, Work] = {}
     known_works: dict[tuple[str, str | None], Work] = {}
-    for stored in _with_tuned(history.read_latest(database, scope), history.read_tuned(database, scope)):
-        if stored.machine not in hosts or stored.role in ("yardstick", CEILING):
+    for stored in _with_tuned(database, scope, history.read_latest(database, scope)):
+        if stored.role in ("yardstick", CEILING) or not is_wanted(stored):
             continue
         case = case_id(stored.benchmark, stored.params)
         if (case, stored.item_unit) not in known_works:
@@ -76,17 +76,32 @@ def candidates(
     return cases, notes + future_notes(database, scope)
 
 
-def _with_tuned(ordinary: Sequence[Record], tuned: Sequence[Record]) -> Iterator[Record]:
-    """Add what ``tune`` timed and the history lacks. A configuration lapses once its variant's code has changed."""
+def _with_tuned(database: Database, scope: Scope, ordinary: Sequence[Record]) -> Iterator[Record]:
+    """Add what ``tune`` timed and the history lacks. A configuration lapses once its variant has changed or broken."""
     yield from ordinary
-    in_history = {row.series: row for row in ordinary} if tuned else {}
-    as_tuned = {row.series: row for row in tuned}
+    tuned = [row for row in history.read_tuned(database, scope) if row.median_ns]
+    if not tuned:
+        return
+    names, since = sorted({row.benchmark for row in tuned}), min(row.measured_at for row in tuned)
+    of_any_variant = replace(scope, benchmarks=names, variants=(), filters=())
+    as_tuned = {row.series: row for row in history.read_tuned(database, of_any_variant)}
+    newest = {
+        row.series: row
+        for series in history.read_series(database, replace(of_any_variant, since=since))
+        for row in series.records()
+        if row.status in ("ok", *FAILED)
+    }
+    in_history = {row.series for row in ordinary}
     for row in tuned:
         default = (row.machine, f"{case_id(row.benchmark, row.params)}/{variant_of(row.variant)}", *row.series[2:])
-        then, now = as_tuned.get(default), in_history.get(default)
-        has_changed = now and now.age > row.age and (then is None or then.code_hash != now.code_hash)
-        if row.median_ns and row.series not in in_history and not has_changed:
+        then, now = as_tuned.get(default), newest.get(default)
+        is_since = now and now.measured_at > row.measured_at
+        if row.series not in in_history and not (is_since and _state_of(now) != _state_of(then)):
             yield row
+
+
+def _state_of(row: Record | None) -> tuple[str | None, ...] | None:
+    return (row.status, row.code_hash, row.definition_hash) if row else None
 
 
 def _failing(

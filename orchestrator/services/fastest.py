@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
-from kernelfleet.kernels.errors import unknown
 from kernelfleet.orchestrator.analysis import ranking
 from kernelfleet.orchestrator.analysis.ceilings import impossible_shares
 from kernelfleet.orchestrator.analysis.processors import processor_of
@@ -18,14 +17,9 @@ from kernelfleet.orchestrator.model.results import JsonView, Row, quickly_made
 from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.services import ceilings
 from kernelfleet.orchestrator.services.candidates import Candidate, candidates
-from kernelfleet.orchestrator.services.machines import (
-    MachineFilter,
-    names_allowed,
-    of_unknown_hardware,
-    prices_by_machine,
-    short_lived_hosts,
-)
-from kernelfleet.orchestrator.store import Database, machines
+from kernelfleet.orchestrator.services.entrants import ANY_MACHINE, Entrants, MachineFilter
+from kernelfleet.orchestrator.services.machines import of_unknown_hardware, short_lived_hosts
+from kernelfleet.orchestrator.store import Database
 from kernelfleet.workers.model.records import Machine
 
 #: How many machines of each ranking a table shows by default.
@@ -33,7 +27,6 @@ TOP = 10
 #: The same, where many cases are listed together.
 PODIUM = 3
 _NS_PER_HOUR = 3.6e12
-_ANY_MACHINE = MachineFilter()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -236,7 +229,7 @@ def fastest(
     scope: Scope,
     baseline: str | None = None,
     by_class: bool | None = None,
-    wanted: MachineFilter = _ANY_MACHINE,
+    wanted: MachineFilter = ANY_MACHINE,
     by_model: bool = False,
 ) -> Fastest:
     """Rank the machines on each case, each by its best variant and settings in its latest results.
@@ -245,19 +238,18 @@ def fastest(
     so for short-lived hosts, unless the scope names the host. The scope and the baseline may name such a class. With
     ``by_model``, a model's files are ranked together, and a machine has a row for each.
     """
-    by_name, prices = machines.machines_by_name(database), prices_by_machine(database)
-    classes = _classes(database, scope, by_name, by_class)
-    if baseline is not None and baseline not in (*by_name, *classes.values()):
-        raise unknown("machine", baseline, by_name)
-    hosts = names_allowed(database, wanted) if str(wanted) else machines.names_matching(database)
+    entrants = Entrants(database, wanted)
+    by_name = entrants.by_name
+    classes = classes_for(database, scope, by_name, by_class)
+    entrants.check_baseline(baseline, classes.values())
     baseline = classes.get(baseline or "", baseline)
-    hosts |= {name for name in by_name if classes.get(name, name) == baseline}
     if scope.machines:
         named = {*scope.machines, *filter(None, [baseline])}
         members = [name for name, key in classes.items() if key in named]
         scope = replace(scope, machines=[*sorted(named - set(classes.values())), *members])
-    cases, notes = candidates(database, scope, hosts, classes, by_model)
-    rows = list(_ranked(database, cases, by_name, prices, by_model))
+    cases, notes = candidates(database, scope, entrants.allows, classes, by_model)
+    entrants.refuse_if_filtered_out(baseline)
+    rows = list(_ranked(database, cases, entrants, by_model))
     one_of_each = {key: by_name[name] for name, key in classes.items()}
     sizes = Counter(classes.values())
     for key in sorted({row.machine for row in rows} & sizes.keys()):
@@ -285,7 +277,9 @@ def leaders(database: Database, scope: Scope, wanted: MachineFilter, by_model: b
     return Leaders(answer.headline, answer.notes, answer.top(PODIUM, by_value))
 
 
-def _classes(database: Database, scope: Scope, by_name: Mapping[str, Machine], by_class: bool | None) -> dict[str, str]:
+def classes_for(
+    database: Database, scope: Scope, by_name: Mapping[str, Machine], by_class: bool | None
+) -> dict[str, str]:
     """Return the class that stands for each of some machines."""
     if by_class:
         doubtful = of_unknown_hardware(database)
@@ -297,8 +291,7 @@ def _classes(database: Database, scope: Scope, by_name: Mapping[str, Machine], b
 def _ranked(
     database: Database,
     cases: Mapping[str, Sequence[Candidate]],
-    by_name: Mapping[str, Machine],
-    prices: Mapping[str, float],
+    entrants: Entrants,
     by_model: bool,
 ) -> Iterator[Ranked]:
     counting_work = {row.host for rows in cases.values() for row in rows if row.flops or row.bytes}
@@ -311,7 +304,7 @@ def _ranked(
         for number, placings in enumerate(ranking.rankings(rows, entrant_of), start=1):
             for placing in placings:
                 row = cast(Candidate, placing.timing.row)
-                machine = by_name.get(row.host)
+                machine = entrants.as_measured(row.host, row.hardware_class)
                 processor = processor_of(row, machine)
                 on_its_host = row if row.machine == row.host else replace(row, machine=row.host)
                 own = {
@@ -321,7 +314,7 @@ def _ranked(
                     "ranked": len(placings),
                     "placing": placing,
                     "speed": placings[0].timing.time.median / placing.timing.time.median,
-                    "price_per_hour": prices.get(row.host),
+                    "price_per_hour": entrants.prices.get(row.host),
                     "on_gpu": processor.is_gpu,
                     "processor": processor.name,
                 }

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -65,7 +66,9 @@ def import_files(
     """
     if machine_from and options.machine:
         raise InputError("--machine-from names each file's machine, so it does not go with --machine")
-    if len(paths) > 1 and not (machine_from or options.machine):
+    if machine_from:
+        _refuse_one_name_for_two_cpus(paths, options, machine_from)
+    elif len(paths) > 1 and not options.machine:
         _refuse_to_merge(paths, options)
     importer, price_lists = _FileImporter(functools.cache(connected)), []
     first_paths: dict[str, Path] = {}
@@ -109,6 +112,26 @@ def _refuse_to_merge(paths: Sequence[Path], options: ImportOptions) -> None:
                     f"{first_files[pair]} and {path} name no machine, and would both be stored as {pair[0]}; "
                     f"{_NAME_THEM}. Nothing was imported"
                 )
+
+
+def _refuse_one_name_for_two_cpus(paths: Sequence[Path], options: ImportOptions, machine_from: str) -> None:
+    names = {path: folders.machine_path(path, machine_from).name for path in paths}
+    files_by_name = Counter(names.values())
+    first_cpus: dict[str, tuple[str, Path]] = {}
+    for path, name in names.items():
+        cpu = _cpu_in(path, options) if files_by_name[name] > 1 else None
+        if cpu and (first := first_cpus.setdefault(name, (cpu, path)))[0] != cpu:
+            raise InputError(
+                f"{first[1]} and {path} are from different CPUs, and --machine-from {machine_from} would name both "
+                f"{name}; choose the other, or give --machine if one host did change. Nothing was imported"
+            )
+
+
+def _cpu_in(path: Path, options: ImportOptions) -> str | None:
+    with suppress(InputError):
+        runs = (item for item in _open(path, options).items if isinstance(item, Incoming))
+        return next((machine.hardware.cpu for run in runs for machine in run.machines.values() if machine), None)
+    return None
 
 
 def _unnamed_benchmarks(path: Path, options: ImportOptions) -> Iterator[tuple[str, str]]:

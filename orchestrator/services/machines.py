@@ -1,8 +1,7 @@
 """Describe this host, and list, compare and rename the machines that a database knows."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from datetime import datetime
 from fnmatch import fnmatchcase
 from typing import Any, NotRequired, TypedDict, cast
@@ -58,41 +57,6 @@ class DifferingFact(TypedDict):
     fact: str
     machine: str
     value: str
-
-
-@dataclass(frozen=True)
-class MachineFilter:
-    """Chooses machines by words in the names of their hardware, and by price."""
-
-    cpu: str | None = None
-    #: Also ``any`` or ``none``.
-    gpu: str | None = None
-    max_price: float | None = None
-
-    def __post_init__(self) -> None:
-        if self.max_price is not None and not self.max_price > 0:
-            raise InputError(f"the highest price must be a positive number, not {self.max_price:g}")
-
-    def __str__(self) -> str:
-        gpu = {"any": "a GPU", "none": "no GPU"}.get((self.gpu or "").lower(), f"a GPU named {self.gpu!r}")
-        parts = [self.cpu and f"a CPU named {self.cpu!r}", self.gpu and gpu]
-        parts.append(f"a price of at most {self.max_price:g}" if self.max_price else None)
-        return " and ".join(filter(None, parts))
-
-    def allows(self, machine: Machine | None, price: float | None) -> bool:
-        if self.max_price and not (price and price <= self.max_price):
-            return False
-        if self.cpu and not (machine and _has_words(machine.hardware.cpu_name or "unknown", self.cpu)):
-            return False
-        if not self.gpu:
-            return True
-        gpus = machine.hardware.gpu_summary if machine else ""
-        return {"any": bool(gpus), "none": not gpus}.get(self.gpu.lower(), _has_words(gpus, self.gpu))
-
-
-def _has_words(name: str, text: str) -> bool:
-    """Match whole words, so that an L4 is not an L40S."""
-    return set(re.findall(r"\w+", text.casefold())) <= set(re.findall(r"\w+", name.casefold()))
 
 
 def machine_row(machine: Machine, last_seen: str | None = None, missing: str | None = None) -> MachineRow:
@@ -182,14 +146,6 @@ def set_price(database: Database, name: str, per_hour: float) -> Price:
         raise unknown("machine or hardware class", name, known)
     annotations.set_prices(database, {name: per_hour or None})
     return Price(name=name, price_per_hour=per_hour or None)
-
-
-def names_allowed(database: Database, wanted: MachineFilter) -> set[str]:
-    by_name, prices = machines.machines_by_name(database), prices_by_machine(database)
-    names = {name for name in machines.names_matching(database) if wanted.allows(by_name.get(name), prices.get(name))}
-    if by_name and not names:
-        raise InputError(f"no machine has {wanted}; `kernelfleet machines` lists them")
-    return names
 
 
 def names_for_prices(database: Database) -> set[str]:

@@ -12,8 +12,9 @@ from kernelfleet.orchestrator.model.outcome import GateOptions
 from kernelfleet.orchestrator.model.results import Record
 from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.services import history, projects
-from kernelfleet.orchestrator.services.machines import MachineFilter, names_allowed
-from kernelfleet.orchestrator.store import Database, machines, run_lists
+from kernelfleet.orchestrator.services.entrants import ANY_MACHINE, Entrants, MachineFilter
+from kernelfleet.orchestrator.services.fastest import classes_for
+from kernelfleet.orchestrator.store import Database, run_lists
 from kernelfleet.workers.measures import rule_for
 from kernelfleet.workers.model.measures import Measure, ratio_of
 from kernelfleet.workers.model.records import CEILING
@@ -37,6 +38,8 @@ class MeasureRank(TypedDict):
     measured_at: str
     branch: str | None
     project: str | None
+    #: How many machines are in its ranking.
+    ranked: int
 
 
 def ranked_by(
@@ -44,23 +47,28 @@ def ranked_by(
     scope: Scope,
     measure: str,
     baseline: str | None = None,
-    by_class: bool = False,
-    wanted: MachineFilter | None = None,
+    by_class: bool | None = None,
+    wanted: MachineFilter = ANY_MACHINE,
     most: int | None = None,
 ) -> list[MeasureRank]:
-    """Leave out a series whose newest result failed, as `fastest` does."""
-    if wanted and str(wanted):
-        scope = replace(
-            scope, machines=sorted(names_allowed(database, wanted) & machines.names_matching(database, scope.machines))
-        )
-        if not scope.machines:
-            raise InputError(f"none of those machines has {wanted}")
-    cases: defaultdict[tuple[str, str], list[Record]] = defaultdict(list)
-    for series in history.read_series(database, scope, by_class, measure):
+    """Choose and group the machines as `fastest` does, and likewise leave out a series whose newest result failed."""
+    entrants = Entrants(database, wanted)
+    classes = classes_for(database, scope, entrants.by_name, by_class)
+    entrants.check_baseline(baseline, classes.values())
+    baseline = classes.get(baseline or "", baseline)
+    if scope.machines and baseline in entrants.by_name:
+        scope = replace(scope, machines=[*scope.machines, baseline])
+    latest: dict[tuple[str | None, ...], Record] = {}
+    for series in history.read_series(database, scope, measure=measure):
         if timed(series.points) and not trailing_failures(series.points):
             newest = series.record_of(timed(series.points)[-1], series.machine)
-            if newest.role not in ("yardstick", CEILING):
-                cases[series.project, case_id(series.benchmark, series.params)].append(newest)
+            if newest.role not in ("yardstick", CEILING) and entrants.allows(newest):
+                newest = replace(newest, machine=classes.get(newest.machine, newest.machine))
+                latest[newest.series] = max(newest, latest.get(newest.series, newest), key=lambda row: row.age)
+    entrants.refuse_if_filtered_out(baseline)
+    cases: defaultdict[tuple[str, str], list[Record]] = defaultdict(list)
+    for row in latest.values():
+        cases[row.project or "", case_id(row.benchmark, row.params)].append(row)
     judging, branches = projects.judging(database, GateOptions()), run_lists.branches_by_use(database)
     rows = []
     for (project, case), found in sorted(cases.items()):
@@ -100,6 +108,7 @@ def _ranked(case: str, records: list[Record], rule: Measure, baseline: str | Non
                 measured_at=record.measured_at,
                 branch=record.branch,
                 project=record.project,
+                ranked=len(best),
             )
         )
     return rows

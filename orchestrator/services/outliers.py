@@ -34,10 +34,15 @@ def outliers(
     wanted = machines.names_matching(database, scope.machines)
     by_name = machines.machines_by_name(database)
     doubtful = of_unknown_hardware(database)
+
+    def kind_of(machine: Machine) -> str:
+        hardware = machine.hardware
+        return f"{hardware.cpu_name} {hardware.gpu_summary}" if machine.name in doubtful else hardware.class_key
+
     classes: defaultdict[str, list[Machine]] = defaultdict(list)
     for machine in by_name.values():
         if machine.name not in doubtful or (assume_twins and machine.name in wanted):
-            classes[machine.hardware.class_key].append(machine)
+            classes[kind_of(machine)].append(machine)
     unknown = [] if assume_twins else sorted(doubtful & wanted)
     if unknown:
         unknown = sorted({row.machine for row in history.read_latest(database, replace(scope, machines=unknown))})
@@ -64,7 +69,7 @@ def outliers(
         if row["status"] == "open" and row["machine"] in wanted:
             machine = by_name[row["machine"]]
             if machine.name not in sick:
-                twins = [other for other in classes[machine.hardware.class_key] if other is not machine]
+                twins = [other for other in classes[kind_of(machine)] if other is not machine]
                 sick[machine.name] = describe_host(machine, twins, "failing")
             sick[machine.name]["failing"].append(
                 FailingVariant(

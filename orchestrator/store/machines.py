@@ -104,6 +104,12 @@ def count_runs_of(database: Database, name: str) -> int:
         return connection.execute(query).scalar_one()
 
 
+def facts_by_class(database: Database) -> dict[str, dict[str, Any]]:
+    """Return each hardware class's `Hardware.stable_facts`."""
+    with database.reading() as connection:
+        return {row.key: row.facts for row in connection.execute(sa.select(schema.hardware_classes))}
+
+
 def environments_by_id(database: Database) -> dict[int, dict[str, str]]:
     with database.reading() as connection:
         return {row.id: row.facts for row in connection.execute(sa.select(environments))}

@@ -1,5 +1,6 @@
 """Turn a `Scope`, which holds the user's filters such as ``--machine`` and ``--since``, into SQL conditions."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -118,10 +119,17 @@ def _cases(connection: sa.Connection, scope: Scope) -> tuple[dict[int, StoredCas
         for case, variant in connection.execute(named)
         if case in found
     }
-    pairs = {ids[one] for one in matching(set(ids), scope.filters)}
+    pairs = {ids[one] for text in scope.filters for one in matching(set(ids), [text]) or _with_more_params(ids, text)}
     if not pairs:
         raise InputError(f"no series matches {' or '.join(map(repr, scope.filters))}; `kernelfleet history` lists them")
     return {case: found[case] for case, _ in pairs}, pairs
+
+
+def _with_more_params(ids: Collection[str], case: str) -> list[str]:
+    """Return the ids that have a case's parameters and more. `fastest` leaves llama-bench's settings out of a case."""
+    name, _, params = case.removesuffix("]").partition("[")
+    wanted = set(params.split(","))
+    return [one for one in ids if one.startswith(f"{name}[") and wanted <= set(re.split(r"[\[\],]", one))]
 
 
 def ids_matching(kind: str, wanted: Sequence[str], names: Mapping[int, str]) -> set[int]:

@@ -1,21 +1,26 @@
 """Importing and ranking a fleet of servers that is known only by llama-bench's files."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 from support.cloud import CASE, generating, made_up_cloud, write_servers
 from support.commands import kernelfleet, rows, shared
-from support.histories import import_text
+from support.fixtures import machine, timed
+from support.histories import day, import_text, load
 from support.tool_output import hyperfine, hyperfine_command, llama_lines
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.formats.wins import Contest, most_wins
 from kernelfleet.orchestrator.model.scope import Scope
+from kernelfleet.orchestrator.model.transfer import Incoming
 from kernelfleet.orchestrator.services.database import connect
+from kernelfleet.orchestrator.services.entrants import MachineFilter
 from kernelfleet.orchestrator.services.fastest import fastest
-from kernelfleet.orchestrator.services.machines import MachineFilter, prices_by_machine
+from kernelfleet.orchestrator.services.machines import prices_by_machine
 from kernelfleet.orchestrator.services.results import run_report
 from kernelfleet.orchestrator.services.winners import winners_in_words, winners_of
+from kernelfleet.workers.model.records import Result
 
 
 @pytest.fixture(autouse=True)
@@ -63,9 +68,9 @@ def test_a_file_that_joins_an_unnamed_machine_says_so(tmp_path):
 
 
 def test_a_machine_is_named_after_its_file_or_its_folder(tmp_path):
-    for day, path in enumerate(("a/c8g.2xlarge", "a/deep/m5.large.JSON", "b/c8g.2xlarge.txt", "a/.git/hidden")):
+    for night, path in enumerate(("a/c8g.2xlarge", "a/deep/m5.large.JSON", "b/c8g.2xlarge.txt", "a/.git/hidden")):
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / path).write_text(llama_lines([generating(5, day=day)]))
+        (tmp_path / path).write_text(llama_lines([generating(5, day=night)]))
     by_file = rows("import", "a", "b", "--machine-from", "file")
     assert [row["machines"] for row in by_file] == [["c8g.2xlarge"], ["m5.large"], ["c8g.2xlarge"]]
     assert [len(row["warnings"]) for row in by_file] == [0, 0, 1], "two folders gave one name"
@@ -243,3 +248,61 @@ def test_real_arm_servers_are_not_twins(tmp_path):
     rows("import", real(tmp_path, "false_twins"), "--machine-from", "file")
     assert "unknown CPU, ? cores" in kernelfleet("machines").stdout
     assert rows("outliers", code=3) == []
+
+
+def test_a_baseline_that_the_filters_leave_out_is_refused(cloud):
+    done = kernelfleet("fastest", "--gpu", "none", "--baseline", "zz-h100", "--db", cloud)
+    assert done.returncode == 2
+    assert "the baseline, zz-h100, is not among the machines that have no GPU" in done.stderr
+
+
+def test_a_case_can_be_chosen_by_the_name_that_is_printed(cloud):
+    assert len(rows("fastest", "-k", ranked(cloud).ranked[0].case, "--db", cloud)) == 32
+
+
+def test_a_folder_of_different_cpus_is_not_one_machine(tmp_path):
+    write_servers(tmp_path / "flat", {"a": [generating(5)], "b": [generating(6, "Other 1")]})
+    done = kernelfleet("import", "flat", "--machine-from", "folder")
+    assert done.returncode == 2
+    assert "different CPUs" in done.stderr
+    assert not (tmp_path / "kernelfleet.db").exists()
+
+
+def test_a_later_build_without_cuda_does_not_take_a_machines_gpu_away(tmp_path):
+    where = imported(tmp_path, {"box": [generating(200, gpu="H100"), generating(9, day=1)]})
+    assert ranked(where, gpu="any").ranked[0].runs_on == "GPU: 1× H100"
+    assert ranked(where, gpu="none").ranked[0].variant == "CPU"
+
+
+def test_assumed_twins_are_compared_however_their_files_spell_an_unknown_cpu(tmp_path):
+    servers = {f"s{n}": [generating(10, None)] for n in range(3)} | {"slow": [generating(3, "CPU")]}
+    [sick] = rows("outliers", "--assume-twins", "--db", imported(tmp_path, servers), code=1)
+    assert sick["machine"] == "slow"
+
+
+def test_another_measure_is_ranked_by_the_same_rules(tmp_path):
+    lines = "".join(f"2020-01-01,m{n},op,peak_memory,{100 * 2**n},MiB\n" for n in range(12))
+    import_text(tmp_path / "kernelfleet.db", f"time,machine,benchmark,measure,value,unit\n{lines}")
+    table = kernelfleet("fastest", "--measure", "peak_memory", "--by-class").stdout
+    assert "10 of 12  m9" in table
+    assert "m10" not in table
+    assert kernelfleet("fastest", "--measure", "peak_memory", "--baseline", "nobody").returncode == 2
+
+
+@pytest.mark.parametrize(
+    ("later", "counts"),
+    [
+        (timed("v", [20], code_hash="old"), True),
+        (timed("v", [20], code_hash="new"), False),
+        (Result("m", "op", {"n": 0}, "v", "wrong", "it is off", code_hash="new"), False),
+    ],
+)
+def test_a_tuned_configuration_counts_until_its_variant_changes(tmp_path, later, counts):
+    def run(index, results, **head):
+        dated = [replace(one, measured_at=day(index)) for one in results]
+        return Incoming({"uid": str(index), "started_at": day(index)} | head, {"m": machine("m")}, dated)
+
+    tuned = run(0, [timed("v", [20], code_hash="old"), timed("v[U=4]", [10], code_hash="tuned")], kind="tuned")
+    with connect(load(tmp_path / "h.db", [tuned, run(1, [later])])) as database:
+        for scope in (Scope(), Scope(filters=["U=4"])):
+            assert ("v[U=4]" in [row.variant for row in fastest(database, scope).ranked]) == counts
