@@ -99,7 +99,7 @@ def one_ranking(ranking: Sequence[Ranked], by_value: bool) -> Iterator[Block]:
         _PER_PRICE,
     ]
     columns = [_RANK, _MACHINE, *figures, *_DETAILS[1:3], _VARIANT, *_SHARE, *_DETAILS[3:]]
-    yield Table("fastest", rows, columns, download=list(map(FASTEST_VIEW, rows)))
+    yield Table("top ten", rows, columns, download=list(map(FASTEST_VIEW, rows)))
     if len(priced) > 1:
         yield _against_price(priced)
     elif not priced:

@@ -59,7 +59,7 @@ def chromium():
 
 def settled(page, analysed=True):
     """Waits until the page is whole, and returns its text."""
-    page.wait_for_selector(".drawn", state="attached", timeout=90_000)
+    page.wait_for_selector(".drawn, [data-testid=stException]", state="attached", timeout=90_000)
     if analysed:
         page.get_by_text("Analysing the history").first.wait_for(state="detached", timeout=240_000)
     page.wait_for_selector("[data-test-script-state=notRunning]", timeout=90_000)
