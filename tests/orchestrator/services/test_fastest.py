@@ -105,7 +105,10 @@ def test_a_slow_variant_never_stands_for_a_machine_whose_fastest_was_not_timed_f
 
 @pytest.mark.parametrize(("unit", "times"), [("tokens", [100]), (None, [200, 100])])
 def test_only_llama_benchs_thread_counts_are_one_case(db, unit, times):
-    results = [replace(took("a", "v", 200 / n, item_unit=unit), params={"n_threads": n}) for n in (1, 2)]
+    results = [
+        replace(took("a", "v", 200 / n, item_unit=unit), benchmark="llama 7B tg128", params={"n_threads": n})
+        for n in (1, 2)
+    ]
     assert ranked(db, night(0, *results), fields=("median_ns",)) == [(time,) for time in times]
 
 
@@ -114,7 +117,7 @@ def test_a_wide_interval_is_not_called_a_tie(db):
     ranked(db, night(0, *results))
     done = kernelfleet("fastest", "--db", db)
     assert "too noisy to tell from b and w" in " ".join(done.stdout.split())
-    assert "On 1 case, the times are too noisy to tell which machine is the fastest." in done.stdout + done.stderr
+    assert "but the times are too noisy to tell which machine is the fastest." in done.stdout + done.stderr
     assert "tie" not in done.stdout + done.stderr
 
 

@@ -308,14 +308,14 @@ def of_unknown_hardware(times):
 
 def test_two_kinds_of_unknown_hardware_are_two_groups_and_not_sick(db):
     load(db, of_unknown_hardware(dict.fromkeys("abcd", 100) | dict.fromkeys("efgh", 200)))
-    done = kernelfleet("outliers", "--format", "json", *at_its_end(db))
+    done = kernelfleet("outliers", "--assume-twins", "--format", "json", *at_its_end(db))
     assert (done.returncode, json.loads(done.stdout)) == (0, [])
     assert "2 groups by speed, judged apart (a, b, c, d; e, f, g, h)" in done.stderr
 
 
 def test_a_host_of_unknown_hardware_is_still_sick_beside_its_own_group(db):
     load(db, of_unknown_hardware(dict.fromkeys("abcd", 100) | dict.fromkeys("efg", 200) | {"h": 400}))
-    assert frames.outliers(db)[["machine", "twins"]].values.tolist() == [["h", 3]]
+    assert frames.outliers(db, assume_twins=True)[["machine", "twins"]].values.tolist() == [["h", 3]]
 
 
 def test_every_slowdown_that_the_workers_stopped_at_is_reported_on_several_machines():

@@ -68,11 +68,10 @@ def test_ab_passes_cases_that_were_removed_from_the_project(db):
 
 
 NOISY = """
-import os, random
 from kernelfleet.kernels import Case, benchmark
 
 op = benchmark(reference=lambda x: x, name="op")(lambda rng: Case(1))
-WORK = random.Random(os.getpid()).randrange(200, 20_000)
+WORK = 2_000
 op.variant("v")(lambda x: sum(range(WORK)) and x)
 """
 
@@ -80,6 +79,10 @@ op.variant("v")(lambda x: sum(range(WORK)) and x)
 @pytest.mark.slow
 def test_ab_goes_on_measuring_a_noisy_case_until_its_time_is_up(tmp_path, db):
     commit(tmp_path / "p", "start", {"bench.py": NOISY})
+    # The new side is ten times as fast, as slow and the same, in one process after another.
+    by_turns = f"open({str(tmp_path / 'turns')!r}, 'ab', 0)"
+    uneven = f"turns = {by_turns}\nturns.write(b'.')\nWORK = (200, 20_000, 2_000)[turns.tell() % 3]"
+    (tmp_path / "p/bench.py").write_text(NOISY.replace("WORK = 2_000", uneven))
     options = ("--extra-time", 4, "--budget", 0.01, "--db", db)
     [row] = rows("ab", "HEAD", ".", *options, cwd=tmp_path / "p", code=3)
     assert row["verdict"] == "inconclusive"
