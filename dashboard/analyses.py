@@ -4,6 +4,7 @@ While a slow answer is worked out again, the last one is still shown. Run as a m
 standard input and writes its answer to standard output.
 """
 
+import os
 import pickle
 import subprocess
 import sys
@@ -23,7 +24,8 @@ T = TypeVar("T")
 _MOST_KEPT = 64
 _RETRY_SECONDS = 30
 _lock = threading.RLock()
-_pool = ThreadPoolExecutor(2)
+# One core stays free for the pages. A low priority does not protect a browser that runs on the same host.
+_pool = ThreadPoolExecutor(2 if (os.cpu_count() or 1) > 2 else 1)
 
 
 @dataclass

@@ -30,18 +30,15 @@ def view(visit: Visit) -> None:
         "Machines", "machine", list(by_name), usual, _MOST_MACHINES, unchosen=f"All {len(by_name):,}"
     )
     left, middle, right = st.columns([2, 1, 1])
-    by_machines = visit.ask(history.benchmarks_by_machines)
-    usual_benchmark = _ALL if names else next(iter(by_machines), _ALL)
-    benchmark = choose.one("Benchmark", "benchmark", [_ALL, *sorted(by_machines)], usual_benchmark, left)
+    by_size = visit.ask(history.benchmarks_by_size)
+    usual_benchmark = _ALL if names else next(iter(by_size), _ALL)
+    benchmark = choose.one("Benchmark", "benchmark", [_ALL, *sorted(by_size)], usual_benchmark, left)
     branch = choose.one("Branch", "branch", [_TRUNK, *visit.ask(history.branches)], where=middle)
-    benchmarks = [] if benchmark == _ALL else visit.ask(history.ranked_with, benchmark, False)
-    of_its_model = [] if benchmark == _ALL else visit.ask(history.ranked_with, benchmark, True)
     by_model = False
     if visit.ask(history.has_model_with_several_files):
         by_model = choose.one("A model's files", "files", [_APART, _TOGETHER], where=st.columns(4)[0]) == _TOGETHER
-    scope = Scope(
-        names, benchmarks=of_its_model if by_model else benchmarks, branch=None if branch == _TRUNK else branch
-    )
+    benchmarks = [] if benchmark == _ALL else visit.ask(history.ranked_with, benchmark, by_model)
+    scope = Scope(names, benchmarks=benchmarks, branch=None if branch == _TRUNK else branch)
     if not names:
         return _whole_fleet(visit, scope, by_model)
     answer = visit.ask(fastest, scope, None, None, MachineFilter(), by_model)

@@ -54,9 +54,9 @@ def catalogue(database: Database, failing_too: bool = False, ceilings_too: bool 
     return history.catalogue(database, failing_too, ceilings_too)
 
 
-def benchmarks_by_machines(database: Database) -> list[str]:
-    """Return the benchmarks that `fastest` ranks, starting with the one that the most machines have timed."""
-    return benchmarks.by_machines(database)
+def benchmarks_by_size(database: Database) -> list[str]:
+    """Return the benchmarks that `fastest` ranks, starting with the one that has the most series."""
+    return benchmarks.by_size(database)
 
 
 def benchmarks_seen(database: Database) -> dict[str, bool]:
@@ -77,9 +77,9 @@ def has_model_with_several_files(database: Database) -> bool:
 
 
 def _llama_works(database: Database, by_model: bool) -> list[tuple[str, Work]]:
-    works = (
-        (name, work_in(name, params, by_model)) for name, params in benchmarks.cases_named_like(database, TEST_PATTERNS)
-    )
+    cases = benchmarks.cases_named_like(database, TEST_PATTERNS)
+    one_for_each_file = {(name, params.get("model")): params for name, params in cases}
+    works = ((name, work_in(name, params, by_model)) for (name, _), params in one_for_each_file.items())
     return [(name, work) for name, work in works if work]
 
 

@@ -45,7 +45,7 @@ def outliers(
             classes[kind_of(machine)].append(machine)
     unknown = [] if assume_twins else sorted(doubtful & wanted)
     if unknown:
-        unknown = sorted({row.machine for row in history.read_latest(database, replace(scope, machines=unknown))})
+        unknown = sorted(history.machines_with_times(database, replace(scope, machines=unknown)))
     failing = failing_series(database, replace(scope, machines=()))
     stale = {series_key(row) for row in failing}
     sick: dict[str, SickHost] = {}

@@ -28,15 +28,17 @@ def _newest(database: Database) -> sa.Subquery:
     ).subquery()
 
 
-def by_machines(database: Database) -> list[str]:
-    """Return the timed benchmarks other than ceilings, starting with the one that the most machines have timed."""
-    newest = _newest(database)
-    query = sa.select(cases.c.benchmark).join(newest, newest.c.case_id == cases.c.id)
-    query = query.where(newest.c.timed, ~newest.c.is_ceiling).group_by(cases.c.benchmark)
+def by_size(database: Database) -> list[str]:
+    """Return the timed benchmarks other than ceilings, starting with the one that has the most series."""
+    timed = sa.select(series.c.case_id, sa.func.min(series.c.result_id).label("one"), sa.func.count().label("series"))
+    of_case = timed.where(series.c.timed, in_project(database, series.c.project)).group_by(series.c.case_id).subquery()
+    query = sa.select(cases.c.benchmark).select_from(of_case).join(cases, cases.c.id == of_case.c.case_id)
+    query = query.join(results, results.c.id == of_case.c.one).where(~IS_CEILING).group_by(cases.c.benchmark)
+    tuning = sa.select(runs.c.id).where(IS_TUNED, in_project(database))
+    tuned = sa.select(cases.c.benchmark).join(results).where(results.c.run_id.in_(tuning)).distinct()
     with database.reading() as connection:
-        return list(
-            connection.scalars(query.order_by(sa.func.count(newest.c.machine_id.distinct()).desc(), cases.c.benchmark))
-        )
+        names = list(connection.scalars(query.order_by(sa.func.sum(of_case.c.series).desc(), cases.c.benchmark)))
+        return list(dict.fromkeys([*names, *connection.scalars(tuned)]))
 
 
 def seen(database: Database) -> dict[str, bool]:

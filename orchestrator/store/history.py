@@ -173,6 +173,15 @@ def read_latest(database: Database, scope: Scope) -> list[Record]:
         return _records(database, connection.execute(query), resolved)
 
 
+def machines_with_times(database: Database, scope: Scope) -> set[str]:
+    """Return the machines that have a timed result in a scope."""
+    with database.reading() as connection:
+        resolved = resolve(connection, scope)
+        query = sa.select(results.c.machine_id, results.c.case_id, results.c.variant).join(runs).distinct()
+        found = connection.execute(query.where(IN_HISTORY, results.c.median_ns.is_not(None), *resolved.conditions))
+        return {resolved.machines[machine] for machine, case, variant in found if resolved.includes(case, variant)}
+
+
 def read_tuned(database: Database, scope: Scope) -> list[Record]:
     """Return each case's results from the last run in which ``tune`` timed its winners, on the present hardware."""
     key = [*results.c["machine_id", "case_id"], BRANCH, runs.c.project]
