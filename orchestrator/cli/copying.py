@@ -5,8 +5,9 @@ from typing import Annotated
 from typer import Argument
 
 from kernelfleet.orchestrator.cli.options import Db, Format, Project, Shown
-from kernelfleet.orchestrator.cli.output import show
-from kernelfleet.orchestrator.panels.blocks import table
+from kernelfleet.orchestrator.cli.output import MOST_LINES, show, the_rest
+from kernelfleet.orchestrator.formats.text import count
+from kernelfleet.orchestrator.panels.blocks import Line, table
 
 
 def copy(
@@ -24,5 +25,6 @@ def copy(
 
     with connect_whole(source) as old, connect(db, write=True) as new:
         rows = copying.copy(old, new)
-    lines = ([row["source_run"], row["run"], row["added"]] for row in rows)
-    show(rows, shown, lambda: [table(lines, "run there", "run here", "results added")])
+    lines = ([row["source_run"], row["run"], row["added"]] for row in rows[:MOST_LINES])
+    total = Line(f"{count(sum(row['added'] for row in rows), 'result')} added, from {count(len(rows), 'run')}")
+    show(rows, shown, lambda: [table(lines, "run there", "run here", "results added"), *the_rest(len(rows)), total])

@@ -1,5 +1,6 @@
 """Start a private Ray, or join a cluster, with Ray's own outside contact switched off."""
 
+import functools
 import json
 import logging
 import os
@@ -73,6 +74,12 @@ def _init(what: str, **options: Any) -> None:
         signal.signal(signal.SIGTERM, terminate)  # Ray's handler would exit without ending the run.
 
 
+@functools.cache
+def _private_token() -> str:
+    """Ray reads its token once in a process, so each private Ray of one command must have the same."""
+    return secrets.token_hex(32)
+
+
 @contextmanager
 def private_ray() -> Iterator[dict[str, str]]:
     """Start one Ray node on loopback, which ends with this block.
@@ -89,7 +96,7 @@ def private_ray() -> Iterator[dict[str, str]]:
         (folder / "ray_bootstrap_config.yaml").write_text("{}")
         settings = {
             "RAY_AUTH_MODE": "token",
-            "RAY_AUTH_TOKEN": secrets.token_hex(32),
+            "RAY_AUTH_TOKEN": _private_token(),
             "RAY_worker_niceness": "0",
             "RAY_memory_monitor_refresh_ms": "0",  # The worker watches its child; Ray would kill the worker.
             "PYTHONUSERBASE": site.getuserbase(),  # Packages in the real home stay importable.

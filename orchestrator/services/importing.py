@@ -19,7 +19,7 @@ from kernelfleet.orchestrator.formats.text import count, in_a_sentence
 from kernelfleet.orchestrator.model.transfer import Incoming, Item, RunRecord, Standalone
 from kernelfleet.orchestrator.services import machines, projects
 from kernelfleet.orchestrator.store import Database, annotations
-from kernelfleet.orchestrator.store.importing import ManyFiles, Stored, put_all
+from kernelfleet.orchestrator.store.importing import ManyLoads, Stored, put_all
 from kernelfleet.orchestrator.store.machines import count_runs_of
 from kernelfleet.workers.planning.provenance import ownership
 from kernelfleet.workers.programs.reading.problems import Notice
@@ -148,7 +148,7 @@ class _FileImporter:
 
     def __init__(self, connected: Callable[[], Database]) -> None:
         self._connected = connected
-        self._files = ManyFiles()
+        self._loads = ManyLoads()
         self._foreign_runs: set[int] = set()
         self._commit_times: dict[str, str | None] = {}
 
@@ -171,14 +171,14 @@ class _FileImporter:
 
     def finish(self) -> None:
         if self._foreign_runs:
-            self._files.finish(self._connected())
+            self._loads.finish(self._connected())
             projects.take_over_runs(self._connected(), self._foreign_runs, Path.cwd())
 
     def _put_results(self, database: Database, file: _OpenedFile) -> Stored:
         items = map(self._with_project, file.items)
         if file.format == own.NAME:
             return put_all(database, items, commit_times=self._times_of)
-        stored = put_all(database, items, commit_times=self._times_of, files=self._files)
+        stored = put_all(database, items, commit_times=self._times_of, loads=self._loads)
         self._foreign_runs |= stored.runs
         for name in (name for name in stored.machines if name.startswith(UNNAMED) and stored.added):
             if count_runs_of(database, name) > len(stored.runs):

@@ -39,6 +39,7 @@ class Snapshot:
         self._connection = connection
         self._classes = {row.id: row.facts for row in connection.execute(sa.select(schema.hardware_classes))}
         self._environments = {row.id: row.facts for row in connection.execute(sa.select(schema.environments))}
+        self._last_machines: dict[str, tuple[object, Machine]] = {}
 
     def batches_of_runs(self) -> Iterator[list[int]]:
         """Yield the ids of all the runs in order, some at a time."""
@@ -98,7 +99,12 @@ class Snapshot:
     def _machine(self, row: sa.Row[Any]) -> Machine | None:
         if not row.hardware:
             return None
-        return Machine(row.name, Hardware(**row.hardware), self._environments[row.environment_id])
+        # Whoever stores these describes each object only once, so a machine that has not changed stays one object.
+        facts, known = (row.hardware, row.environment_id), self._last_machines.get(row.name)
+        if not known or known[0] != facts:
+            machine = Machine(row.name, Hardware(**row.hardware), self._environments[row.environment_id])
+            known = self._last_machines[row.name] = facts, machine
+        return known[1]
 
 
 def _setting_ids(row: sa.Row[Any]) -> tuple[int | None, int | None]:

@@ -57,8 +57,8 @@ class Stored:
 
 
 @dataclass
-class ManyFiles:
-    """Spares each of many files of one project the steps that read every stored run. Call `finish` after the last."""
+class ManyLoads:
+    """Spares each of many calls of `put_all` the steps that read every stored run. Call `finish` after the last."""
 
     naming: Naming | None = None
 
@@ -73,7 +73,7 @@ def put_all(
     *,
     commit_times: CommitTimes | None = None,
     refuse_conflicts: bool = True,
-    files: ManyFiles | None = None,
+    loads: ManyLoads | None = None,
 ) -> Stored:
     """Store items in one transaction, so that an error halfway through them leaves nothing.
 
@@ -82,15 +82,15 @@ def put_all(
     """
     _prepare_for_a_large_load(database)
     with database.writing() as connection:
-        naming = (files and files.naming) or Naming.for_writing(connection)
+        naming = (loads and loads.naming) or Naming.for_writing(connection)
         importer = _Importer(connection, naming, commit_times, refuse_conflicts)
         for item in items:
             importer.take(item)
         importer.finish()
-        if not files:
+        if not loads:
             series.share_commit_times(connection)
-    if files and importer.stored.runs:
-        files.naming = naming
+    if loads and importer.stored.runs:
+        loads.naming = naming
     return importer.stored
 
 

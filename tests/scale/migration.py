@@ -49,8 +49,10 @@ MEASURES = {
 
 
 def environment(checkout):
+    """As installed, each release has its bytecode."""
     return os.environ | {
-        "PYTHONPATH": os.pathsep.join(f"{checkout}/{part}" for part in (".typing", "tests", "tests/scale"))
+        "PYTHONDONTWRITEBYTECODE": "",
+        "PYTHONPATH": os.pathsep.join(f"{checkout}/{part}" for part in (".typing", "tests", "tests/scale")),
     }
 
 

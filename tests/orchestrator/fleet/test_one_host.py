@@ -13,6 +13,7 @@ from contextlib import suppress
 import psutil
 import pytest
 from support.commands import ROOT, SAMPLES, finish, kernelfleet, rows, start, wait_for
+from support.projects import QUICKLY, commit, program, project
 
 pytestmark = pytest.mark.slow
 
@@ -150,3 +151,12 @@ def test_ctrl_c_while_ray_starts_leaves_nothing(tmp_path):
     later, _ = follow(process, lambda: process.poll() is not None)
     assert finish(process).returncode == 130
     assert alive(family | later) == []
+
+
+def test_one_command_can_start_a_private_ray_for_each_commit(tmp_path):
+    project(tmp_path, program("quick", "true"))
+    for message in ("second", "third"):
+        commit(tmp_path, message)
+    done = kernelfleet("run", "--commits", "HEAD~2..HEAD", *QUICKLY, *ON_RAY, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert [row["ok"] for row in rows("runs", cwd=tmp_path)] == [1, 1]
