@@ -78,3 +78,11 @@ def test_a_leap_counts_if_one_of_its_points_is_trusted():
     times = [5416, 5273, 5304, 5283, 44629, 50806, 43237]
     assert find_changes(times, [1, 1, 1, 1, 1, 0.25, 0.25]) == [4]
     assert find_changes(times, [1, 1, 1, 1, 0.25, 0.25, 0.25]) == []
+
+
+@pytest.mark.parametrize("before", [2, 3, 4])
+def test_an_eightfold_leap_is_found_on_a_host_whose_times_vary_twofold(before):
+    rng = np.random.default_rng(before)
+    for _ in range(300):
+        times = np.array([1] * before + [8] * 3) * rng.choice([1, 1, 1.05, 1.3, 2], before + 3)
+        assert before in find_changes(times * rng.uniform(0.99, 1.01, len(times))), times

@@ -37,7 +37,8 @@ def test_regressions_on_a_cluster_finds_the_range_and_bisect_finds_its_commit(hi
     with Cluster(free_port()) as cluster:
         for name in ("here", "other"):
             cluster.add(name, **({"KERNELFLEET_CACHE": str(tmp_path / "other")} if name == "other" else {}))
-        for night, place in enumerate([0] * 4 + [LAST] * 3):
+        # Disturbed results count fully only if they are the majority, and other tests may disturb all the late ones.
+        for night, place in enumerate([0] * 2 + [LAST] * 3):
             git(options["cwd"], "reset", "-q", "--hard", commits[place])
             how = ("submit", "--address", cluster.url) if night == 0 else ("run", "--address", cluster.address)
             found = rows(*how, *CHECKSUM, "--expect", 2, **options, **cluster.variables)
