@@ -9,11 +9,13 @@ from kernelfleet.kernels.api.declaring import (
     Case,
     ModelCase,
     Params,
+    ThreadCount,
     Variant,
     benchmark,
     case_id,
     grid,
     macro_flags,
+    threads_of,
 )
 
 __all__ = [
@@ -25,9 +27,11 @@ __all__ = [
     "Case",
     "ModelCase",
     "Params",
+    "ThreadCount",
     "Variant",
     "benchmark",
     "case_id",
     "grid",
     "macro_flags",
+    "threads_of",
 ]

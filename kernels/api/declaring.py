@@ -30,6 +30,9 @@ Role = Literal["kernel", "baseline", "peer", "yardstick"]
 Arithmetic = Literal["f32", "fp16", "bf16", "int8", "quantized"]
 Device = Literal["cpu", "cuda", "opencl"]
 ArrayLibrary = Literal["cupy", "torch"]
+#: A number of threads, or a share of the CPUs that are measured on.
+ThreadCount = int | Literal["all", "half", "quarter"]
+_SHARES = {"all": 1, "half": 2, "quarter": 4}
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
 
@@ -121,7 +124,7 @@ class Variant:
     needs: Needs
     backend: Backend
     role: Role
-    threads: int | Literal["all"]
+    threads: ThreadCount
     reference: Function | None
     tolerance: float
     prepare: Function | None
@@ -187,7 +190,7 @@ class Benchmark:
         needs: str = "",
         backend: Backend = Backend.CPU_SIMD,
         role: Role = "kernel",
-        threads: int | Literal["all"] = 1,
+        threads: ThreadCount = 1,
         reference: Function | None = None,
         tolerance: float | None = None,
         prepare: Function | None = None,
@@ -200,7 +203,7 @@ class Benchmark:
         """Add the decorated callable, or what `compiled` returns, as a variant.
 
         ``needs`` says what the host must have, as in ``"avx2|neon fma"``; see `Needs`. ``backend`` is stored with the
-        results. ``threads`` is how many threads the variant is given.
+        results. ``threads`` is how many threads the variant is given, or what share of the CPUs.
 
         ``role`` says how it is compared. Speed-ups are given over the ``baseline``, and over the fastest ``peer``,
         which is another library's code. A ``yardstick`` does different work, is timed only for comparison, and never
@@ -223,8 +226,8 @@ class Benchmark:
         must_beat = composed(must_beat) if isinstance(must_beat, str) else must_beat
         if role not in get_args(Role):
             raise unknown("role", role, get_args(Role))
-        if threads != "all" and not (isinstance(threads, int) and threads >= 1):
-            raise InputError(f"threads must be a positive integer or 'all', not {threads!r}")
+        if threads not in tuple(_SHARES) and not (isinstance(threads, int) and threads >= 1):
+            raise InputError(f"threads must be a positive integer, 'all', 'half' or 'quarter', not {threads!r}")
         if must_beat is not None and not callable(must_beat) and must_beat not in self.variants:
             raise InputError(f"must_beat names {must_beat!r}, which is not an earlier variant of {self.name}")
         if device not in DEVICE_KINDS:
@@ -272,6 +275,10 @@ def _with_needs_of_device(variant: Variant) -> Variant:
     last = [(library,), (f"module:{variant.arrays}",)] if variant.arrays else [(library,)]
     needs = Needs(tuple(dict.fromkeys((*first, *variant.needs.clauses, *last))))
     return replace(variant, needs=needs, backend=Backend.GPU_COMPUTE if variant.backend.is_cpu else variant.backend)
+
+
+def threads_of(threads: ThreadCount, cpus: int) -> int:
+    return threads if isinstance(threads, int) else max(1, cpus // _SHARES[threads])
 
 
 def macro_flags(config: Params) -> list[str]:

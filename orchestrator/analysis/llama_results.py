@@ -1,9 +1,12 @@
 """What the names and parameters of llama-bench's results say: the model, the test, the settings and the processor."""
 
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
 from kernelfleet.kernels.api import Params, case_id
+from kernelfleet.kernels.errors import InputError
+from kernelfleet.kernels.models.steps import TokenTest
 from kernelfleet.workers.model.records import Machine, Result
 from kernelfleet.workers.programs.llama_bench import ITEM_UNIT
 
@@ -54,6 +57,19 @@ def work_in(benchmark: str, params: Params, by_model: bool) -> Work | None:
     # Releases of llama.cpp give one file different types.
     key = case_id(title["test"] if name else benchmark, of_file | of_test)
     return Work(key, case_id(benchmark, of_file | of_test), name or None, settings)
+
+
+def model_type_of(title: str) -> str:
+    """Return the part of a title that is like ``llama 7B Q4_0``."""
+    return found["type"] if (found := _TITLE.fullmatch(title)) else ""
+
+
+def test_of(title: str) -> TokenTest | None:
+    """Return None for a test that has both a prompt and generation, or an impossible length."""
+    found = re.search(r" (pp|tg)(\d{1,7})(?: @ d(\d{1,7}))?$", title)
+    with suppress(InputError):
+        return TokenTest(found[1] == "pp", int(found[2]), int(found[3] or 0)) if found else None
+    return None
 
 
 def ran_on_a_gpu(result: Result, machine: Machine | None) -> bool:

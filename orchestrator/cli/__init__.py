@@ -29,6 +29,7 @@ from kernelfleet.orchestrator.cli import (
     machines,
     measure,
     outliers,
+    predict,
     projects,
     regressions,
     report,
@@ -62,6 +63,7 @@ app.add_typer(projects.app, name="projects")
 app.command("ceilings")(ceilings.ceilings)
 app.add_typer(dispatch.app, name="dispatch")
 app.command("fastest")(fastest.fastest)
+app.command("predict")(predict.predict)
 app.command("history")(history.history)
 app.command("regressions")(regressions.regressions)
 app.command("outliers")(outliers.outliers)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 from kernelfleet.kernels.errors import InputError
-from kernelfleet.orchestrator.cli.options import Db, Format, Measure, Project, Shown
+from kernelfleet.orchestrator.cli.options import ByValue, Cpu, Db, Format, Gpu, MaxPrice, Measure, Project, Shown
 from kernelfleet.orchestrator.cli.output import say, show
 from kernelfleet.orchestrator.cli.scoping import Narrowing, with_narrowing
 from kernelfleet.orchestrator.cli.tally import counting_results
@@ -37,15 +37,13 @@ def fastest(
         int | None,
         Option(min=1, metavar="N", help="Show each case's first N machines. Default: 10, or all in JSON and CSV."),
     ] = None,
-    by_value: Annotated[bool, Option("--by-value", help="Order by work for a unit of money, not by speed.")] = False,
+    by_value: ByValue = False,
     by_model: Annotated[
         bool, Option("--by-model", help="Rank all of a model's files together, such as its quantisations.")
     ] = False,
-    cpu: Annotated[str | None, Option(metavar="WORDS", help="Only machines whose CPU's name has these words.")] = None,
-    gpu: Annotated[
-        str | None, Option(metavar="WORDS|any|none", help="Only machines whose GPU's name has these words.")
-    ] = None,
-    max_price: Annotated[float | None, Option(metavar="PER_HOUR", help="Only machines that cost at most this.")] = None,
+    cpu: Cpu = None,
+    gpu: Gpu = None,
+    max_price: MaxPrice = None,
     measure: Measure = None,
     db: Db = None,
     project: Project = None,

@@ -77,6 +77,20 @@ Isa = Annotated[
         "Each counts as a machine of its own, such as NAME+avx2.",
     ),
 ]
+ByValue = Annotated[bool, typer.Option("--by-value", help="Order by work for a unit of money, not by speed.")]
+Cpu = Annotated[str | None, typer.Option(metavar="WORDS", help="Only machines whose CPU's name has these words.")]
+Gpu = Annotated[
+    str | None, typer.Option(metavar="WORDS|any|none", help="Only machines whose GPU's name has these words.")
+]
+MaxPrice = Annotated[float | None, typer.Option(metavar="PER_HOUR", help="Only machines that cost at most this.")]
+Models = Annotated[
+    list[Path] | None,
+    typer.Option("--model", metavar="GGUF", help="A model to predict the speed of, or a folder of them. Repeatable."),
+]
+Known = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="GGUF", help="A model that has stored llama-bench results, or a folder of them. Repeatable."),
+]
 Output = Annotated[
     Path | None, typer.Option("-o", "--output", metavar="FILE", help="The file to write. Default: standard output.")
 ]

@@ -188,7 +188,7 @@ class JsonView:
         self._names = [word.partition("=")[0] for word in columns.split()]
         self._values = operator.attrgetter(*(word.rpartition("=")[2] for word in columns.split()))
 
-    def __call__(self, record: Record) -> Row:
+    def __call__(self, record: object) -> Row:
         return dict(zip(self._names, self._values(record), strict=True))
 
 

@@ -7,6 +7,7 @@ import platform
 from pathlib import Path
 
 from kernelfleet.kernels.host.libraries import library_path
+from kernelfleet.kernels.host.llama_builds import ggml_build
 from kernelfleet.workers.detection import cpuinfo
 from kernelfleet.workers.devices.registry import DEVICES
 from kernelfleet.workers.system.kernel_files import ROOT, read
@@ -38,6 +39,7 @@ def detect_environment(root: Path = ROOT) -> dict[str, str]:
         "blas": f"{blas['internal_api']} {blas['version']}" if blas else None,
         "blas_kernel": blas.get("architecture"),
         "blas_forced": " ".join(f"{name}={os.environ[name]}" for name in _FORCING_BLAS if name in os.environ),
+        "ggml": ggml_build(),
         "onednn": _file_name(library_path("dnnl")),
         "preloaded": " ".join(
             Path(library).name for library in os.environ.get("LD_PRELOAD", "").replace(":", " ").split()

@@ -4,7 +4,7 @@ import importlib
 import platform
 
 from kernelfleet.kernels import Variant
-from kernelfleet.kernels.api import Params
+from kernelfleet.kernels.api import Params, threads_of
 from kernelfleet.kernels.api.compiled_variant import Compiled
 from kernelfleet.kernels.api.needs import LIBRARY, MODULE
 from kernelfleet.kernels.errors import one_line
@@ -42,7 +42,7 @@ def skip_reason(variant: Variant, params: Params, hardware: Hardware, cpus: int,
         return reason
     if variant.role == "peer" and hardware.isa != NATIVE and not _is_held_to_cap(variant):
         return f"this peer picks its own instructions, so it cannot be limited to {hardware.isa}"
-    if variant.threads != "all" and variant.threads > cpus:
+    if threads_of(variant.threads, cpus) > cpus:
         return f"needs {variant.threads} cores, and there are {cpus} to measure on"
     return (variant.skip(**params) or None) if variant.skip else None
 

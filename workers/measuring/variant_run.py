@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kernelfleet.kernels import Backend, Variant
+from kernelfleet.kernels.api import threads_of
 from kernelfleet.workers.devices.buffers import Buffers
 from kernelfleet.workers.devices.interface import TimerRequest
 from kernelfleet.workers.devices.registry import DEVICES
@@ -73,7 +74,7 @@ class VariantRun:
         self.variant = variant
         self.device = DEVICES[variant.device]
         self.pools, self._watch, self._rotation = pools, watch, rotation
-        self._wanted_threads = len(pools.cpus) if variant.threads == "all" else variant.threads
+        self._wanted_threads = threads_of(variant.threads, len(pools.cpus))
         self._pinned = self._wanted_threads == 1
         # Threads and GPUs take a while to wake after the other side's turn, which a short sample would not hide.
         is_short = short_samples and variant.threads == 1 and variant.device == CPU

@@ -1,0 +1,131 @@
+"""Describe tensors and graphs to ggml. Shapes are in numpy's order, which is the reverse of ggml's."""
+
+import ctypes
+import functools
+import weakref
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Self
+
+import numpy as np
+
+from kernelfleet.kernels.peers.calls import keep_alive
+from kernelfleet.kernels.peers.ggml_backends import (
+    backends,
+    call,
+    cpu_device,
+    plain_buffer_type,
+    rearranging_buffer_types,
+    type_number,
+)
+
+_KINDS = {"float32": "F32", "float16": "F16", "int32": "I32", "int64": "I64"}
+#: More than the description of a tensor takes, with its share of a graph.
+_TENSOR_BYTES = 1024
+_LINE = 64
+
+
+class _ContextOptions(ctypes.Structure):
+    _fields_ = (("size", ctypes.c_size_t), ("buffer", ctypes.c_void_p), ("no_alloc", ctypes.c_bool))
+
+
+class Tensors:
+    """Room for some tensors and graphs. All that it holds is freed with it."""
+
+    def __init__(self, most: int = 32) -> None:
+        self._resources = ExitStack()
+        weakref.finalize(self, self._resources.close).atexit = False
+        self._context = self._owned("free", call("init", _ContextOptions(_TENSOR_BYTES * (most + 32), None, True)))
+        self._buffers: dict[int, int] = {}
+
+    def _owned(self, free: str, handle: int | None) -> int:
+        if not handle:
+            raise MemoryError("ggml could not allocate its tensors")
+        self._resources.callback(call, free, handle)
+        return handle
+
+    def keep(self, *objects: object) -> Self:
+        """Hold on to what these tensors point into."""
+        keep_alive(self._resources, *objects)
+        return self
+
+    def op(self, name: str, *arguments: object) -> int:
+        return int(call(name, self._context, *arguments))
+
+    def new(self, kind: str, shape: Sequence[int]) -> int:
+        """Return a tensor that has no memory yet."""
+        return self.op("new_tensor", type_number(kind), len(shape), (ctypes.c_int64 * len(shape))(*shape[::-1]))
+
+    def place(self, tensor: int, array: np.ndarray) -> int:
+        """Make a tensor use an array's memory, and return the tensor."""
+        address = array.ctypes.data
+        if address not in self._buffers:
+            self.keep(array)
+            buffer = call("backend_cpu_buffer_from_ptr", address - address % _LINE, array.nbytes + _LINE)
+            self._buffers[address] = self._owned("backend_buffer_free", buffer)
+        call("backend_tensor_alloc", self._buffers[address], tensor, address)
+        return tensor
+
+    def of(self, array: np.ndarray) -> int:
+        return self.place(self.new(_KINDS[array.dtype.name], array.shape), array)
+
+    def seen_as(self, view: int) -> int:
+        """Finish a view of a tensor that has memory, and return the view."""
+        call("backend_view_init", view)
+        return view
+
+    def allocated(self, buffer_type: int, tensors: Sequence[int]) -> tuple[int, int]:
+        """Put tensors of one size in a new buffer, one after another. Return its address and the bytes of each."""
+        pitch = -(-call("backend_buft_get_alloc_size", buffer_type, tensors[0]) // _LINE) * _LINE
+        buffer = call("backend_buft_alloc_buffer", buffer_type, pitch * len(tensors))
+        base = call("backend_buffer_get_base", self._owned("backend_buffer_free", buffer))
+        for place, tensor in enumerate(tensors):
+            call("backend_tensor_alloc", buffer, tensor, base + place * pitch)
+        return base, pitch
+
+    def copies(self, buffer_type: int, kind: str, shape: Sequence[int], data: np.ndarray, count: int) -> list[int]:
+        """Return tensors that each hold ``data``, in the layout that a kind of buffer gives it."""
+        tensors = [self.new(kind, shape) for _ in range(count)]
+        base, pitch = self.allocated(buffer_type, tensors)
+        call("backend_tensor_set", tensors[0], data.ctypes.data, 0, data.nbytes)
+        for place in range(1, count):
+            ctypes.memmove(base + place * pitch, base, pitch)
+        return tensors
+
+    def product(self, weights: int, x: int, chosen: int | None = None) -> int:
+        """Return the product of ``x`` with a matrix, or with the experts that are ``chosen`` for each of its rows."""
+        return self.op("mul_mat_id", weights, x, chosen) if chosen else self.op("mul_mat", weights, x)
+
+    def graph(self, results: Sequence[int], most_nodes: int) -> int:
+        graph = self.op("new_graph_custom", most_nodes, False)
+        for result in results:
+            call("build_forward_expand", graph, result)
+        return graph
+
+    def plan(self, backend: int, graph: int) -> int:
+        plan = call("backend_graph_plan_create", backend, graph)
+        self._resources.callback(call, "backend_graph_plan_free", backend, plan)
+        return int(plan)
+
+
+@functools.cache
+def buffer_type_for(kind: str, shape: tuple[int, ...]) -> int:
+    """Return the kind of buffer that llama.cpp puts some weights in: the first whose layout suits their product."""
+    for buffer_type in rearranging_buffer_types():
+        trial = Tensors()
+        weights = trial.new(kind, shape)
+        trial.allocated(buffer_type, [weights])
+        if len(shape) == 2:
+            op = trial.product(weights, trial.new("F32", (512, shape[-1])))
+        else:
+            op = trial.product(weights, trial.new("F32", (512, 1, shape[-1])), trial.new("I32", (512, 1)))
+        if call("backend_dev_supports_op", cpu_device(), op, result=ctypes.c_bool):
+            return buffer_type
+    return plain_buffer_type()
+
+
+def backend_for(product: int, buffer_type: int, threads: int) -> int:
+    """Return the backend that llama.cpp gives a product to."""
+    cpu, blas = backends(threads)
+    is_taken = blas and buffer_type == plain_buffer_type()
+    return blas if blas and is_taken and call("backend_supports_op", blas, product, result=ctypes.c_bool) else cpu
