@@ -40,7 +40,7 @@ class TensorInfo:
 
 
 @dataclass(frozen=True)
-class Header:
+class GgufHeader:
     #: The file, or the first part of a split one.
     path: Path
     settings: dict[str, Any]
@@ -54,7 +54,7 @@ def bytes_of(kind: str, weights: int) -> int:
     return int(weights // in_block * block_bytes)
 
 
-def read_header(path: Path) -> Header:
+def read_header(path: Path) -> GgufHeader:
     """Read a model's header. Any part of a split model stands for the whole, whose other parts must lie beside it."""
     given = _read_file(path)
     count = given.settings.get("split.count", 1)
@@ -72,10 +72,10 @@ def read_header(path: Path) -> Header:
     tensors = [tensor for part in parts for tensor in part.tensors]
     if (expected := parts[0].settings.get("split.tensors.count", len(tensors))) != len(tensors):
         raise InputError(f"the parts of {path} hold {len(tensors):,} tensors, and should hold {expected}")
-    return Header(paths[0], parts[0].settings, tensors)
+    return GgufHeader(paths[0], parts[0].settings, tensors)
 
 
-def _read_file(path: Path) -> Header:
+def _read_file(path: Path) -> GgufHeader:
     if path.exists() and not path.is_file():  # Opening a pipe could wait for ever.
         raise InputError(f"{path} is not a GGUF file: it is a folder, a pipe or a device")
     try:
@@ -93,7 +93,7 @@ class _Parser:
     def __init__(self, path: Path, data: mmap.mmap) -> None:
         self._path, self._data, self._at, self._texts = path, data, 4, 0
 
-    def header(self) -> Header:
+    def header(self) -> GgufHeader:
         version = self._number("I")
         if version and not version & 0xFFFF:
             raise InputError(f"{self._path} is big-endian; convert it with gguf-convert-endian")
@@ -110,7 +110,7 @@ class _Parser:
             TensorInfo(name, shape, kind, bytes_of(kind, math.prod(shape)), self._path, start + offset)
             for name, shape, kind, offset in described
         ]
-        return Header(self._path, settings, tensors)
+        return GgufHeader(self._path, settings, tensors)
 
     def _tensor(self) -> tuple[str, tuple[int, ...], str, int]:
         from gguf import GGML_QUANT_SIZES, GGMLQuantizationType

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.kernels.models.architectures import ARCHITECTURES, Architecture
-from kernelfleet.kernels.models.header import Header, TensorInfo, read_header
+from kernelfleet.kernels.models.header import GgufHeader, TensorInfo, read_header
 
 #: The tensors that a layer may have, by what is done with them.
 BEFORE_ATTENTION = ("attn_q", "attn_k", "attn_v", "attn_qkv")
@@ -86,6 +86,8 @@ def read_models(paths: Iterable[Path]) -> list[Model]:
     """Read some models, or all those in a folder. One that is named twice, or by several parts, comes once."""
     files = (file for path in paths for file in (_files_in(path) if path.is_dir() else [path]))
     headers = {header.path.resolve(): header for header in map(read_header, files)}
+    if twice := [name for name, times in Counter(one.path.name for one in headers.values()).items() if times > 1]:
+        raise InputError(f"several of these models are named {twice[0]}, so they could not be told apart; rename one")
     return list(map(model_of, headers.values()))
 
 
@@ -95,16 +97,16 @@ def _files_in(folder: Path) -> list[Path]:
     return files
 
 
-def model_of(header: Header) -> Model:
+def model_of(header: GgufHeader) -> Model:
     try:
         return _model_of(header)
     except InputError as error:
         raise InputError(f"{header.path}: {error}") from None
 
 
-def _model_of(header: Header) -> Model:
+def _model_of(header: GgufHeader) -> Model:
     architecture = header.settings.get("general.architecture")
-    if architecture not in ARCHITECTURES:
+    if not isinstance(architecture, str) or architecture not in ARCHITECTURES:
         raise InputError(
             f"the architecture {architecture!r} is not understood. These are: {', '.join(sorted(ARCHITECTURES))}"
         )

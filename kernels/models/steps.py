@@ -125,7 +125,7 @@ def operations(model: Model, test: TokenTest) -> Counts:
 
 
 def _steps(test: TokenTest) -> Iterator[tuple[int, float, int, float]]:
-    """Yield typical steps: their tokens, their depth, the tokens that get logits, and how many steps each stands for."""
+    """Yield typical steps: their tokens, their depth, the tokens with logits, and how many steps each stands for."""
     t = STEP_TOKENS if test.is_prompt else 1
     whole, rest = divmod(test.tokens, t)
     batches = math.ceil(test.tokens / _BATCH_TOKENS) - bool(rest) if test.is_prompt else whole

@@ -1,6 +1,7 @@
 """``dashboard``: this process becomes the dashboard's server."""
 
 import ipaddress
+import json
 import os
 import socket
 import sys
@@ -10,7 +11,7 @@ from typer import Option
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.kernels.host.versions import require_supported
-from kernelfleet.orchestrator.cli.options import Db, Project
+from kernelfleet.orchestrator.cli.options import Db, Known, Models, Project
 from kernelfleet.orchestrator.cli.output import say
 
 
@@ -23,14 +24,18 @@ def dashboard(
     sign_in: Annotated[
         bool, Option("--sign-in", help="Require OIDC sign-in, set up in .streamlit/secrets.toml.")
     ] = False,
+    models: Models = None,
+    known: Known = None,
     db: Db = None,
     project: Project = None,
 ) -> None:
     """Serve the dashboard. It only reads the database."""
+    from kernelfleet.kernels.models.model import read_models
     from kernelfleet.orchestrator.services.database import for_child_process
 
     require_supported("streamlit")
     where = for_child_process(db)
+    files = [[str(model.path.absolute()) for model in read_models(paths or [])] for paths in (models, known)]
     try:
         # Test the address by binding it without listening, so that a script that waits for the port to open does not
         # mistake this socket for the server.
@@ -48,6 +53,7 @@ def dashboard(
     # here.
     names = [*(allow_host or []), *(["localhost", "127.0.0.1", "::1", host] if is_local else [])]
     variables = os.environ | {"KERNELFLEET_DB": where, "KERNELFLEET_SIGN_IN": "1" if sign_in else ""}
+    variables["KERNELFLEET_MODELS"] = json.dumps(files)
     options = [
         f"--server.address={host}",
         f"--server.port={port}",

@@ -10,7 +10,7 @@ import typer
 from typer import Option
 
 from kernelfleet.kernels.errors import InputError
-from kernelfleet.orchestrator.cli.options import Db, Filters, Format, Isa, Project, Shown, Targets, expanding
+from kernelfleet.orchestrator.cli.options import Db, Filters, Format, Gguf, Isa, Project, Shown, Targets, expanding
 from kernelfleet.orchestrator.cli.output import say, show
 from kernelfleet.orchestrator.panels.blocks import table
 from kernelfleet.workers.model.plan import Settings
@@ -36,9 +36,7 @@ class Selection:
 
     targets: Targets = None
     filters: Filters = None
-    gguf: Annotated[
-        Path | None, Option(metavar="FILE", help="Measure the quantised kernels on this GGUF model's tensors.")
-    ] = None
+    gguf: Gguf = None
     isa: Isa = None
     on: Annotated[
         list[str] | None,

@@ -68,6 +68,9 @@ Filters = Annotated[
         help="Only variants whose id, such as dot[n=4096]/simd, contains all of these words. Repeat it to select more.",
     ),
 ]
+Gguf = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Take the quantised kernels' cases from this GGUF model's tensors.")
+]
 Isa = Annotated[
     str | None,
     typer.Option(

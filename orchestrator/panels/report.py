@@ -1,4 +1,4 @@
-"""What the HTML report holds: the open findings, the machines compared, and their dispatch choices."""
+"""What the HTML report holds: the open findings, the machines compared, models, and dispatch choices."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
@@ -7,15 +7,26 @@ from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.analysis.findings import RegressionRow
 from kernelfleet.orchestrator.formats.finding_text import series_title
 from kernelfleet.orchestrator.formats.text import count, plain, with_device
+from kernelfleet.orchestrator.model.predictions import ModelQuestion
 from kernelfleet.orchestrator.model.scope import Scope
-from kernelfleet.orchestrator.panels import dispatch, finding_tables, fleet, machines, roofline, series, variant_tables
-from kernelfleet.orchestrator.panels.blocks import Answer, Block, Heading, Notes
+from kernelfleet.orchestrator.panels import (
+    dispatch,
+    finding_tables,
+    fleet,
+    machines,
+    models,
+    roofline,
+    series,
+    variant_tables,
+)
+from kernelfleet.orchestrator.panels.blocks import Answer, Block, Heading, Hint, Notes
 from kernelfleet.orchestrator.services import fastest, history, outliers, policies, regressions
 from kernelfleet.orchestrator.services import variant_tables as own_tables
 from kernelfleet.orchestrator.services.database import Database
 from kernelfleet.orchestrator.services.machines import a_few_of, as_ranked, list_machines, machines_in
 from kernelfleet.orchestrator.services.missing_hosts import missing_hosts
 from kernelfleet.orchestrator.services.policy_comparison import compare_policies
+from kernelfleet.orchestrator.services.predicting import predict
 from kernelfleet.orchestrator.services.roofline import Roofline, rooflines
 from kernelfleet.orchestrator.services.variant_tables import VariantCase, VariantScore
 from kernelfleet.workers.model.records import Machine
@@ -25,7 +36,9 @@ _MOST_MACHINES, _MOST_FINDINGS = 10, 10
 Chapter = tuple[str, list[Block]]
 
 
-def chapters(database: Database, scope: Scope, baseline: str | None = None) -> list[Chapter]:
+def chapters(
+    database: Database, scope: Scope, baseline: str | None = None, question: ModelQuestion | None = None
+) -> list[Chapter]:
     every = machines_in(database, scope)
     answer = fastest.fastest(database, scope, baseline)
     outcome = regressions.regressions(database, scope)
@@ -39,6 +52,7 @@ def chapters(database: Database, scope: Scope, baseline: str | None = None) -> l
     return [
         ("Summary", [Answer(answer.headline), *fleet.attention(state), Notes(_filters_in_words(scope))]),
         ("Machines compared", list(_machines(database, answer, as_ranked(database, every), baseline))),
+        ("Models", list(_models(database, scope, question))),
         ("Dispatch choices", list(_dispatch(database, scope, every, {row.benchmark for row in answer.ranked}))),
         ("Open findings", [Answer(f"{outcome.headline}."), *_findings(database, scope, open_findings)]),
     ]
@@ -76,6 +90,14 @@ def _machines(
     if len(shown) > 1:
         yield Heading("What differs between the machines")
         yield machines.differences(shown, in_rows=True)
+
+
+def _models(database: Database, scope: Scope, question: ModelQuestion | None) -> Iterator[Block]:
+    if question and question.models:
+        of_every_case = replace(scope, benchmarks=(), variants=(), filters=(), params={})
+        yield from models.answers(predict(database, question, of_every_case), charts=True)
+    else:
+        yield Hint("No model was named, so no speed is predicted.", "report --model MODEL.gguf")
 
 
 def _dispatch(database: Database, scope: Scope, every: Sequence[Machine], in_scope: set[str]) -> Iterator[Block]:

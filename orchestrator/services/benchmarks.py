@@ -8,9 +8,10 @@ from kernelfleet.kernels.api import Params, case_id
 from kernelfleet.workers.model.id_filter import matching
 from kernelfleet.workers.model.plan import Settings
 from kernelfleet.workers.model.project import DEFAULT_VARIANT, PROGRAM
+from kernelfleet.workers.planning.model_coverage import coverage_of_model
 from kernelfleet.workers.planning.project_file import read_project_file
-from kernelfleet.workers.planning.projects import project_target
-from kernelfleet.workers.planning.reading import read
+from kernelfleet.workers.planning.projects import Say, project_target
+from kernelfleet.workers.planning.reading import ReadBenchmarks, read
 from kernelfleet.workers.planning.selection import FULL
 
 
@@ -25,17 +26,24 @@ class VariantRow(TypedDict):
     needs: str
 
 
-def list_variants(targets: Sequence[str], filters: Sequence[str]) -> list[VariantRow]:
+def list_variants(
+    targets: Sequence[str], filters: Sequence[str], gguf: Path | None = None, say: Say = lambda _: None
+) -> list[VariantRow]:
     """Return each variant of each case of some suites or files. With no ``targets``, list every built-in benchmark.
 
     A project's program is listed without the benchmarks inside it, since those are known only once a host has built it.
     """
+    if gguf:
+        reading = read(targets, filters, Settings(), gguf)
+        if coverage := coverage_of_model(reading.plan, gguf):
+            say(coverage)
+        return _declared_variants(reading)
     project = project_target(targets)
     if project is None:
-        return _declared_variants(targets or [FULL], filters)
+        return _declared_variants(read(targets or [FULL], filters, Settings()))
     declared = read_project_file(Path(project))
     files = [str(Path(project).parent / file) for file in declared.benchmarks]
-    rows = _declared_variants(files, []) if files else []
+    rows = _declared_variants(read(files, [], Settings())) if files else []
     for name, program in declared.programs.items():
         rows += [
             VariantRow(
@@ -54,8 +62,7 @@ def list_variants(targets: Sequence[str], filters: Sequence[str]) -> list[Varian
     return [row for row in rows if chosen is None or row["id"] in chosen]
 
 
-def _declared_variants(targets: Sequence[str], filters: Sequence[str]) -> list[VariantRow]:
-    reading = read(targets, filters, Settings())
+def _declared_variants(reading: ReadBenchmarks) -> list[VariantRow]:
     rows = []
     for task in reading.plan.tasks:
         for name in task.variants:

@@ -105,7 +105,7 @@ def _in_words(row: Prediction, by_value: bool) -> str:
 def predict(
     database: Database,
     question: ModelQuestion,
-    scope: Scope = Scope(),
+    scope: Scope,
     wanted: MachineFilter = ANY_MACHINE,
 ) -> Predictions:
     """Predict each model and test on each machine of a scope, from the machine's latest results."""

@@ -16,6 +16,8 @@ from support.browser import chart, choose, downloaded, grid, serving, settled, v
 from support.commands import ROOT, SAMPLES, finish, kernelfleet, rows, start
 from support.histories import load, nightly
 from support.made_up_fleet import TRAP
+from support.models import Shape, write_model
+from support.op_results import store_suite
 from support.postgres import PASSWORD, free_port
 
 from kernelfleet.kernels.dispatch import load_table
@@ -23,7 +25,7 @@ from kernelfleet.workers.system.lock import HostLock
 
 pytestmark = pytest.mark.slow
 
-PAGES = ("", "machines", "kernels", "dispatch", "tuning", "history", "runs")
+PAGES = ("", "machines", "models", "kernels", "dispatch", "tuning", "history", "runs")
 CAP = "sse2" if platform.machine() == "x86_64" else "neon"
 CASES = [
     "linear[t=8,k=512,n=64]/scalar",
@@ -125,6 +127,21 @@ def test_tuning_and_a_users_own_table(page, server):
     file = downloaded(page, "Download JSON")
     assert file.suggested_filename == "dispatch-spin-here.json"
     assert load_table(file.path()).pick({"n": 2}).config == {"rounds": 1}
+
+
+def test_models_shows_the_commands_predictions_and_so_does_the_report(page, tmp_path):
+    db, model = str(tmp_path / "x.db"), write_model(tmp_path / "[a](b) $x$.gguf", Shape(width=1024), weights=False)
+    store_suite(db, TRAP)
+    store_suite(db, "small", threads=[1])
+    with serving(db, "--model", model) as server:
+        text = visit(page, server, "models", depth=100)
+        shown = {row["machine"]: float(row["predicted tokens/s"]) for row in grid(page)}
+        assert "must be a whole number" in visit(page, server, "models", prompt="many")
+    predicted = rows("predict", model, "--prompt", 0, "--depth", 100, "--db", db)
+    assert shown == pytest.approx({row["machine"]: row["tokens_per_s"] for row in predicted})
+    assert f"For tg128 @ d100, {TRAP} is predicted to be the fastest of 2" in text
+    assert "Where the predicted time goes" in text
+    assert "is predicted to be the fastest of 2" in kernelfleet("report", "--model", model, "--db", db).stdout
 
 
 def test_runs(page, server):

@@ -90,16 +90,12 @@ def main():
         errors[test].append(row["tokens_per_s"] / statistics.median(speeds) - 1)
         inside += row["low"] <= statistics.median(speeds) <= row["high"]
         each = " ".join(f"{speed:.2f}" for speed in speeds)
-        print(
-            f"{model.name:28} {test} d{depth:<5} {threads} {errors[test][-1]:+7.1%} {row['tokens_per_s']:8.2f}: {each}"
-        )
+        print(f"{model.name:28} {test} d{depth:<5} {threads} {errors[test][-1]:+7.1%}, of {each}")
     for test, found in errors.items():
         sizes = list(map(abs, found))
         print(f"{test}: median error {statistics.median(sizes):.1%}, worst {max(sizes):.1%}, of {len(sizes)}")
     spreads = [max(speeds) / min(speeds) - 1 for speeds in real.values() if len(speeds) > 1]
-    print(
-        f"llama-bench's own turns differ by a median of {statistics.median(spreads):.1%}, and up to {max(spreads):.1%}"
-    )
+    print(f"llama-bench's turns differ by a median of {statistics.median(spreads):.1%}, at most {max(spreads):.1%}")
     print(f"{inside} of {len(real)} speeds are inside their ranges. The suite took {suite_seconds:.0f} s.")
 
 

@@ -2,11 +2,14 @@
 
 import json
 import re
+import shutil
 import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 
 import gguf
 import numpy as np
+import pytest
 
 from kernelfleet.kernels.models.header import bytes_of
 from kernelfleet.kernels.suite.llm.weights import random_rows
@@ -119,10 +122,22 @@ def write_model(path, shape=Shape(), weights=True, **writing):
     return path
 
 
-def llama_bench(program, model, *options, env=None):
+def llama_program():
+    if not (program := shutil.which("llama-bench")):
+        pytest.skip("llama-bench is not installed")
+    return Path(program).resolve()
+
+
+def llama_libraries():
+    """Return the folder for KERNELFLEET_GGML: llama-bench's own in a build, or the one beside it once installed."""
+    folder = llama_program().parent
+    return str(folder if list(folder.glob("libggml*")) else folder.parent)
+
+
+def llama_bench(program, model, *options):
     """Return llama-bench's rows, and its log."""
     command = [program, "-m", model, "-dev", "none", "-o", "json", "-v", *options]
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, errors="replace", env=env)
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, errors="replace")
     assert done.returncode == 0, done.stderr[-2000:]
     return json.loads(done.stdout), done.stderr
 

@@ -12,6 +12,7 @@ from kernelfleet.kernels.host.versions import require_supported
 from kernelfleet.workers.model.plan import Plan, Settings
 from kernelfleet.workers.planning import isolation
 from kernelfleet.workers.planning.forecast import CaseSeconds, expected_seconds, forecast
+from kernelfleet.workers.planning.model_coverage import coverage_of_model
 from kernelfleet.workers.planning.project_file import is_project_file
 from kernelfleet.workers.planning.projects import Say, project_plan, project_target
 from kernelfleet.workers.planning.selection import is_file, select
@@ -49,6 +50,8 @@ def read_run(
     if project:
         return ReadBenchmarks(project_plan(project, filters, settings, say), {}, {})
     reading = read(targets, filters, settings, gguf)
+    if gguf and (coverage := coverage_of_model(reading.plan, gguf)):
+        say(coverage)
     if reading.forecast:
         say(reading.forecast)
     return reading

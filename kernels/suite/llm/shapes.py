@@ -24,7 +24,7 @@ MIDDLE_K, MIDDLE_N = 2048, 1024
 SHARINGS = ((1, 8), (2, 8), (4, 4), (8, 4), (8, 1), (32, 1))
 #: A case is left out for a thread count at which each thread would have more work than this in a node.
 MOST_FLOPS_A_THREAD = 5.5e9
-_WIDTHS = (64, 128, 256)
+HEAD_WIDTHS, FEW_QUERIES = (64, 128, 256), 16
 
 
 #: The cases that carry most of a prediction are measured this often, far apart in the run, and their median is used.
@@ -33,10 +33,12 @@ _TAKES = 3
 
 
 def _in_takes(main: list[Params], others: list[Params]) -> list[Params]:
-    once = [case | {"take": 1} for case in others]
-    return [
-        case for take in range(_TAKES) for case in (*(one | {"take": take + 1} for one in main), *once[take::_TAKES])
-    ]
+    """Return every take of the main cases. The others are measured once, a share of them after each take."""
+    cases = []
+    for take in range(_TAKES):
+        cases += [case | {"take": take + 1} for case in main]
+        cases += [case | {"take": 1} for case in others[take::_TAKES]]
+    return cases
 
 
 def _of_each_kind(cases: list[Params]) -> list[Params]:
@@ -44,10 +46,11 @@ def _of_each_kind(cases: list[Params]) -> list[Params]:
 
 
 def _decoding(depth: int) -> list[Params]:
-    sharings = (
-        grid(t=1, depth=depth, width=_WIDTHS, kv_heads=heads, group=group, capped=False) for heads, group in SHARINGS
-    )
-    return [case for cases in sharings for case in cases]
+    return [
+        case
+        for kv_heads, group in SHARINGS
+        for case in grid(t=1, depth=depth, width=HEAD_WIDTHS, kv_heads=kv_heads, group=group, capped=False)
+    ]
 
 
 PRODUCTS = _in_takes(
@@ -68,11 +71,11 @@ EXPERT_PRODUCTS = _in_takes(
 )
 ATTENTIONS = _in_takes(
     _decoding(4095)
-    + grid(t=STEP_TOKENS, depth=[0, 1024], width=_WIDTHS, kv_heads=8, group=1, capped=False)
+    + grid(t=STEP_TOKENS, depth=[0, 1024], width=HEAD_WIDTHS, kv_heads=8, group=1, capped=False)
     + grid(t=STEP_TOKENS, depth=0, width=128, kv_heads=8, group=1, capped=True),
     _decoding(63)
     + grid(t=1, depth=4095, width=128, kv_heads=1, group=8, capped=True)
-    + grid(t=16, depth=0, width=_WIDTHS, kv_heads=8, group=4, capped=False),
+    + grid(t=FEW_QUERIES, depth=0, width=HEAD_WIDTHS, kv_heads=8, group=4, capped=False),
 )
 SMALL = [
     *grid(op=[name for name in SMALL_OPS if name != "route"], t=[1, STEP_TOKENS], width=[512, 4096]),

@@ -46,5 +46,8 @@ def _blocks(rng: np.random.Generator, kind: str, count: int, factor: float) -> n
 
     blocks = rng.integers(0, 256, (count, gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[kind]][1]), np.uint8)
     for at in _FACTORS_AT.get(kind, (0,)):
-        blocks[:, at : at + 2] = (factor * rng.standard_normal((count, 1))).astype("<f2").view(np.uint8)
+        # A real tensor's factors are this alike. ggml looks them up in a table, which a wider spread would push out of
+        # the L1 cache.
+        factors = factor * rng.lognormal(0, 0.25, (count, 1)) * rng.choice([-1, 1], (count, 1))
+        blocks[:, at : at + 2] = factors.astype("<f2").view(np.uint8)
     return blocks

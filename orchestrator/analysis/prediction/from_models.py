@@ -2,8 +2,8 @@
 
 A time is taken to be a sum of five costs: for each node of the graph, each byte of weights, each flop of the products,
 each activation that goes into or out of a product, and each flop of attention. A few small models cannot fix all five.
-So many plausible sets of costs are tried, and each counts by how well it explains the machine's times. What a set leaves
-unexplained carries over to the model that is predicted, most of all from the models and the tests that are most like it.
+So many plausible sets of costs are tried, and each counts by how well it explains the machine's times. What a set
+leaves unexplained carries over to the prediction, most of all from the models and tests that are most like it.
 """
 
 import math

@@ -69,9 +69,7 @@ def predictions(question: ModelQuestion, machines: Sequence[Evidence]) -> Iterat
                 if machine.suite:
                     by_ops = _from_ops(machine, blank, model, counts, question)
                     options = [by_ops, *(one for one in options if one.on_gpu or not by_ops.tokens_per_s)]
-                yield _best(
-                    [_if_it_fits(option, machine, model) for option in options or [_no_data(blank, machine, question)]]
-                )
+                yield _best([_if_it_fits(option, machine, model) for option in options or [_no_data(blank, question)]])
 
 
 def _is_same_file(first: Model, second: Model) -> bool:
@@ -92,9 +90,10 @@ def _measured(setups: Iterable[BenchSetup], model: Model, test: TokenTest) -> fl
     return max((test.tokens / ns * 1e9 for ns in times), default=None)
 
 
-def _no_data(blank: Prediction, machine: Evidence, question: ModelQuestion) -> Prediction:
-    reason = f"it has no results of `run llm`, and no llama-bench results for {FEWEST_MODELS} other models that --known names"
-    return replace(blank, reason=reason + (f" with {question.threads} threads" if question.threads else ""))
+def _no_data(blank: Prediction, question: ModelQuestion) -> Prediction:
+    lacking = f"llama-bench results for {FEWEST_MODELS} other models that --known names"
+    threads = f", with {question.threads} threads" if question.threads else ""
+    return replace(blank, reason=f"it has no results of `run llm`, and no {lacking}{threads}")
 
 
 def _from_other_models(

@@ -127,11 +127,11 @@ class OpTimes:
         if op.t == 1:
             for_a_head = self._decoding(op)
         elif op.t < _TILED_QUERIES:
-            first_keys = mean_keys(16, 0)
+            first_keys = mean_keys(shapes.FEW_QUERIES, 0)
             further = self._decoding(op) - self._decoding(op._replace(keys=first_keys))
-            for_a_head = op.t * (self._per_query(op._replace(keys=first_keys), 3, t=16) + further)
+            for_a_head = op.t * (self._per_query(op._replace(keys=first_keys), t=shapes.FEW_QUERIES) + further)
         else:
-            for_a_head = op.t * self._per_query(op, 6, t=STEP_TOKENS)
+            for_a_head = op.t * self._per_query(op, t=STEP_TOKENS)
         if op.is_capped:
             [(params, time)] = self._cases(
                 shapes.ATTENTION, None, 1, t=1 if op.t < _TILED_QUERIES else STEP_TOKENS, capped=True
@@ -141,8 +141,11 @@ class OpTimes:
             for_a_head += op.t * op.keys * max(0.0, time - plain) / scores
         return op.heads * for_a_head
 
-    def _per_query(self, op: Attention, least: int, **wanted: Any) -> float:
+    def _per_query(self, op: Attention, **wanted: Any) -> float:
         """Return the time for one query of one head."""
+        if op.width in shapes.HEAD_WIDTHS:
+            wanted["width"] = op.width
+        least = (1 if wanted["t"] == shapes.FEW_QUERIES else 2) * (1 if "width" in wanted else len(shapes.HEAD_WIDTHS))
         cases = [
             (
                 params | {"keys": mean_keys(params["t"], params["depth"])},
@@ -157,7 +160,7 @@ class OpTimes:
         group, total, weights = op.heads / op.kv_heads, 0.0, 0.0
         for kv_heads, its_group in shapes.SHARINGS:
             weight = (0.01 + math.log(kv_heads / op.kv_heads) ** 2 + 2 * math.log(its_group / group) ** 2) ** -2
-            total += weight * self._per_query(op, 6, t=1, kv_heads=kv_heads, group=its_group)
+            total += weight * self._per_query(op, t=1, kv_heads=kv_heads, group=its_group)
             weights += weight
         return total / weights
 

@@ -3,6 +3,7 @@ import struct
 import gguf
 import numpy as np
 import pytest
+from support.commands import kernelfleet
 
 from kernelfleet.kernels import InputError
 from kernelfleet.kernels.suite.quantized import KINDS
@@ -95,3 +96,14 @@ def test_a_file_that_cannot_be_used_says_why(tmp_path, make, cause):
     make(tmp_path / "m.gguf")
     with pytest.raises(InputError, match=cause):
         tensors_of(tmp_path / "m.gguf")
+
+
+def test_run_and_list_say_what_share_of_the_model_they_leave_out(tmp_path):
+    writer = gguf.GGUFWriter(tmp_path / "m.gguf", "llama")
+    writer.add_tensor("left_out", np.zeros((51, 256), np.float16))
+    writer.add_tensor("kept", np.zeros((32, 272), np.uint8), raw_dtype=gguf.GGMLQuantizationType.Q8_0)
+    writer.write_header_to_file(), writer.write_kv_data_to_file(), writer.write_tensors_to_file(), writer.close()
+    for command in (["list"], ["run", "--check"]):
+        done = kernelfleet(*command, "--gguf", "m.gguf", "-k", "t=1, /packed", cwd=tmp_path)
+        assert "cover 25.0% of m.gguf's matrices by size; left out: F16 (75.0%)" in done.stderr
+        assert done.returncode == 0
