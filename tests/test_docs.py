@@ -13,7 +13,9 @@ from support.commands import KERNELFLEET, ROOT, kernelfleet, rows
 from support.dispatch_results import CPU, modelled
 from support.fixtures import measure_all, store
 from support.histories import load, nightly
+from support.models import Shape, llama_libraries, write_model
 from support.native import needs
+from support.op_results import store_suite
 from support.projects import PYTHON, cmake_project, commit, git, need_google_benchmark
 from typer.main import get_command
 
@@ -209,6 +211,20 @@ def test_the_guide_to_choosing_a_machine(empty_folder):
     assert "zen5+sse2" in ranking
     assert "for a price of 1" in priced
     assert "zen5+avx2" in (empty_folder / "machines.html").read_text()
+
+
+@pytest.mark.slow
+def test_the_guide_to_choosing_for_a_model(empty_folder, monkeypatch):
+    """The whole suite takes minutes, so a part of it runs, and a made-up machine has all of it."""
+    monkeypatch.setenv("KERNELFLEET_GGML", llama_libraries())
+    (empty_folder / "models").mkdir()
+    for kind in ("Q4_K", "Q6_K"):
+        write_model(empty_folder / f"models/{kind}.gguf", Shape(kind=kind), weights=False)
+    store_suite("kernelfleet.db", "other")
+    measure, ask, explain = lines_of("choose-for-a-model.md")
+    shell(f"{measure} -k llm_nodes")
+    assert "other with Q4_K.gguf is predicted to be the fastest of 2" in shell(ask)
+    assert re.search(r"ffn_up +Q6_K 512×256", shell(explain))
 
 
 def test_each_command_has_a_whole_line_in_the_list_and_each_option_has_help():

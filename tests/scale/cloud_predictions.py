@@ -25,9 +25,8 @@ def score(title, found):
     inside = statistics.fmean(row["low"] <= row["measured_tokens_per_s"] <= row["high"] for row in scored)
     reach = statistics.median(row["high"] / row["tokens_per_s"] - 1 for row in scored)
     median, nine_in_ten = statistics.median(errors), statistics.quantiles(errors, n=10)[-1]
-    print(
-        f"  {title:42} {len(scored):5}: median {median:.1%}, 9 in 10 {nine_in_ten:.1%}; {inside:.0%} within ±{reach:.0%}"
-    )
+    ranges = f"{inside:.0%} inside ranges that reach {reach:.0%} up"
+    print(f"  {title:42} {len(scored):5}: median {median:.1%}, 9 in 10 {nine_in_ten:.1%}; {ranges}")
 
 
 def main(folder):

@@ -28,6 +28,8 @@ _TEST_REACH = 2
 _ANY_SPEED = 100
 #: The range widens by this much, on the log scale, if none of the work is of a weight type that a known model has.
 _OTHER_WORK_REACH = 0.6
+#: With only the fewest models, a prompt's costs cannot be told apart, and its range is this much wider.
+_FEWEST_WIDENING = 1.7
 
 
 class _Prior(NamedTuple):
@@ -81,6 +83,8 @@ class Fitter:
             known = list(machines[places[0]])
             logs = np.log([[machines[place][workload] for workload in known] for place in places])
             means, reaches = self._posterior(_PRIORS[on_gpu, target[1].is_prompt], known, target, logs)
+            if target[1].is_prompt and len({model for model, _ in known}) == FEWEST_MODELS:
+                reaches *= _FEWEST_WIDENING
             unfamiliar = _OTHER_WORK_REACH * self._unfamiliar_share(target, known)
             for place, mean, reach in zip(places, means, reaches, strict=True):
                 found[place] = FittedTime(math.exp(mean), math.hypot(reach, unfamiliar))

@@ -17,7 +17,7 @@ PRODUCTS, ATTENTION = "matmul_", "model_attention"
 _METHOD_REACH = 0.15
 #: In a model, each op finds less of its code and its input in the caches than it does when it is repeated.
 _AMONG_OTHERS = 1.04
-#: An op is bound by memory if it reads at this share of the best rate that any product reached.
+#: An op is bound by memory if it reads at this share of the rate that the faster products reach.
 _NEAR_MEMORY = 0.75
 #: A stored case stands for an op if their numbers of tokens are within this factor.
 _MOST_TOKENS_APART = 4
@@ -65,7 +65,7 @@ def shares(times: OpTimes, counts: Counts, kernels: Sequence[Record]) -> list[Op
     groups: defaultdict[tuple[str, str], list[tuple[Operation, float]]] = defaultdict(list)
     for (role, op), count in counts.items():
         groups[role, _shape_of(op)].append((op, count))
-    total, memory_rate = sum(count * times.of(op) for (_, op), count in counts.items()), times.best_bytes_per_ns()
+    total, memory_rate = sum(count * times.of(op) for (_, op), count in counts.items()), times.memory_bytes_per_ns()
     rows = []
     for (role, shape), members in groups.items():
         ns, count = sum(count * times.of(op) for op, count in members), sum(count for _, count in members)

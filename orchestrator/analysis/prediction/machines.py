@@ -23,6 +23,8 @@ _USABLE_MEMORY = 0.95
 _BETWEEN_COUNTS_REACH = 0.1
 #: Weights that fit this many times into the caches may be read up to `_FROM_CACHE` times faster than from memory.
 _CACHES_HELD, _FROM_CACHE = 2, 2.5
+_WIDEST_REACH = math.log(2)
+_TOO_WIDE = "its llama-bench results leave the speed uncertain by over twofold; add a model that is more like this one"
 _SPLIT = "its llama-bench results have only a part of the model on the GPU, which is not predicted"
 
 
@@ -121,6 +123,9 @@ def _from_other_models(
     for on_gpu, entries in usable.items():
         fits = fitter.predict(target, [times for _, _, times, _ in entries], on_gpu)
         for (blank, setup, times, models), fit in zip(entries, fits, strict=True):
+            if fit.reach > _WIDEST_REACH:
+                found[blank.machine].append(replace(blank, reason=_TOO_WIDE))
+                continue
             names = ", ".join(known.name for known in sorted(models, key=lambda known: known.bytes))
             prediction = replace(
                 blank,

@@ -70,11 +70,12 @@ class OpTimes:
         """Return the results that the times of some ops rest on, once `of` has given them."""
         return list({key: result for op in ops for key, result in self._known[op][1].items()}.values())
 
-    def best_bytes_per_ns(self) -> float:
-        """Return the fastest that any product read its weights from memory."""
+    def memory_bytes_per_ns(self) -> float:
+        """Return the rate at which the faster weight types are read from memory. The very best may be luck."""
         kinds = [str(kind) for benchmark, kind in self._by_name if benchmark == shapes.PRODUCT]
-        cases = (case for kind in kinds for case in self._cases(shapes.PRODUCT, kind, 0))
-        return max((Product(**params).bytes / time for params, time in cases), default=math.inf)
+        cases = (case for kind in kinds for case in self._cases(shapes.PRODUCT, kind, 0, t=1))
+        rates = sorted(Product(**params).bytes / time for params, time in cases)
+        return rates[len(rates) * 4 // 5] if rates else math.inf
 
     def _cases(self, benchmark: str, name: str | None, least: int, **wanted: Any) -> list[tuple[dict[str, Any], float]]:
         """Return each case that has the ``wanted`` parameters, with the median time of one node over its takes."""
