@@ -22,6 +22,7 @@ from kernelfleet.kernels.suite.packw import packed_size, scalar, transposing
 from kernelfleet.kernels.suite.quantized import KINDS, Kind, product
 from kernelfleet.kernels.suite.quantized.q4k import simd
 from kernelfleet.kernels.suite.quantized.q4k_format import BLOCK_BYTES, BLOCK_WEIGHTS
+from kernelfleet.kernels.suite.quantized.reading import reading_for
 from kernelfleet.kernels.vector import FEATURES, Fixed
 from kernelfleet.kernels.vector.arrays import destination, operand
 
@@ -91,7 +92,8 @@ def matmul_quantized(
 ) -> np.ndarray:
     """float32 ``x[t, k]`` times the transpose of GGUF weights, uint8 ``blocks[n, bytes of a row]``.
 
-    ``kind`` is ``"Q4_K"``, ``"Q6_K"`` or ``"Q8_0"``. As in llama.cpp, ``x`` is first rounded to int8, block by block.
+    ``kind`` is one of Q4_K, Q5_K, Q6_K, IQ4_XS, Q4_0, Q5_0, Q8_0 and MXFP4. As in llama.cpp, ``x`` is first rounded to
+    int8, block by block.
     """
     x, layout = operand("x", x, np.float32, 2), _kind(kind)
     weights = _panels(blocks, kind) if isinstance(blocks, Prepacked) else _rows_of_blocks(blocks, layout)
@@ -102,7 +104,8 @@ def matmul_quantized(
     if x.shape[1] != k:
         raise ValueError(f"a row of {weights.shape[1]} bytes of {kind} has {k} weights, but x has shape {x.shape}")
     out = destination(out, (len(x), n), np.float32, x, weights)
-    _run(*_quantized_kernels(layout), (x, weights, out, isinstance(blocks, Prepacked)), x.size * n, threads)
+    reading = reading_for(layout, len(x), weights) if isinstance(blocks, Prepacked) else product.UNPACKED
+    _run(*_quantized_kernels(layout), (x, weights, out, reading), x.size * n, threads)
     return out
 
 

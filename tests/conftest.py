@@ -8,7 +8,7 @@ from support.postgres import Postgres, find_binaries
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
-NOT_INSTALLED_BY_CI = re.compile(r"\b(torch|mkl|ggml|rustc|nvcc|Compose client)\b")
+NOT_INSTALLED_BY_CI = re.compile(r"\b(torch|mkl|ik|rustc|nvcc|Compose client)\b")
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -69,17 +69,23 @@ def _own_table(visit: Visit, benchmark: str, names: list[str]) -> None:
     show(*variant_tables.tables(report.scores, report.cases), Notes(report.notes))
     fitted = list(dict.fromkeys(row["machine"] for row in report.scores))
     name = visit.choices.one("Download the table of", "detail", fitted, where=st.columns(3)[0])
-    table = visit.ask(own_tables.fit_table, benchmark, name)
-    _downloads(f"{benchmark} {name}", *(own_tables.export_table(table, as_header) for as_header in (False, True)))
+    as_json, as_header = own_tables.export_table(visit.ask(own_tables.fit_table, benchmark, name), False), None
+    try:
+        table = visit.ask(own_tables.fit_table, benchmark, name, None, own_tables.Eligible(from_c=True))
+        as_header = own_tables.export_table(table, True)
+    except InputError as error:
+        show(Notes([f"There is no C header: {error}"]))
+    _downloads(f"{benchmark} {name}", as_json, as_header)
 
 
-def _downloads(name: str, as_json: ExportedPolicy, as_header: ExportedPolicy) -> None:
+def _downloads(name: str, as_json: ExportedPolicy, as_header: ExportedPolicy | None) -> None:
     if as_json.warnings:
         warn(f"warning: {warning}" for warning in as_json.warnings)
     stem = re.sub(r"[^\w+-]+", "-", f"dispatch {name}").strip("-")[:100]
     beside = st.container(horizontal=True)
     download("Download JSON", f"{stem}.json", as_json.text, beside)
-    download("Download C header", f"{stem}.h", as_header.text, beside)
+    if as_header:
+        download("Download C header", f"{stem}.h", as_header.text, beside)
 
 
 def _what_if(visit: Visit, machines: list[Machine], fitted: list[FittedPolicy]) -> None:

@@ -178,6 +178,8 @@ class Benchmark:
     effort: float
     variants: dict[str, Variant] = field(default_factory=dict)
     version: str | None = None
+    #: For a built-in benchmark whose builder was rewritten and whose work was not: the hash that users have stored.
+    stored_definition: str | None = None
 
     def is_cold(self, params: Params) -> bool:
         """Say whether a case is to be timed with its data out of the caches."""

@@ -60,6 +60,8 @@ class Engine:
     widen_b: Any = None
     #: A helper that reorders four words of some columns of B, if ``tile`` wants them in another order.
     arrange_b: Any = None
+    #: ``tile`` for only the first half of a panel's columns, which a narrow last panel is given if there is one.
+    half_tile: Any = None
     #: The size of the tile that the micro-kernel computes.
     rows: int = ROWS
     columns: int = COLUMNS
@@ -71,7 +73,7 @@ class Engine:
     block_columns: int = 256 if LANES == 16 else 128
 
 
-def vector_tile(multiply_add: Callable[..., Any], result: type[np.generic]) -> Any:
+def vector_tile(multiply_add: Callable[..., Any], result: type[np.generic], width: int = COLUMNS) -> Any:
     """Return a micro-kernel built on one instruction, which ``multiply_add(builder, a_words, b_words, sums)`` emits."""
 
     @primitive
@@ -79,7 +81,7 @@ def vector_tile(multiply_add: Callable[..., Any], result: type[np.generic]) -> A
         def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             starts = row_pointers(builder, arguments[1], I64(PITCH), ROWS)
             new = [
-                multiply_add(builder, broadcast(builder, builder.load(start), COLUMNS), arguments[2], old)
+                multiply_add(builder, broadcast(builder, builder.load(start), width), arguments[2], old)
                 for start, old in zip(starts, cgutils.unpack_tuple(builder, arguments[0]), strict=True)
             ]
             return cgutils.pack_array(builder, new)
@@ -88,18 +90,18 @@ def vector_tile(multiply_add: Callable[..., Any], result: type[np.generic]) -> A
 
     @helper
     def tile(strip: Ptr, panel: Ptr, words: int, c: Ptr, ldc: int, add: bool, ahead: Ptr, further: Ptr) -> None:
-        sums = repeat(splat(result(0), COLUMNS), ROWS)
+        sums = repeat(splat(result(0), width), ROWS)
         for quad in range(words >> 2):
             word = 4 * quad
             prefetch(ahead + word)
             prefetch(further + word)
             a, b = strip + word, panel + word * COLUMNS
-            sums = update(sums, a, load(b, COLUMNS))
-            sums = update(sums, a + 1, load(b + COLUMNS, COLUMNS))
-            sums = update(sums, a + 2, load(b + 2 * COLUMNS, COLUMNS))
-            sums = update(sums, a + 3, load(b + 3 * COLUMNS, COLUMNS))
+            sums = update(sums, a, load(b, width))
+            sums = update(sums, a + 1, load(b + COLUMNS, width))
+            sums = update(sums, a + 2, load(b + 2 * COLUMNS, width))
+            sums = update(sums, a + 3, load(b + 3 * COLUMNS, width))
         if add:
-            sums = add_tiles(sums, load_rows(c, ldc, ROWS, COLUMNS))
+            sums = add_tiles(sums, load_rows(c, ldc, ROWS, width))
         store_rows(c, ldc, sums)
 
     return tile

@@ -78,6 +78,9 @@ def _stager(operand: type[np.generic], widen: Any, define: Any) -> Any:
             while i + _COPY <= filled:
                 store(target + i, convert(load(origin + i, _COPY)))
                 i += _COPY
+            if 0 < i < filled:  # The last vector overlaps the one before it.
+                store(target + (filled - _COPY), convert(load(origin + (filled - _COPY), _COPY)))
+                i = filled
             while i < filled:
                 store(target + i, convert(load(origin + i, 1)))
                 i += 1
@@ -98,6 +101,7 @@ def frame(engine: Engine, flatten: bool = False) -> Frame:
     group = 4 // np.dtype(engine.operand).itemsize
     stage_a = _stager(engine.operand, engine.widen_a, define)
     stage_b = stage_a if engine.widen_b is engine.widen_a else _stager(engine.operand, engine.widen_b, define)
+    has_half, half_tile = engine.half_tile is not None, engine.half_tile or tile
     arrange = engine.arrange_b or _unchanged
     # Offsets in the scratch space, in words. It holds a strip, then a spare tile for C's edges, then B's panels.
     edge_at = max(rows, LANES) * PITCH
@@ -148,7 +152,10 @@ def frame(engine: Engine, flatten: bool = False) -> Frame:
                 for row in range(rows):
                     for line in range(0, columns, 16):
                         prefetch(corner + (row * ldc + line))
-                tile(strip, panels + j * words, words, target, pitch, add and whole, ahead, further)
+                if has_half and 2 * width <= columns:
+                    half_tile(strip, panels + j * words, words, target, pitch, False, ahead, further)
+                else:
+                    tile(strip, panels + j * words, words, target, pitch, add and whole, ahead, further)
                 if not whole:
                     for row in range(height):
                         done, kept = edge + row * columns, corner + row * ldc

@@ -47,7 +47,9 @@ class Hashes(NamedTuple):
 
 def hashes_of(benchmark: Benchmark, variant: Variant) -> Hashes:
     """Return the two hashes that are stored with a variant's results."""
-    if benchmark.version is None:
+    if benchmark.stored_definition:
+        definition = benchmark.stored_definition
+    elif benchmark.version is None:
         # A case's parameters are passed by name, so for these two functions the order of the names matters.
         parameters = {name for case in benchmark.timed for name in case}
         # A reference from a library counts by name, so that upgrading the library splits no history.

@@ -14,6 +14,8 @@ class Host:
     caches: dict[str, int] = field(default_factory=dict)
     #: The same for all the cores together.
     all_caches: dict[str, int] = field(default_factory=dict)
+    #: What `vector.picks` has been asked for since the worker last emptied this, which it does for each variant.
+    picks_used: dict[str, int] = field(default_factory=dict)
 
 
 HOST = Host()

@@ -1,4 +1,4 @@
-"""Find the libraries of the llama.cpp build that a variable names. Nothing is loaded here."""
+"""Find the libraries of the llama.cpp and ik_llama.cpp builds that two variables name. Nothing is loaded here."""
 
 import hashlib
 import os
@@ -7,9 +7,9 @@ from pathlib import Path
 
 from kernelfleet.kernels.errors import Unavailable
 
-GGML = "KERNELFLEET_GGML"
+GGML, IK = "KERNELFLEET_GGML", "KERNELFLEET_IK"
 #: Where the libraries lie below an installation's prefix, a build's folder or a checkout.
-_SUBFOLDERS = ("", "bin", "lib", "lib64", "build/bin")
+_SUBFOLDERS = ("", "bin", "lib", "lib64", "build/bin", "ggml/src", "build/ggml/src")
 
 
 def libraries_in(folder: Path, name: str) -> list[Path]:
@@ -27,6 +27,26 @@ def ggml_folder() -> Path:
     raise Unavailable(
         f"{GGML} is {named}, which has no libggml and libggml-base; build llama.cpp with shared libraries"
     )
+
+
+def ik_library() -> Path:
+    """Return ik_llama.cpp's ggml, or raise Unavailable with the reason."""
+    if not (named := os.environ.get(IK)):
+        raise Unavailable(f"set {IK} to the libggml of an ik_llama.cpp build, or to its folder")
+    path = Path(named).expanduser().resolve()
+    for library in (
+        [path] if path.is_file() else (one for name in _SUBFOLDERS for one in libraries_in(path / name, "ggml"))
+    ):
+        return library
+    raise Unavailable(f"{IK} is {named}, which has no libggml")
+
+
+def ik_build() -> str | None:
+    """Return a hash of ik_llama.cpp's code, since it has no version."""
+    try:
+        return hashlib.sha256(ik_library().read_bytes()).hexdigest()[:8]
+    except (Unavailable, OSError):
+        return None
 
 
 def ggml_build() -> str | None:

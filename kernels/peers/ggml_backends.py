@@ -5,6 +5,7 @@ That works for a build that holds code for many CPUs too, and for one that sends
 
 import ctypes
 import functools
+import os
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -35,29 +36,44 @@ def library() -> ctypes.CDLL:
     return loaded
 
 
+def calling(load: Callable[[], ctypes.CDLL]) -> Callable[..., Any]:
+    """Return ``call(NAME, *arguments)``, which calls a library's ``ggml_NAME``. Python's floats pass as C's."""
+
+    @functools.cache
+    def function(name: str, result: Any) -> Callable[..., Any]:
+        try:
+            return bind(load(), f"ggml_{name}", result)
+        except AttributeError:
+            raise Unavailable(f"this ggml has no ggml_{name}; build a newer one") from None
+
+    def call(name: str, *arguments: Any, result: Any = ctypes.c_void_p) -> Any:
+        return function(name, result)(*(ctypes.c_float(v) if isinstance(v, float) else v for v in arguments))
+
+    return call
+
+
+call = calling(library)
+
+
 @functools.cache
-def _function(name: str, result: Any) -> Callable[..., Any]:
-    try:
-        return bind(library(), f"ggml_{name}", result)
-    except AttributeError:
-        raise Unavailable(f"this ggml has no ggml_{name}; build a newer llama.cpp") from None
-
-
-def call(name: str, *arguments: Any, result: Any = ctypes.c_void_p) -> Any:
-    """Call ``ggml_NAME``. Python's floats pass as C's."""
-    return _function(name, result)(*(ctypes.c_float(v) if isinstance(v, float) else v for v in arguments))
-
-
-@functools.cache
-def type_number(kind: str) -> int:
-    """Return ggml's number for a type such as ``Q4_K``, or raise Unavailable if this build does not have it."""
-    from gguf import GGMLQuantizationType
-
-    number = int(GGMLQuantizationType[kind])
-    # Asking for the name of a type that is too new would end the process.
+def require_type(kind: str) -> None:
+    """Raise Unavailable if the build is older than a weight type. Asking it would end the process."""
     if kind.lower().encode() not in libraries_in(ggml_folder(), "ggml-base")[0].read_bytes().lower():
         raise Unavailable(f"this ggml has no type {kind}")
-    return number
+
+
+class _SymbolInfo(ctypes.Structure):
+    _fields_ = (("file", ctypes.c_char_p), ("others", ctypes.c_void_p * 3))
+
+
+@functools.cache
+def cpu_library() -> ctypes.CDLL:
+    """Return the library of the CPU's backend, which a build for many CPUs has several of."""
+    found = _SymbolInfo()
+    ctypes.CDLL(None).dladdr(ctypes.c_void_p(address_in(cpu_device(), "backend_get_features")), ctypes.byref(found))
+    loaded = ctypes.CDLL(os.fsdecode(found.file))
+    loaded.ggml_cpu_init()
+    return loaded
 
 
 def cpu_device() -> int:

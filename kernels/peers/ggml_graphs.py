@@ -3,21 +3,22 @@
 import ctypes
 import functools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from kernelfleet.kernels.peers.calls import keep_alive
+from kernelfleet.kernels.peers.calls import keep_alive, stored_call
 from kernelfleet.kernels.peers.ggml_backends import (
     backends,
     call,
     cpu_device,
     plain_buffer_type,
     rearranging_buffer_types,
-    type_number,
+    require_type,
 )
+from kernelfleet.kernels.vector.arrays import empty_aligned
 
 _KINDS = {"float32": "F32", "float16": "F16", "int32": "I32", "int64": "I64"}
 #: More than the description of a tensor takes, with its share of a graph.
@@ -29,19 +30,30 @@ class _ContextOptions(ctypes.Structure):
     _fields_ = (("size", ctypes.c_size_t), ("buffer", ctypes.c_void_p), ("no_alloc", ctypes.c_bool))
 
 
+def type_number(kind: str) -> int:
+    from gguf import GGMLQuantizationType
+
+    return int(GGMLQuantizationType[kind])
+
+
 class Tensors:
     """Room for some tensors and graphs. All that it holds is freed with it."""
 
-    def __init__(self, most: int = 32) -> None:
-        self._resources = ExitStack()
+    def __init__(self, most: int = 32, call: Callable[..., Any] = call) -> None:
+        """``call`` calls the library that they are for."""
+        self._call, self._resources = call, ExitStack()
         weakref.finalize(self, self._resources.close).atexit = False
-        self._context = self._owned("free", call("init", _ContextOptions(_TENSOR_BYTES * (most + 32), None, True)))
+        room = empty_aligned((_TENSOR_BYTES * (most + 32),), np.uint8)
+        self.keep(room)
+        self._open = self._resources.enter_context(ExitStack())
+        self._context = call("init", _ContextOptions(room.nbytes, room.ctypes.data, True))
+        self._open.callback(call, "free", self._context)
         self._buffers: dict[int, int] = {}
 
     def _owned(self, free: str, handle: int | None) -> int:
         if not handle:
             raise MemoryError("ggml could not allocate its tensors")
-        self._resources.callback(call, free, handle)
+        self._resources.callback(self._call, free, handle)
         return handle
 
     def keep(self, *objects: object) -> Self:
@@ -50,7 +62,7 @@ class Tensors:
         return self
 
     def op(self, name: str, *arguments: object) -> int:
-        return int(call(name, self._context, *arguments))
+        return int(self._call(name, self._context, *arguments))
 
     def new(self, kind: str, shape: Sequence[int]) -> int:
         """Return a tensor that has no memory yet."""
@@ -61,9 +73,9 @@ class Tensors:
         address = array.ctypes.data
         if address not in self._buffers:
             self.keep(array)
-            buffer = call("backend_cpu_buffer_from_ptr", address - address % _LINE, array.nbytes + _LINE)
+            buffer = self._call("backend_cpu_buffer_from_ptr", address - address % _LINE, array.nbytes + _LINE)
             self._buffers[address] = self._owned("backend_buffer_free", buffer)
-        call("backend_tensor_alloc", self._buffers[address], tensor, address)
+        self._call("backend_tensor_alloc", self._buffers[address], tensor, address)
         return tensor
 
     def of(self, array: np.ndarray) -> int:
@@ -71,23 +83,23 @@ class Tensors:
 
     def seen_as(self, view: int) -> int:
         """Finish a view of a tensor that has memory, and return the view."""
-        call("backend_view_init", view)
+        self._call("backend_view_init", view)
         return view
 
     def allocated(self, buffer_type: int, tensors: Sequence[int]) -> tuple[int, int]:
         """Put tensors of one size in a new buffer, one after another. Return its address and the bytes of each."""
-        pitch = -(-call("backend_buft_get_alloc_size", buffer_type, tensors[0]) // _LINE) * _LINE
-        buffer = call("backend_buft_alloc_buffer", buffer_type, pitch * len(tensors))
-        base = call("backend_buffer_get_base", self._owned("backend_buffer_free", buffer))
+        pitch = -(-self._call("backend_buft_get_alloc_size", buffer_type, tensors[0]) // _LINE) * _LINE
+        buffer = self._call("backend_buft_alloc_buffer", buffer_type, pitch * len(tensors))
+        base = self._call("backend_buffer_get_base", self._owned("backend_buffer_free", buffer))
         for place, tensor in enumerate(tensors):
-            call("backend_tensor_alloc", buffer, tensor, base + place * pitch)
+            self._call("backend_tensor_alloc", buffer, tensor, base + place * pitch)
         return base, pitch
 
     def copies(self, buffer_type: int, kind: str, shape: Sequence[int], data: np.ndarray, count: int) -> list[int]:
         """Return tensors that each hold ``data``, in the layout that a kind of buffer gives it."""
         tensors = [self.new(kind, shape) for _ in range(count)]
         base, pitch = self.allocated(buffer_type, tensors)
-        call("backend_tensor_set", tensors[0], data.ctypes.data, 0, data.nbytes)
+        self._call("backend_tensor_set", tensors[0], data.ctypes.data, 0, data.nbytes)
         for place in range(1, count):
             ctypes.memmove(base + place * pitch, base, pitch)
         return tensors
@@ -99,18 +111,21 @@ class Tensors:
     def graph(self, results: Sequence[int], most_nodes: int) -> int:
         graph = self.op("new_graph_custom", most_nodes, False)
         for result in results:
-            call("build_forward_expand", graph, result)
+            self._call("build_forward_expand", graph, result)
         return graph
 
-    def plan(self, backend: int, graph: int) -> int:
-        plan = call("backend_graph_plan_create", backend, graph)
-        self._resources.callback(call, "backend_graph_plan_free", backend, plan)
-        return int(plan)
+    def stored_call(self, library: ctypes.CDLL, backend: int, result: int) -> np.ndarray:
+        """Plan the graph of one op, and return the argument of `calls.make_call`. Nothing can be added afterwards."""
+        plan = self._call("backend_graph_plan_create", backend, self.graph([result], 16))
+        self._open.close()  # ik_llama.cpp allows only 64 contexts at a time. The tensors stay in our own memory.
+        self._resources.callback(self._call, "backend_graph_plan_free", backend, plan)
+        return stored_call(library.ggml_backend_graph_plan_compute, (backend, plan), self._resources)
 
 
 @functools.cache
 def buffer_type_for(kind: str, shape: tuple[int, ...]) -> int:
     """Return the kind of buffer that llama.cpp puts some weights in: the first whose layout suits their product."""
+    require_type(kind)
     for buffer_type in rearranging_buffer_types():
         trial = Tensors()
         weights = trial.new(kind, shape)

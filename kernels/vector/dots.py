@@ -7,7 +7,7 @@ Jitted code calls `dot_pairs` and `dot_bytes`. The functions that take a ``build
 generators to use. A *word* is one 32-bit lane, which holds a *pair* of 16-bit numbers or a *quad* of bytes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import binding, ir
@@ -105,6 +105,20 @@ def dot_bytes(_: Any, unsigned: Any, signed: Any) -> Typed:
         return emit_dot_bytes(builder, *arguments)
 
     return Vector(types.int16, unsigned.lanes // 2)(unsigned, signed), emit
+
+
+def emit_from_table(builder: Any, table: Sequence[int], indices: Any) -> Any:
+    """Replace each byte of one register, which is below 16, by that entry of a table."""
+    octets = viewed(builder, indices, I8)
+    if FEATURES & {"ssse3", "neon"}:
+        names = {128: "x86.ssse3.pshuf.b.128", 256: "x86.avx2.pshuf.b", 512: "x86.avx512.pshuf.b.512"}
+        name = "aarch64.neon.tbl1.v16i8" if "neon" in FEATURES else names[_bits(octets)]
+        entries = octets.type([table[lane % 16] for lane in range(octets.type.count)])
+        return builder.bitcast(call(builder, f"llvm.{name}", octets.type, entries, octets), indices.type)
+    found = octets
+    for index, entry in enumerate(table):
+        found = builder.select(builder.icmp_unsigned("==", octets, octets.type(index)), octets.type(entry), found)
+    return builder.bitcast(found, indices.type)
 
 
 # The add_ functions are the instructions of matrix multiplies' micro-kernels. Each takes vectors of words of the

@@ -262,6 +262,10 @@ def export(
     machine: Target = None,
     device: Device = None,
     language: Annotated[Language | None, Option("--format", help="Default: c for -o FILE.h, else json.")] = None,
+    variant: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Pick only this variant. Repeatable. Default: all, or in C those that C can call."),
+    ] = None,
     prefix: Annotated[str, Option(help="The prefix of every name in the C header.")] = "kf",
     output: Output = None,
     db: Db = None,
@@ -276,9 +280,12 @@ def export(
         raise InputError("--all-classes writes the table of every class, so it does not go with --machine")
     if benchmark:
         from kernelfleet.orchestrator.cli.variant_tables import fitted
-        from kernelfleet.orchestrator.services.variant_tables import export_table
+        from kernelfleet.orchestrator.services.variant_tables import Eligible, export_table
 
-        exported = export_table(fitted(db, benchmark, machine, device, all_classes), as_header, prefix)
+        table = fitted(db, benchmark, machine, device, all_classes, Eligible(tuple(variant or ()), as_header))
+        exported = export_table(table, as_header, prefix)
+    elif variant:
+        raise InputError("--variant goes with --benchmark; the built-in ops' table picks a backend, and not a variant")
     else:
         exported = export_policy(_fitted(db, machine, device), as_header, prefix)
     for warning in exported.warnings:

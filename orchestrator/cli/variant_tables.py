@@ -15,13 +15,20 @@ from kernelfleet.orchestrator.services import variant_tables as service
 from kernelfleet.orchestrator.services.database import connect
 
 
-def fitted(db: str | None, benchmark: str, machine: str | None, device: str | None, all_classes: bool) -> VariantTable:
+def fitted(
+    db: str | None,
+    benchmark: str,
+    machine: str | None,
+    device: str | None,
+    all_classes: bool,
+    eligible: service.Eligible = service.ANY_VARIANT,
+) -> VariantTable:
     if all_classes and device:
         raise InputError("--all-classes picks among variants on the CPU, so it does not go with --device")
     with connect(db) as database:
         if not all_classes:
-            return service.fit_table(database, benchmark, machine, device)
-        found, notes = service.fit_table_for_all_classes(database, benchmark)
+            return service.fit_table(database, benchmark, machine, device, eligible)
+        found, notes = service.fit_table_for_all_classes(database, benchmark, eligible)
     for note in notes:
         say(f"warning: {note}")
     return found

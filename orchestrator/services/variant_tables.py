@@ -8,6 +8,7 @@ from typing import TypedDict
 import numpy as np
 
 from kernelfleet.kernels.api import Params
+from kernelfleet.kernels.api.spelling import composed
 from kernelfleet.kernels.dispatch import variant_table_file
 from kernelfleet.kernels.dispatch.variant_table import Axis, Choice, Split, Tree, Value, VariantTable, leaf_of
 from kernelfleet.kernels.errors import InputError, unknown
@@ -25,7 +26,8 @@ from kernelfleet.orchestrator.services.policies import (
 )
 from kernelfleet.orchestrator.store import Database, benchmarks, history, machines
 from kernelfleet.orchestrator.store.results import recent_results, tuned_results
-from kernelfleet.workers.model.records import CPU, Hardware, Machine
+from kernelfleet.workers.model.records import CPU, NUMBA, Hardware, Machine, Result
+from kernelfleet.workers.model.tuning import variant_of
 
 #: With fewer cases than this, leaving one out leaves too little to show a crossover.
 FEWEST_CASES = 3
@@ -64,6 +66,29 @@ class VariantPick(TypedDict):
     #: Some parameter lies outside what was measured.
     extrapolated: bool
     chosen: bool
+
+
+@dataclass(frozen=True)
+class Eligible:
+    """Which variants a table may pick: those that are named, or else for a C header those that C can call."""
+
+    names: tuple[str, ...] = ()
+    from_c: bool = False
+
+    def among(self, results: Sequence[Result]) -> set[str]:
+        """``results`` come oldest first."""
+        newest = {variant_of(result.variant): result for result in results if result.median_ns}
+        if self.names:
+            return {composed(name) for name in self.names}
+        return {name for name, result in newest.items() if not (self.from_c and _needs_python(result))}
+
+
+def _needs_python(result: Result) -> bool:
+    is_from_a_library = result.device.startswith("cuda") and result.clock == "device" and not result.compiler
+    return result.clock == "python" or is_from_a_library or (result.compiler or "").partition(" ")[0] == NUMBA
+
+
+ANY_VARIANT = Eligible()
 
 
 @dataclass(frozen=True)
@@ -107,7 +132,12 @@ def classes_with(database: Database, benchmark: str) -> list[str]:
 
 
 def _measured(
-    database: Database, benchmark: str, name: str, device: str | None, members: Mapping[str, list[Machine]]
+    database: Database,
+    benchmark: str,
+    name: str,
+    device: str | None,
+    members: Mapping[str, list[Machine]],
+    eligible: Eligible,
 ) -> _Measured:
     """Gather the CPU's results, and those of one GPU if it is named."""
     if name not in members:
@@ -117,7 +147,16 @@ def _measured(
     tuned = tuned_results(database, benchmark, names)
     if device not in (known := {None, CPU, *(result.device for result in (*results, *tuned))}):
         raise unknown(f"device of {name}", str(device), filter(None, known))
-    times = choice_times([r for r in results if r.device in devices], [r for r in tuned if r.device in devices])
+    results, tuned = ([result for result in some if result.device in devices] for some in (results, tuned))
+    measured, allowed = {variant_of(r.variant) for r in (*results, *tuned)}, eligible.among([*tuned, *results])
+    if measured and (absent := sorted(allowed - measured)):
+        raise unknown(f"variant of {benchmark} on {name}", absent[0], measured)
+    if measured and eligible.from_c and not allowed:
+        raise TooFewResults(
+            f"C can call none of {benchmark}'s variants on {name}; export JSON, or name with --variant those that your "
+            "program has its own code for"
+        )
+    times = choice_times(*([r for r in some if variant_of(r.variant) in allowed] for some in (results, tuned)))
     if len(times.cases) < FEWEST_CASES:
         raise TooFewResults(
             f"{name} has times for {len(times.cases)} of {benchmark}'s cases, and a table needs {FEWEST_CASES}; "
@@ -127,12 +166,12 @@ def _measured(
 
 
 def _measured_on_each(
-    database: Database, benchmark: str, names: Sequence[str], device: str | None
+    database: Database, benchmark: str, names: Sequence[str], device: str | None, eligible: Eligible = ANY_VARIANT
 ) -> tuple[list[_Measured], list[str]]:
     members, found, notes = fittable(database), [], []
     for name in names:
         try:
-            found.append(_measured(database, benchmark, name, device, members))
+            found.append(_measured(database, benchmark, name, device, members, eligible))
         except TooFewResults as error:
             notes.append(str(error))
     if not found:
@@ -176,18 +215,27 @@ def _in_words(tree: Tree, choices: Sequence[Choice], conditions: tuple[str, ...]
     return _in_words(tree.yes, choices, (*conditions, asked)) + _in_words(tree.no, choices, conditions)
 
 
-def fit_table(database: Database, benchmark: str, name: str | None = None, device: str | None = None) -> VariantTable:
+def fit_table(
+    database: Database,
+    benchmark: str,
+    name: str | None = None,
+    device: str | None = None,
+    eligible: Eligible = ANY_VARIANT,
+) -> VariantTable:
     """Fit the table of one machine or class. The default is the only machine that has timed the benchmark."""
     with_results = machines_with(database, benchmark)
     if name is None and len(with_results) > 1:
         listed = ", ".join(with_results[:20])
         raise InputError(f"choose with --machine from {listed}, or give a hardware class, or --all-classes")
-    return _table(benchmark, [_measured(database, benchmark, name or with_results[0], device, fittable(database))])
+    measured = _measured(database, benchmark, name or with_results[0], device, fittable(database), eligible)
+    return _table(benchmark, [measured])
 
 
-def fit_table_for_all_classes(database: Database, benchmark: str) -> tuple[VariantTable, list[str]]:
+def fit_table_for_all_classes(
+    database: Database, benchmark: str, eligible: Eligible = ANY_VARIANT
+) -> tuple[VariantTable, list[str]]:
     """Fit one table for every hardware class that has timed a benchmark. Also say which classes were left out."""
-    found, notes = _measured_on_each(database, benchmark, classes_with(database, benchmark), None)
+    found, notes = _measured_on_each(database, benchmark, classes_with(database, benchmark), None, eligible)
     table = _table(benchmark, found)
     default = _safe_default(found)
     if default is None:

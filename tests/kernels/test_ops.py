@@ -7,9 +7,8 @@ import pytest
 from support.commands import shared
 
 from kernelfleet.kernels import ops
+from kernelfleet.kernels.models.weights import random_rows
 from kernelfleet.kernels.suite.packw.benchmarks import MODELS, formula
-from kernelfleet.kernels.suite.quantized import Q4_K
-from kernelfleet.kernels.suite.quantized.formula import random_weights
 from kernelfleet.kernels.vector import Fixed
 from kernelfleet.kernels.vector.arrays import empty_aligned
 
@@ -107,7 +106,7 @@ def test_threads_and_prepacking_leave_the_answers_as_they_are(t):
     x, w = (rng.integers(-5, 5, (rows, 2048)).astype(np.float32) for rows in (t, 171))
     for threads in (1, 2):
         np.testing.assert_array_equal(ops.linear(x, ops.prepack(w, "F32"), threads=threads), x @ w.T)
-    blocks = random_weights(rng, Q4_K, 171, 2048)
+    blocks = random_rows(rng, "Q4_K", 171, 2048)
     for weights in (blocks, ops.prepack(blocks, "Q4_K")):
         threaded = ops.matmul_quantized(x, weights, "Q4_K", threads=2)
         np.testing.assert_array_equal(threaded, ops.matmul_quantized(x, blocks, "Q4_K"))

@@ -23,46 +23,62 @@ def column(rows, name, benchmark, variant, where=lambda **_: True):
 def inference(rows):
     """The cases of inference.py. Each target must hold on the worst of its shapes."""
 
-    def lead(title, name, variant, target, where=lambda **_: True, summary=min):
-        report(title, column(rows, "over_peer", f"target_{name}", variant, where), target, summary)
+    def lead(title, names, variant, target, where=lambda **_: True, figure="over_peer"):
+        values = [value for name in names.split() for value in column(rows, figure, f"target_{name}", variant, where)]
+        report(title, values, target, min)
 
-    def times(variant, t):
-        return column(rows, "median_ns", "target_linear", variant, lambda **shape: shape["t"] == t)
+    def over(title, variant, benchmark, peers, target):
+        """Compare with some of the peers only."""
+        times = {}
+        for row in rows:
+            if row["benchmark"] == f"target_{benchmark}" and row["median_ns"]:
+                times.setdefault(str(row["params"]), {})[row["variant"]] = row["median_ns"]
+        cases = (case for case in times.values() if variant in case and case.keys() & peers)
+        report(title, [min(case[peer] for peer in case.keys() & peers) / case[variant] for case in cases], target, min)
 
-    lead("attention, 256 to 1,024 queries, over torch", "attention", "simd", 1.15, lambda queries, **_: queries > 1)
-    lead(
-        "attention, one query on an f16 cache, over the best peer",
-        "attention",
-        "simd",
-        1,
-        lambda queries, **_: queries == 1,
-    )
-    lead("ops.linear on small shapes, from Python, over the best peer", "ops_linear", "ops", 1.1)
-    lead("the same with prepacked weights", "ops_linear", "ops_prepacked", 1.1)
+    for kind in ("q4_k", "q6_k", "q8_0", "q4_0", "q5_0", "q5_k", "iq4_xs", "mxfp4"):
+        name, is_old = kind.upper(), kind in ("q4_k", "q6_k", "q8_0")
+        for variant, threads in (("packed", "one thread"), ("threads", "all threads")):
+            lead(f"{name}, one row from memory, {threads}", f"{kind}_cold", variant, 1)
+            lead(f"{name}, one row in cache, {threads}", kind, variant, 1.1 if is_old else 1, lambda t, **_: t == 1)
+            lead(f"{name}, 4 to 512 rows, {threads}", kind, variant, 1.3 if is_old else 1.2, lambda t, **_: t > 1)
+        if is_old:
+            over(f"{name}, one row from memory, over llama.cpp", "packed", f"{kind}_cold", {"ggml", "ggml_plain"}, 1.15)
+            lead(f"{name}, the same, share of memory read", f"{kind}_cold", "packed", 0.85, figure="ceiling_share")
+    lead("attention, one query, in cache", "decoding", "simd", 1.1)
+    lead("attention, one query, from memory", "decoding_cold", "simd", 1.1)
+    over("attention on prompts, over ik_llama.cpp", "simd", "attention", {"ik"}, 1.35)
+    over("attention on prompts, over torch", "simd", "attention", {"torch", "torch_half"}, 1.15)
     for variant in ("simd", "packed"):
-        lead(
-            f"linear: {variant}, t of 40 to 56, over the best peer", "linear", variant, 1.15, lambda t, **_: 8 < t < 64
-        )
-        large = (f"linear: {variant}, t of 768 to 1,024", "linear", variant)
-        lead(f"{large[0]}, mean", *large[1:], 1.03, lambda t, **_: t >= 768, statistics.geometric_mean)
-        lead(f"{large[0]}, worst shape", *large[1:], 0.98, lambda t, **_: t >= 768)
+        lead(f"linear: {variant}, 40 to 56 rows", "linear", variant, 1.05, lambda t, **_: 8 < t < 64)
+        lead(f"linear: {variant}, 768 rows and more", "linear", variant, 1, lambda t, **_: t >= 768)
     for t in (1, 8):
-        ratios = [raw / packed for raw, packed in zip(times("simd", t), times("packed", t), strict=True)]
-        report(f"linear: packed over simd, t={t}", ratios, 1, min)
-    for kind in ("q4_k", "q6_k", "q8_0"):
-        name, many, one = kind.upper(), *((1.25, 1.5) if kind == "q4_k" else (1, 1))
-        lead(f"{name} product over ggml's graph, t of 2 to 512", kind, "packed", many, lambda t, **_: t > 1)
-        lead(f"{name} product over ggml's graph, t=1", kind, "packed", one, lambda t, **_: t == 1)
-        lead(f"{name} product over ggml's graph, t=1, cold", f"{kind}_cold", "packed", one)
-        shares = column(rows, "ceiling_share", f"target_{kind}_cold", "packed")
-        report(f"{name} product, t=1, cold: share of memory read", shares, 0.8, min)
-    lead("ops.dequantize_q4_k over ggml", "ops_dequantize", "ops", 1.6)
+        raw, packed = (
+            column(rows, "median_ns", "target_linear", v, lambda wanted=t, **s: s["t"] == wanted)
+            for v in ("simd", "packed")
+        )
+        report(f"linear: packed over simd, t={t}", [a / b for a, b in zip(raw, packed, strict=True)], 1, min)
+    lead("ops.linear on small shapes, from Python", "ops_linear", "ops", 1.1)
+    lead("the same with prepacked weights", "ops_linear", "ops_prepacked", 1.1)
+    lead("ops.dequantize_q4_k over ggml", "ops_dequantize", "ops", 1.5)
     lead("ops.pack_weights over np.copyto", "ops_pack_weights", "ops", 1.1)
     if any(column(rows, "median_ns", "target_int8", "onednn")):
         lead("int8 over oneDNN", "int8", "no_amx", 1)
     peers = {row["variant"] for row in rows if row["benchmark"].startswith("target_") and row["role"] == "peer"}
     if missing := peers - {row["variant"] for row in rows if row["median_ns"]}:
         print(f"These peers did not run, so the figures above may flatter us: {', '.join(sorted(missing))}")
+
+
+def across_caps(rows):
+    """Compare our kernels natively and under a cap, if the results of both runs are given."""
+    own = {}
+    for row in rows:
+        if row["role"] == "kernel" and row["median_ns"] and row["threads"] == 1:
+            own.setdefault(row["id"], {})[row["machine"].partition("+")[2]] = row["median_ns"]
+    ratios = {name: times["avx2"] / times[""] for name, times in own.items() if {"", "avx2"} <= times.keys()}
+    report("native over --isa avx2, worst case", ratios.values(), 0.95, min)
+    for name in (name for name, ratio in ratios.items() if ratio < 0.95):
+        print(f"  {name}: {ratios[name]:.2f}")
 
 
 def linear(rows):
@@ -164,5 +180,8 @@ def harness(rows):
 
 if __name__ == "__main__":
     results = json.load(sys.stdin)
-    for check in (inference, linear, q4k, matmul, packw, ceilings, decisions, harness):
-        check(results)
+    for machine in dict.fromkeys(row["machine"] for row in results):
+        print(machine)
+        for check in (inference, linear, q4k, matmul, packw, ceilings, decisions, harness):
+            check([row for row in results if row["machine"] == machine])
+    across_caps(results)

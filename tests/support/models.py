@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from kernelfleet.kernels.models.header import bytes_of
-from kernelfleet.kernels.suite.llm.weights import random_rows
+from kernelfleet.kernels.models.weights import random_rows
 
 #: What llama-quantize takes in place of a type whose blocks do not divide a row.
 _FALLBACK = {"Q4_K": "Q5_0", "Q5_K": "Q5_1", "Q6_K": "Q8_0", "Q3_K": "Q4_0", "Q2_K": "Q4_0", "IQ4_XS": "IQ4_NL"}

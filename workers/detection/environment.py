@@ -7,12 +7,12 @@ import platform
 from pathlib import Path
 
 from kernelfleet.kernels.host.libraries import library_path
-from kernelfleet.kernels.host.llama_builds import ggml_build
+from kernelfleet.kernels.host.llama_builds import ggml_build, ik_build
 from kernelfleet.workers.detection import cpuinfo
 from kernelfleet.workers.devices.registry import DEVICES
 from kernelfleet.workers.system.kernel_files import ROOT, read
 
-_PACKAGES = ("numba", "llvmlite", "numpy", "ml_dtypes", "torch", "gguf", "ggml-python", "mkl")
+_PACKAGES = ("numba", "llvmlite", "numpy", "ml_dtypes", "torch", "gguf", "mkl")
 _FORCING_BLAS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "MKL_ENABLE_INSTRUCTIONS", "MKL_CBWR")
 
 
@@ -40,6 +40,7 @@ def detect_environment(root: Path = ROOT) -> dict[str, str]:
         "blas_kernel": blas.get("architecture"),
         "blas_forced": " ".join(f"{name}={os.environ[name]}" for name in _FORCING_BLAS if name in os.environ),
         "ggml": ggml_build(),
+        "ik_llama.cpp": ik_build(),
         "onednn": _file_name(library_path("dnnl")),
         "preloaded": " ".join(
             Path(library).name for library in os.environ.get("LD_PRELOAD", "").replace(":", " ").split()

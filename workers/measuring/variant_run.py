@@ -15,6 +15,7 @@ import numpy as np
 
 from kernelfleet.kernels import Backend, Variant
 from kernelfleet.kernels.api import threads_of
+from kernelfleet.kernels.host.facts import HOST
 from kernelfleet.workers.devices.buffers import Buffers
 from kernelfleet.workers.devices.interface import TimerRequest
 from kernelfleet.workers.devices.registry import DEVICES
@@ -27,7 +28,7 @@ from kernelfleet.workers.measuring.threads import Pools
 from kernelfleet.workers.measuring.verification import Wrong, changed_input
 from kernelfleet.workers.measuring.watch import Watch
 from kernelfleet.workers.model.measures import Readings
-from kernelfleet.workers.model.records import CPU
+from kernelfleet.workers.model.records import CPU, NUMBA
 from kernelfleet.workers.system import process_state
 
 if TYPE_CHECKING:
@@ -91,8 +92,10 @@ class VariantRun:
         self._compiled: CompiledFunction | None = None
         #: The longest that one call should take, judging by the case's work.
         self._plausible_ns = 0.0
-        #: The compiler that built a compiled variant, with its version.
+        #: See `Result.compiler`.
         self.compiler: str | None = None
+        #: What a built-in kernel chose by timing this host.
+        self.picks: dict[str, int] = {}
         #: Only for a configuration of a compiled variant: a hash of what was built.
         self.machine_code: str | None = None
         #: A compiled variant's library.
@@ -199,6 +202,7 @@ class VariantRun:
             # A generous bound: 1 ms, plus 10 ns for each flop or byte.
             self._plausible_ns = 1e6 + 10 * max(case.flops, case.bytes, case.footprint)
             placement = self.device.place(buffers, self.variant.arrays)
+            HOST.picks_used.clear()
             self._arguments = PreparedArguments(buffers, placement, self.variant.prepare)
             sets = self._arguments.sets
             if self._compiled:
@@ -206,6 +210,9 @@ class VariantRun:
             if not self.timings:
                 self.device.compile(self._function)
                 self._native = self._compiled or _jitted_code(self._function, sets)
+            self.picks |= HOST.picks_used
+            if self.is_jitted or (self.picks and not self._compiled):
+                self.compiler = " ".join([NUMBA, *(f"{name}={value}" for name, value in self.picks.items())])
             for timing in self.timings:
                 timing.batch = timing.timer.bind(sets)
 

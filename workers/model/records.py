@@ -32,6 +32,7 @@ STATUSES = get_args(Status)
 FAILED = ("wrong", "crashed", "timeout")
 #: The `Result.role` of the built-in benchmarks that measure a machine's limits. A user's may have the same names.
 CEILING = "ceiling"
+NUMBA = "numba"
 #: How a doubt starts if it is about the benchmark, and not about the variant.
 WEAK = "the benchmark is weak: "
 
@@ -199,7 +200,8 @@ class Result:
     #: The variant's needs, as it declared them.
     needs: str | None = None
     #: The compiler or GPU driver that built the variant, with its version. It counts as part of the environment, but is
-    #: stored for each result because variants can use different compilers.
+    #: stored for each result because variants can use different compilers. For a jitted variant it is `NUMBA`,
+    #: followed by any settings that the kernel picked by timing the host.
     compiler: str | None = None
     #: The configuration that ``tune`` measured, and what its search found.
     config: dict[str, Any] | None = None

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kernelfleet.kernels.api import Case, benchmark, grid
-from kernelfleet.kernels.peers import calls, ggml, pytorch
+from kernelfleet.kernels.peers import calls, ggml, ik, pytorch
 from kernelfleet.kernels.suite.attention import formula, fused, torch_peer
 
 _CACHES = {"f32": np.float32, "f16": np.float16}
@@ -66,8 +66,14 @@ def _only_with(wanted: str) -> Any:
     return lambda cache, **_: None if cache == wanted else f"it is for an {wanted} cache"
 
 
-def _only_decoding(queries: int, **_: object) -> str | None:
-    return ggml.built_for_less() if queries == 1 else "it is compared only on one query"
+def _by_query(q: np.ndarray, k: np.ndarray, v: np.ndarray, causal: bool) -> np.ndarray:
+    """Return the answer in the order in which ggml writes it."""
+    return formula.attention(q, k, v, causal).transpose(1, 0, 2).reshape(q.shape)
+
+
+def _unless_ik_can(keys: int, dim: int, cache: str, **_: object) -> str | None:
+    is_its_own = cache == "f16" and dim in (64, 96, 128, 256) and keys % 32 == 0
+    return ik.reason_to_skip() if is_its_own else "its own kernels need an f16 cache, a usual width and keys in 32s"
 
 
 model_attention.variant("simd", needs="sse2|neon", prepare=_in_order, tune=_CONFIGURATIONS)(fused.attention_with)
@@ -82,6 +88,8 @@ for _name, _cache, _tolerance in (("torch", "f32", None), ("torch_half", "f16", 
         prepare=torch_peer.for_attention,
         skip=_only_with(_cache),
     )(pytorch.call)
-model_attention.variant(
-    "ggml", needs=ggml.NEEDS, role="peer", tolerance=5e-2, prepare=ggml.for_decoding, skip=_only_decoding
-)(calls.make_call)
+for _name, _library, _skip in (("ggml", ggml, ggml.reason_to_skip), ("ik", ik, _unless_ik_can)):
+    model_attention.variant(
+        _name, role="peer", reference=_by_query, tolerance=5e-2, prepare=_library.for_attention, skip=_skip
+    )(calls.make_call)
+model_attention.stored_definition = "be4d713af06036e9"

@@ -1,8 +1,9 @@
 """Compute attention for a few queries, as when a model decodes a token.
 
-The keys are taken a block at a time. Their scores come from the dot-product kernel of ``linear``, and an online softmax
-runs along each query's row of scores. In the names here:
+The keys are taken a block at a time. The cache is widened in registers as it is read, and an online softmax runs along
+each query's row of scores. While one block of keys or of values is read, the next is prefetched. In the names here:
 
+- ``pitch`` is ``dim`` rounded up to whole registers, which the copies of ``q`` and of the output are padded to.
 - ``top`` is a query's largest score so far.
 - A ``share`` is ``exp((score − top) / √dim)``, a softmax term that is not yet normalised.
 - ``weight`` is the sum of a query's shares so far, by which its output is divided at the end.
@@ -15,68 +16,120 @@ from typing import Any
 import numpy as np
 
 from kernelfleet.kernels.gemm.engine import COLUMNS
-from kernelfleet.kernels.suite.attention.kv_cache import as_floats
-from kernelfleet.kernels.suite.linear.dot_tiles import few_rows
+from kernelfleet.kernels.suite.attention.kv_cache import first_floats, floats, line_length
 from kernelfleet.kernels.vector import (
     LANES,
+    REGISTERS,
     Ptr,
     dot_tile,
     load_rows,
+    prefetch,
+    repeat,
+    splat,
     splat_rows,
     store_rows,
+    store_totals,
     zero_bytes,
 )
 from kernelfleet.kernels.vector.jit import helper, inline
 from kernelfleet.kernels.vector.rows import WIDE, exponentiate, row_max, scale_row
 
 #: The most rows of ``q`` that the scratch space has room for, and the number of keys in a block.
-_QUERIES, _KEYS = COLUMNS, 96
+_QUERIES, _KEYS = COLUMNS, 192
+
+
+def _scorer(rows: int, keys: int) -> Any:
+    """Return a helper that stores the scores of ``rows`` queries, ``keys`` keys at a time."""
+    count = rows * keys
+
+    @helper
+    def score(q: Ptr, k: Ptr, first: int, end: int, dim: int, pitch: int, scores: Ptr, ahead: Ptr) -> int:
+        """Start at key ``first``, and return the first key that is left when a whole tile no longer fits."""
+        body = dim - dim % LANES
+        while first + keys <= end:
+            own, sums = k + first * dim, repeat(splat(np.float32(0), LANES), count)
+            for line in range(0, keys * dim, line_length(k)):
+                prefetch(ahead + (first * dim + line))
+            for i in range(0, body, LANES):
+                sums = dot_tile(sums, load_rows(q + i, pitch, rows, LANES), floats(own + i, dim, keys, LANES))
+            if body < dim:
+                last = first_floats(own + body, dim, dim - body, keys, LANES)
+                sums = dot_tile(sums, load_rows(q + body, pitch, rows, LANES), last)
+            store_totals(scores + first, _KEYS, 1, sums, keys)
+            first += keys
+        return first
+
+    return score
 
 
 def _weigher(rows: int, lanes: int) -> Any:
     """Return a helper that adds ``shares·v`` to ``rows`` rows of the output, ``lanes`` columns at a time."""
 
     @helper
-    def weigh(shares: Ptr, v: Ptr, keys: int, dim: int, first: int, out: Ptr) -> int:
-        """Add ``shares·v`` to some rows of ``out``, in whole tiles from column ``first``. Returns where they end."""
-        # A tile is `rows` by `lanes`. The result is the first column left to do, where a whole tile no longer fits.
+    def weigh(shares: Ptr, v: Ptr, keys: int, dim: int, pitch: int, first: int, out: Ptr, ahead: Ptr) -> int:
+        """Start at column ``first``, and return the first column that is left when a whole tile no longer fits."""
         while first + lanes <= dim:
-            sums = load_rows(out + first, dim, rows, lanes)
+            sums, wanted = load_rows(out + first, pitch, rows, lanes), ahead + first * keys
             for s in range(keys):
-                values = load_rows(v + (s * dim + first), 0, 1, lanes)
-                sums = dot_tile(sums, splat_rows(shares + s, _KEYS, rows, lanes), values)
-            store_rows(out + first, dim, sums)
+                for line in range(0, lanes, line_length(v)):
+                    prefetch(wanted + (s * lanes + line))
+                sums = dot_tile(
+                    sums, splat_rows(shares + s, _KEYS, rows, lanes), floats(v + (s * dim + first), 0, 1, lanes)
+                )
+            store_rows(out + first, pitch, sums)
             first += lanes
         return first
 
     return weigh
 
 
-_four_wide, _one_wide, _one_narrow, _one_lane = (
-    _weigher(4, 2 * LANES),
-    _weigher(1, WIDE),
-    _weigher(1, 4),
-    _weigher(1, 1),
-)
+_score_four, _score_one, _score_last = _scorer(4, 4 if REGISTERS == 32 else 3), _scorer(1, 8), _scorer(1, 1)
+_weigh_four, _weigh_one = _weigher(4, (4 if REGISTERS == 32 else 2) * LANES), _weigher(1, WIDE)
 
 
 @helper
-def _add_values(shares: Ptr, rows: int, v: Ptr, keys: int, dim: int, out: Ptr) -> None:
-    """Add ``shares·v`` to every row of ``out``: in wide tiles where they fit, and in narrower ones at the edges."""
-    fours, done = rows - rows % 4, 0
-    for row in range(0, fours, 4):
-        done = _four_wide(shares + row * _KEYS, v, keys, dim, 0, out + row * dim)
+def _weigh_rest(shares: Ptr, v: Ptr, keys: int, dim: int, first: int, out: Ptr) -> None:
+    for column in range(first, dim, LANES):
+        sums = load_rows(out + column, 0, 1, LANES)
+        for s in range(keys):
+            values = first_floats(v + (s * dim + column), 0, dim - column, 1, LANES)
+            sums = dot_tile(sums, splat_rows(shares + s, 0, 1, LANES), values)
+        store_rows(out + column, 0, sums)
+
+
+@inline
+def _in_fours(rows: int) -> int:
+    """Return how many rows go through the tiles of four. Three left over are padded, and fewer go one at a time."""
+    return (rows + 1) // 4 * 4
+
+
+@helper
+def _score(q: Ptr, rows: int, k: Ptr, keys: int, dim: int, pitch: int, scores: Ptr, ahead: Ptr) -> None:
+    done = 0
+    for row in range(0, _in_fours(rows), 4):
+        done = _score_four(q + row * pitch, k, 0, keys, dim, pitch, scores + row * _KEYS, ahead)
     for row in range(rows):
-        own, target, column = shares + row * _KEYS, out + row * dim, done if row < fours else 0
-        if column < dim:
-            column = _one_narrow(own, v, keys, dim, _one_wide(own, v, keys, dim, column, target), target)
-            _one_lane(own, v, keys, dim, column, target)
+        own, target, first = q + row * pitch, scores + row * _KEYS, done if row < _in_fours(rows) else 0
+        if first < keys:
+            first = _score_one(own, k, first, keys, dim, pitch, target, ahead)
+            _score_last(own, k, first, keys, dim, pitch, target, ahead)
+
+
+@helper
+def _add_values(shares: Ptr, rows: int, v: Ptr, keys: int, dim: int, pitch: int, out: Ptr, ahead: Ptr) -> None:
+    done = 0
+    for row in range(0, _in_fours(rows), 4):
+        done = _weigh_four(shares + row * _KEYS, v, keys, dim, pitch, 0, out + row * pitch, ahead)
+    for row in range(rows):
+        own, target, first = shares + row * _KEYS, out + row * pitch, done if row < _in_fours(rows) else 0
+        if first < dim:
+            _weigh_rest(own, v, keys, dim, _weigh_one(own, v, keys, dim, pitch, first, target, ahead), target)
 
 
 @inline
 def scratch_floats(dim: int) -> int:
     """Return the number of floats of scratch space that `attend` needs."""
-    return _QUERIES * (_KEYS + 2) + _KEYS * dim + 16
+    return _QUERIES * (_KEYS + 2 + 2 * (dim + LANES)) + 16
 
 
 @helper
@@ -87,24 +140,32 @@ def attend(q: Ptr, k: Ptr, v: Ptr, out: Ptr, shape: tuple[int, int, int, int], b
     keys up to ``before + i``.
     """
     rows, queries, keys, dim = shape
-    scores, tops = scratch, scratch + _QUERIES * _KEYS
-    weights, converted, scale = tops + _QUERIES, tops + 2 * _QUERIES, np.float32(1 / math.sqrt(dim))
-    zero_bytes(out, 4 * rows * dim)
+    pitch, padded, scale = dim + -dim % LANES, max(rows, _in_fours(rows)), np.float32(1 / math.sqrt(dim))
+    scores, copied = scratch, scratch + padded * _KEYS
+    sums, tops = copied + padded * pitch, copied + 2 * padded * pitch
+    weights = tops + rows
+    zero_bytes(scratch, 4 * padded * (_KEYS + 2 * pitch))
     for row in range(rows):
         tops[row], weights[row] = -np.inf, 0
+        for i in range(dim):
+            copied[row * pitch + i] = q[row * dim + i]
     for start in range(0, keys, _KEYS):
         count = min(_KEYS, keys - start)
-        few_rows(q, as_floats(k + start * dim, count * dim, converted), scores, rows, dim, count, _KEYS)
+        _score(copied, rows, k + start * dim, count, dim, pitch, scores, v + start * dim)
         for row in range(rows):
             own, seen = scores + row * _KEYS, max(0, min(count, before + row % queries + 1 - start))
-            top = row_max(own, seen) if seen else tops[row]
+            whole = seen + -seen % WIDE
+            for hidden in range(seen, whole):
+                own[hidden] = -np.inf
+            top = row_max(own, whole) if seen else tops[row]
             if top > tops[row]:
                 fade = math.exp((tops[row] - top) * scale)
-                scale_row(out + row * dim, dim, fade)
+                scale_row(sums + row * pitch, pitch, fade)
                 tops[row], weights[row] = top, weights[row] * fade
-            weights[row] += exponentiate(own, seen, scale, tops[row], own)
+            weights[row] += exponentiate(own, whole, scale, tops[row], own)
             for hidden in range(seen, count):
                 own[hidden] = 0
-        _add_values(scores, rows, as_floats(v + start * dim, count * dim, converted), count, dim, out)
+        _add_values(scores, rows, v + start * dim, count, dim, pitch, sums, k + (start + count) * dim)
     for row in range(rows):
-        scale_row(out + row * dim, dim, np.float32(1) / weights[row])
+        for i in range(dim):
+            out[row * dim + i] = sums[row * pitch + i] / weights[row]

@@ -1,13 +1,18 @@
-"""Read a block of the KV cache, which is stored as float32 or float16, as float32."""
+"""Read the KV cache, which is stored as float32 or float16, as float32."""
 
+import functools
 from typing import Any
 
 import numpy as np
 from numba import types
+from numba.core import cgutils
 
 from kernelfleet.kernels.vector import Ptr, from_half, load, prefetch, recast, store
 from kernelfleet.kernels.vector.jit import inline
-from kernelfleet.kernels.vector.values import Typed, primitive
+from kernelfleet.kernels.vector.lanes import emit_from_half
+from kernelfleet.kernels.vector.memory import emit_load, emit_load_first
+from kernelfleet.kernels.vector.tiles import row_pointers
+from kernelfleet.kernels.vector.values import Typed, Vector, primitive
 
 _HALVES_IN_A_CACHE_LINE = 32
 
@@ -20,6 +25,39 @@ def _is_half(_: Any, cache: Any) -> Typed:
         return context.get_constant(types.boolean, cache.dtype.bitwidth == 16)
 
     return types.boolean(cache), emit
+
+
+@inline
+def line_length(cache: Ptr) -> int:
+    """Return the elements in a cache line."""
+    return _HALVES_IN_A_CACHE_LINE if _is_half(cache) else _HALVES_IN_A_CACHE_LINE // 2
+
+
+def _widened_rows(cache: Any, rows: Any, lanes: Any, load_row: Any) -> tuple[Any, Any]:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        starts = row_pointers(builder, arguments[0], arguments[1], rows.literal_value)
+        loaded = [load_row(builder, start, arguments[2]) for start in starts]
+        return cgutils.pack_array(
+            builder, [emit_from_half(builder, row) if cache.dtype.bitwidth == 16 else row for row in loaded]
+        )
+
+    return types.UniTuple(Vector(types.float32, lanes.literal_value), rows.literal_value), emit
+
+
+@primitive
+def floats(_: Any, cache: Any, stride: Any, rows: Any, lanes: Any) -> Typed:
+    """Like `vector.load_rows`, with the elements as float32."""
+    tile, emit = _widened_rows(
+        cache, rows, lanes, lambda builder, start, _: emit_load(builder, start, lanes.literal_value)
+    )
+    return tile(cache, types.int64, rows, lanes), emit
+
+
+@primitive
+def first_floats(_: Any, cache: Any, stride: Any, count: Any, rows: Any, lanes: Any) -> Typed:
+    """Like `vector.load_rows_first`, with the elements as float32."""
+    tile, emit = _widened_rows(cache, rows, lanes, functools.partial(emit_load_first, lanes=lanes.literal_value))
+    return tile(cache, types.int64, types.int64, rows, lanes), emit
 
 
 @inline

@@ -15,6 +15,7 @@ import numpy as np
 
 from kernelfleet.kernels.gemm.frame import round_up
 from kernelfleet.kernels.gemm.outer import add_outer_product, add_unrolled, equal_parts, pack_panel
+from kernelfleet.kernels.suite.linear.dot_tiles import few_rows
 from kernelfleet.kernels.vector import (
     LANES,
     REGISTERS,
@@ -111,11 +112,12 @@ def scratch_floats(blocks: Fixed, t: int, k: int) -> int:
 
 @helper
 def multiply(
-    tile: Fixed, blocks: Fixed, x: Ptr, w: Ptr, out: Ptr, shape: tuple[int, int, int, int], scratch: Ptr
+    tile: Fixed, blocks: Fixed, x: Ptr, w: Ptr, out: Ptr, shape: tuple[int, int, int, int], spare: int, scratch: Ptr
 ) -> None:
     """Compute the whole product. ``tile`` is as `_strips` takes it, and ``shape`` is ``(t, k, n, ldo)``.
 
-    ``blocks`` is the most rows, and the most floats, in a block of ``x``.
+    ``blocks`` is the most rows, and the most floats, in a block of ``x``. ``spare`` further rows go to `dot_tiles`, a
+    few rows of weights at a time, while those are still in the cache.
     """
     (t, k, n, ldo), width = shape, fixed(tile, 2) * LANES
     block_rows = equal_parts(t, fixed(blocks, 0), width)
@@ -146,3 +148,5 @@ def multiply(
                     own, target = flipped + row * _GATHERED, out + ((first + row) * ldo + o)
                     own_width = width if row < rest else lanes - rest
                     _put(own, own_width, min(own_width, rows - row), outputs, target, ldo, p > 0)
+                if spare and first + rows == t and p + depth == k:
+                    few_rows(x + t * k, w + o * k, out + (t * ldo + o), spare, k, outputs, ldo)

@@ -40,16 +40,11 @@ def _rows_in_lanes(t: int, k: int, n: int) -> int:
 
 
 @helper
-def _project(tile: Fixed, blocks: Fixed, x: np.ndarray, w: np.ndarray, out: np.ndarray, space: np.ndarray) -> None:
-    _multiply(
-        tile,
-        blocks,
-        pointer(x),
-        pointer(w),
-        pointer(out),
-        (len(x), x.shape[1], len(w), row_stride(out)),
-        aligned(space),
-    )
+def _project(
+    tile: Fixed, blocks: Fixed, x: np.ndarray, w: np.ndarray, out: np.ndarray, many: int, space: np.ndarray
+) -> None:
+    shape = (many, x.shape[1], len(w), row_stride(out))
+    _multiply(tile, blocks, pointer(x), pointer(w), pointer(out), shape, len(x) - many, aligned(space))
 
 
 @functools.cache
@@ -65,9 +60,9 @@ def projection(registers: int = 0, block_rows: int = 0, block_kib: int = 0) -> A
         many, blocks = _rows_in_lanes(t, k, n), as_fixed((block_rows, block_floats))
         if many:
             space = np.empty(_scratch_floats(blocks, many, k), np.float32)
-            _project(as_fixed((tall, LANES, registers, sums)), blocks, x[:many], w, out, space)
-        if many < t:
-            few_rows(pointer(x) + many * k, pointer(w), pointer(out) + many * ldo, t - many, k, n, ldo)
+            _project(as_fixed((tall, LANES, registers, sums)), blocks, x, w, out, many, space)
+        else:
+            few_rows(pointer(x), pointer(w), pointer(out), t, k, n, ldo)
 
     return simd
 

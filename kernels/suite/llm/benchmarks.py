@@ -14,8 +14,8 @@ from kernelfleet.kernels.errors import Unavailable
 from kernelfleet.kernels.host.facts import HOST
 from kernelfleet.kernels.host.llama_builds import ggml_folder
 from kernelfleet.kernels.models.steps import mean_keys
+from kernelfleet.kernels.models.weights import random_rows
 from kernelfleet.kernels.suite.llm import formulas, graphs, shapes
-from kernelfleet.kernels.suite.llm.weights import random_rows
 
 _THREADS: dict[str, ThreadCount] = {"one_thread": 1, "quarter": "quarter", "half": "half", "all_threads": "all"}
 #: The rows that weights and keys repeat. They are primes, so that no row can be mistaken for its neighbour's tile.

@@ -5,7 +5,7 @@ Weights and keys are given as a few rows that repeat, so that a reference is qui
 
 import numpy as np
 
-from kernelfleet.kernels.suite.llm.weights import as_floats
+from kernelfleet.kernels.models.weights import as_floats
 
 EPSILON, ROPE_BASE, ROPE_WIDTH, SCORE_CAP, OAI_ALPHA, OAI_LIMIT, MOST_ROUTED = 1e-5, 1e4, 128, 50.0, 1.702, 7.0, 4
 

@@ -16,7 +16,7 @@ import numpy as np
 from kernelfleet.kernels.host.facts import HOST
 from kernelfleet.kernels.models.steps import KEYS_ROUNDED_TO
 from kernelfleet.kernels.peers import ggml_backends
-from kernelfleet.kernels.peers.ggml_graphs import Tensors, backend_for, buffer_type_for
+from kernelfleet.kernels.peers.ggml_graphs import Tensors, backend_for, buffer_type_for, type_number
 from kernelfleet.kernels.suite.llm import formulas, shapes
 
 #: The copies add up to this many times the caches, but to no more than a share of the memory.
@@ -62,7 +62,7 @@ def _bytes_to_overflow() -> int:
 @functools.lru_cache(1)
 def _copies(buffer_type: int, kind: str, shape: tuple[int, ...], rows: bytes, in_a_graph: int) -> _Copies:
     """Return copies of a tensor that repeats some rows. They are kept, since a case is prepared many times."""
-    size = ggml_backends.call("row_size", ggml_backends.type_number(kind), int(np.prod(shape)))
+    size = ggml_backends.call("row_size", type_number(kind), int(np.prod(shape)))
     count = in_a_graph * -(-_bytes_to_overflow() // (in_a_graph * size))
     owner, data = Tensors(count), np.resize(np.frombuffer(rows, np.uint8), size)
     return _Copies(owner, owner.copies(buffer_type, kind, shape, data, count))

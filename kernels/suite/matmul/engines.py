@@ -7,7 +7,7 @@ each 32-bit lane. ``BLOCKS`` uses Arm's 2 × 2 matrix instruction. `BF16` and `I
 
 import numpy as np
 
-from kernelfleet.kernels.gemm.engine import F32, Engine, vector_tile
+from kernelfleet.kernels.gemm.engine import COLUMNS, F32, Engine, vector_tile
 from kernelfleet.kernels.suite.matmul import i8mm
 from kernelfleet.kernels.vector import FEATURES, Vec, bitcast, convert, dots
 from kernelfleet.kernels.vector.jit import inline
@@ -36,7 +36,13 @@ BF16_PAIRS = Engine(vector_tile(dots.add_bf16_pairs, np.float32), np.float32, np
 INT8_WIDENED = Engine(vector_tile(dots.add_int16_pairs, np.int32), np.int32, np.int16, _to_int16, _to_int16)
 INT8_QUADS = Engine(vector_tile(dots.add_int8_quads, np.int32), np.int32, np.int8)
 #: VNNI takes one operand unsigned, so this computes ``A·(B + 128)ᵀ``, and its caller takes ``128·ΣA`` away again.
-INT8_OFFSET = Engine(vector_tile(dots.add_mixed_quads, np.int32), np.int32, np.int8, widen_b=_plus_128)
+INT8_OFFSET = Engine(
+    vector_tile(dots.add_mixed_quads, np.int32),
+    np.int32,
+    np.int8,
+    widen_b=_plus_128,
+    half_tile=vector_tile(dots.add_mixed_quads, np.int32, COLUMNS // 2),
+)
 INT8_BLOCKS = Engine(i8mm.tile, np.int32, np.int8, arrange_b=i8mm.arrange)
 
 HAS_BF16_DOT = bool(FEATURES & {"avx512_bf16", "bf16"})

@@ -3,21 +3,19 @@
 They are rounded in blocks as long as those of the weights. Each block has a float32 *step*, the real value of one
 integer unit. There are two layouts:
 
-- A *long* block, for Q4_K and Q6_K weights, is 256 int8. Then come the negated sum of each of the weights' sub-blocks
-  as an int16, and the step.
-- A *short* block, for Q8_0, has 32 values. With `HAS_QUADS` they are int8, and ``−128 × their sum`` is stored too.
-  Otherwise they are int16, the even ones first. The step comes last.
+- A *long* block is 256 int8. Then come the negated sum of each of the weights' sub-blocks as an int16, and the step.
+- A *short* block is 32 int8. Then come their negated sum times the weights' offset as an int32, and the step.
 """
 
 import numpy as np
 
-from kernelfleet.kernels.suite.quantized import Q4_K, Q8_0, Kind
+from kernelfleet.kernels.suite.quantized import Kind
 from kernelfleet.kernels.vector import (
-    FEATURES,
+    Fixed,
     Ptr,
     Vec,
-    bitcast,
     convert,
+    fixed,
     largest_size,
     load,
     recast,
@@ -27,17 +25,14 @@ from kernelfleet.kernels.vector import (
 )
 from kernelfleet.kernels.vector.jit import helper, inline
 
-#: Whether one instruction sums four products of bytes into an int32.
-HAS_QUADS = bool(FEATURES & {"avx512_vnni", "avx_vnni", "dotprod"})
 #: The byte offsets of the sums and of the step in a long block, and its size.
 LONG_SUMS, LONG_STEP, LONG_BYTES = 256, 288, 292
-#: The byte offsets of the odd int16 values, of the sum and of the step in a short block, and its size.
-SHORT_ODD, SHORT_SUM, SHORT_STEP, SHORT_BYTES = 32, 64, 68, 72
-_Q4_K, _Q8_0 = Q4_K.number, Q8_0.number
+#: The same for a short block.
+SHORT_SUM, SHORT_STEP, SHORT_BYTES = 32, 36, 40
 
 
 def block_bytes(kind: Kind) -> int:
-    return SHORT_BYTES if kind is Q8_0 else LONG_BYTES
+    return SHORT_BYTES if kind.weights == 32 else LONG_BYTES
 
 
 @inline
@@ -49,36 +44,31 @@ def _factor(values: Vec, step: Ptr) -> np.float32:
 
 
 @inline
-def _long_block(x: Ptr, target: Ptr, number: int) -> None:
+def _long_block(x: Ptr, target: Ptr, sub_block: int) -> None:
     factor, sums = _factor(load(x, 256), target + LONG_STEP), recast(target + LONG_SUMS, np.int16)
     for j in range(8):
         first, second = rounded(load(x + 32 * j, 16) * factor), rounded(load(x + (32 * j + 16), 16) * factor)
         store(target + 32 * j, convert(first, np.int8))
         store(target + (32 * j + 16), convert(second, np.int8))
-        if number == _Q4_K:
+        if sub_block == 32:
             sums[j] = -total(first + second)
         else:
             sums[2 * j], sums[2 * j + 1] = -total(first), -total(second)
 
 
 @inline
-def _short_block(x: Ptr, target: Ptr) -> None:
+def _short_block(x: Ptr, target: Ptr, offset: int) -> None:
     values = load(x, 32)
     whole = rounded(values * _factor(values, target + SHORT_STEP))
-    if HAS_QUADS:
-        store(target, convert(whole, np.int8))
-        recast(target + SHORT_SUM, np.int32)[0] = -128 * total(whole)
-    else:
-        pairs = bitcast(convert(whole, np.int8), np.int16)
-        store(recast(target, np.int16), pairs << 8 >> 8)
-        store(recast(target + SHORT_ODD, np.int16), pairs >> 8)
+    store(target, convert(whole, np.int8))
+    recast(target + SHORT_SUM, np.int32)[0] = -offset * total(whole)
 
 
 @helper
-def quantize(number: int, x: Ptr, blocks: int, target: Ptr) -> None:
-    """Round some blocks of ``x`` into ``target``. ``number`` is ggml's number for the format of the weights."""
+def quantize(rounding: Fixed, x: Ptr, blocks: int, target: Ptr) -> None:
+    """Round some blocks of ``x`` into ``target``. ``rounding`` is the kind's weights, sub-block and offset."""
     for b in range(blocks):
-        if number == _Q8_0:
-            _short_block(x + 32 * b, target + SHORT_BYTES * b)
+        if fixed(rounding, 0) == 32:
+            _short_block(x + 32 * b, target + SHORT_BYTES * b, fixed(rounding, 2))
         else:
-            _long_block(x + 256 * b, target + LONG_BYTES * b, number)
+            _long_block(x + 256 * b, target + LONG_BYTES * b, fixed(rounding, 1))

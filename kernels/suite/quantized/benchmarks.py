@@ -1,10 +1,11 @@
 """Declare the ``quantized`` benchmarks, ``out[t, n] = x[t, k]·w[n, k]ᵀ`` on GGUF's quantised weights.
 
-There is one for each *kind*, or block format, that a Q4_K_M model holds. ``t`` is the number of tokens. ``data`` is
+There is one for each *kind*, or block format, that `ops` can multiply. ``t`` is the number of tokens. ``data`` is
 ``random``, or names a tensor in a model file, and ``source`` then says where in the file it is. The variants ``packed``
-and ``threads`` rearrange the weights before timing starts. ggml is the *peer*, the library that they are compared with.
+and ``threads`` rearrange the weights before timing starts. llama.cpp and ik_llama.cpp are the *peers*.
 """
 
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,11 @@ from typing import Any
 import numpy as np
 
 from kernelfleet.kernels.api import Benchmark, Case, ModelCase, Params, benchmark, grid
-from kernelfleet.kernels.peers import calls, ggml
+from kernelfleet.kernels.models.weights import random_rows
+from kernelfleet.kernels.peers import calls, ggml, ik
 from kernelfleet.kernels.suite.quantized import KINDS, Q4_K, Kind, formula, product
 from kernelfleet.kernels.suite.quantized.model_file import read_rows, tensors_of
+from kernelfleet.kernels.suite.quantized.reading import reading_for
 
 #: The values of ``t``, from one token to a long prompt.
 ROWS = (1, 2, 8, 64, 512)
@@ -29,6 +32,15 @@ SHAPES = [
 _MOST_MULTIPLY_ADDS = 512 * 4096 * 14336
 #: The sizes that ``kernelfleet tune`` searches; see `product.product_of`. The empty configuration is the default.
 _CONFIGURATIONS = [{}, *grid(rows=[3, 4, 6, 8, 10], block_rows=[64, 128, 256])]
+#: Each peer's name, its module, whether it may rearrange the weights, and its tolerance. Neither layout is always the
+#: faster. ggml keeps some activations' steps in half precision, and ik rounds activations in blocks of its own.
+_PEERS = (
+    ("ggml", ggml, True, 4e-3),
+    ("ggml_plain", ggml, False, 4e-3),
+    ("ik", ik, True, 3e-2),
+    ("ik_plain", ik, False, 3e-2),
+)
+_STORED_DEFINITIONS = {"Q4_K": "18d72cd0e71f913d", "Q6_K": "6f7c88c1e088cbe4", "Q8_0": "007592d6c82146ed"}
 
 
 def _name(kind: Kind) -> str:
@@ -47,12 +59,13 @@ def _declare(kind: Kind) -> Benchmark:
         cold=lambda t, k, n, data: t == 1,
         work=lambda t, k, n, data: 2 * t * k * n,
         footprint=lambda t, k, n, data: n * k // kind.weights * kind.bytes + 4 * t * (k + n),
+        version=1,
     )
     def declared(rng: np.random.Generator, t: int, k: int, n: int, data: str, source: Any = None) -> Case:
         if source:
             blocks = read_rows((n, k // kind.weights * kind.bytes), **source)
         else:
-            blocks = formula.random_weights(rng, kind, n, k)
+            blocks = random_rows(rng, kind.name, n, k)
         x, out = rng.standard_normal((t, k), np.float32), np.empty((t, n), np.float32)
         return Case(x, blocks, kind.name, out=out, flops=2 * t * k * n, bytes=x.nbytes + blocks.nbytes + out.nbytes)
 
@@ -64,21 +77,25 @@ def _declare(kind: Kind) -> Benchmark:
     declared.variant("threads", needs="sse2|neon multicore", threads="all", prepare=_packed)(
         product.threaded_product_of(kind)
     )
-    # ggml keeps the activations' steps in half precision for Q8_0, and rounds ties another way.
-    peer: dict[str, Any] = {"role": "peer", "tolerance": 4e-3, "skip": ggml.built_for_less}
-    declared.variant("ggml", needs=ggml.NEEDS, prepare=ggml.for_product, **peer)(calls.make_call)
-    declared.variant(
-        "ggml_threads", needs=f"multicore {ggml.NEEDS}", threads="all", prepare=ggml.for_threaded_product, **peer
-    )(calls.make_call)
+    for peer, library, is_rearranged, usual in _PEERS:
+        tolerance = 0.15 if (peer, kind.name) == ("ik_plain", "IQ4_XS") else usual  # Its sums can saturate.
+        options: dict[str, Any] = {"role": "peer", "tolerance": tolerance, "skip": library.reason_to_skip}
+        prepare = functools.partial(library.for_product, is_rearranged)
+        declared.variant(peer, prepare=functools.partial(prepare, 1), **options)(calls.make_call)
+        declared.variant(
+            f"{peer}_threads", needs="multicore", threads="all", prepare=functools.partial(prepare, "all"), **options
+        )(calls.make_call)
+    declared.stored_definition = _STORED_DEFINITIONS.get(kind.name)
     return declared
 
 
 def _as_they_are(x: np.ndarray, blocks: np.ndarray, kind: str, out: np.ndarray) -> tuple[Any, ...]:
-    return x, blocks, out, False
+    return x, blocks, out, product.UNPACKED
 
 
 def _packed(x: np.ndarray, blocks: np.ndarray, kind: str, out: np.ndarray) -> tuple[Any, ...]:
-    return x, product.pack(blocks, KINDS[kind]), out, True
+    panels = product.pack(blocks, KINDS[kind])
+    return x, panels, out, reading_for(KINDS[kind], len(x), panels)
 
 
 BENCHMARKS = [_declare(kind) for kind in KINDS.values()]

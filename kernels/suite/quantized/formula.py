@@ -1,13 +1,11 @@
-"""Compute products with quantised weights in numpy, to check the kernels' answers, and make random weights.
+"""Compute products with quantised weights in numpy, to check the kernels' answers.
 
-The ``gguf`` package dequantises the weights, so the check shares no decoding with our kernels. A *kind* is one of
-GGUF's block formats, and a *step* is a block's scale factor.
+The ``gguf`` package dequantises the weights, so the check shares no decoding with our kernels.
 """
 
 import numpy as np
 
-from kernelfleet.kernels.suite.quantized import KINDS, Q4_K, Kind
-from kernelfleet.kernels.suite.quantized.q4k_format import random_blocks
+from kernelfleet.kernels.suite.quantized import KINDS, Kind
 
 #: About this many bytes of weights are dequantised at a time, to limit the memory that it takes.
 _BYTES_AT_A_TIME = 1 << 21
@@ -27,14 +25,3 @@ def product(x: np.ndarray, blocks: np.ndarray, name: str) -> np.ndarray:
     coarse, kind = rounded_to_int8(x, KINDS[name]), gguf.GGMLQuantizationType[name]
     pieces = np.array_split(blocks, min(len(blocks), 1 + blocks.size // _BYTES_AT_A_TIME))
     return np.hstack([coarse @ gguf.quants.dequantize(rows, kind).astype(np.float64).T for rows in pieces])
-
-
-def random_weights(rng: np.random.Generator, kind: Kind, n: int, k: int) -> np.ndarray:
-    """Return ``n`` rows of blocks of random bits, except that their steps are of the size that models have."""
-    count = n * k // kind.weights
-    if kind is Q4_K:
-        return random_blocks(rng, count).reshape(n, -1)
-    assert kind.step_at is not None
-    blocks = rng.integers(0, 256, (count, kind.bytes), np.uint8)
-    blocks[:, kind.step_at : kind.step_at + 2] = (rng.standard_normal((count, 1)) * 2e-4).astype("<f2").view(np.uint8)
-    return blocks.reshape(n, -1)

@@ -1,17 +1,19 @@
 """Interleave rows of GGUF's quantised weights into the panels that the micro-kernels in `micro` read.
 
 A *panel* holds `COLUMNS` rows. For each block, it has the first 32-bit word of every row, then the second, and so on.
-If the format has a separate half-precision scale factor, or *step*, those of every row come last. No byte is added or
-changed. A format is passed as ``number``, which is ggml's number for it.
+If the format has a separate scale factor, or *step*, those of every row come last. No byte is added.
+A format is passed as ``number``, which is ggml's number for it.
 """
 
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 
-from kernelfleet.kernels.suite.quantized.micro import BY_NUMBER, COLUMNS, LANES
+from kernelfleet.kernels.suite.quantized import BY_NUMBER
+from kernelfleet.kernels.suite.quantized.formats import FORMATS
+from kernelfleet.kernels.suite.quantized.words import COLUMNS, LANES
 from kernelfleet.kernels.vector import Fixed, Ptr, fixed
-from kernelfleet.kernels.vector.dots import I16
 from kernelfleet.kernels.vector.jit import helper
 from kernelfleet.kernels.vector.memory import emit_load, emit_prefetch, emit_store
 from kernelfleet.kernels.vector.tiles import emit_transpose
@@ -39,18 +41,24 @@ def _interleave(
         indices = [builder.select(builder.icmp_signed("<", I64(row), count), I64(row), last) for row in range(LANES)]
         starts = [builder.gep(first, [builder.mul(index, apart)]) for index in indices]
         words = builder.gep(target, [builder.mul(which, I64(4 * LANES))])
-        lines, steps_of_four = range(0, kind.bytes * LANES * 3 // 4, 64), kind.words // 4
-        for word in range(0, kind.words, 4):
-            for line in lines[word // 4 * len(lines) // steps_of_four : (word // 4 + 1) * len(lines) // steps_of_four]:
+        lines, fours = range(0, kind.bytes * LANES * 3 // 4, 64), -(-kind.words // 4)
+        for four in range(fours):
+            for line in lines[four * len(lines) // fours : (four + 1) * len(lines) // fours]:
                 emit_prefetch(builder, builder.gep(next_rows, [I64(line)]))
+            word = min(4 * four, kind.words - 4)  # The last four may overlap those before.
             quads = [emit_load(builder, at(start, kind.words_at + 4 * word, I32), 4) for start in starts]
-            for place, column in enumerate(emit_transpose(builder, quads)):
-                emit_store(builder, at(words, 4 * (word + place) * COLUMNS, I32), column)
-        if kind.step_at is not None:
-            steps = builder.gep(target, [builder.mul(which, I64(2 * LANES))])
+            for index, column in enumerate(emit_transpose(builder, quads), start=word):
+                if index >= 4 * four:
+                    emit_store(
+                        builder,
+                        at(words, 4 * kind.place_of(index) * COLUMNS, I32),
+                        FORMATS[kind].repack(builder, index, column),
+                    )
+        if size := kind.step_bytes:
+            steps, element = builder.gep(target, [builder.mul(which, I64(size * LANES))]), ir.IntType(8 * size)
             for lane, start in enumerate(starts):
-                step = builder.load(at(start, kind.step_at, I16), align=1)
-                builder.store(step, at(steps, 4 * kind.words * COLUMNS + 2 * lane, I16), align=1)
+                step = builder.load(at(start, kind.step_at, element), align=1)
+                builder.store(step, at(steps, 4 * kind.words * COLUMNS + size * lane, element), align=1)
 
     return types.void(number, source, types.int64, types.int64, panel, types.int64, ahead), emit
 

@@ -9,6 +9,8 @@ They follow those of `gemm.frame`, with the weights as B:
 A *panel* is `COLUMNS` rows of weights, interleaved. A *strip* is a few rows of ``x``, and a *tile* is their product.
 ``blocks`` counts the quantised blocks along k, and ``ldo`` is the row stride of ``out``. ``ahead`` is where to
 prefetch, and it moves on by ``pace`` bytes for each block. If ``pace`` is zero, `_next_chunk` says where instead.
+``reading`` is `UNPACKED`, or else says how packed weights are prefetched for one or two rows: `STREAMED`, or that many
+bytes ahead.
 
 A *kind* is a block format. ``layout`` is four compile-time constants: ggml's number for the kind, the bytes in a block
 of weights, the bytes in a block of rounded ``x``, and the rows of a strip.
@@ -22,8 +24,9 @@ import numpy as np
 from kernelfleet.kernels.gemm.threaded import across_threads, row_stride
 from kernelfleet.kernels.suite.quantized import Kind, activations
 from kernelfleet.kernels.suite.quantized.activations import quantize
-from kernelfleet.kernels.suite.quantized.micro import COLUMNS, STREAMS, add_block
+from kernelfleet.kernels.suite.quantized.micro import STREAMS, add_block
 from kernelfleet.kernels.suite.quantized.panels import pack_panel
+from kernelfleet.kernels.suite.quantized.words import COLUMNS
 from kernelfleet.kernels.vector import (
     REGISTERS,
     Fixed,
@@ -49,16 +52,17 @@ _MOST_SUMS = 16 * COLUMNS
 #: When ``x`` has one or two rows, packed weights are read only once, and are prefetched in chunks of this many bytes.
 #: It is not a power of two, so that a chunk's streams fall in different cache sets.
 _CHUNK = 68 << 10
+UNPACKED, STREAMED = -1, 0
 
 
 @inline
-def _next_chunk(weights: Ptr) -> tuple[Ptr, int]:
-    """Return the ``ahead`` argument of `add_block`: an address to prefetch, and the gap between streams.
+def _next_chunk(weights: Ptr) -> tuple[Ptr, int, int]:
+    """Return the ``ahead`` argument of `add_block`.
 
     While one chunk of weights is read in order, the next is prefetched as `STREAMS` equal pieces that advance together.
     """
     done = np.int64(np.uint64(address(weights)) % np.uint64(_CHUNK))
-    return weights + (_CHUNK - done + done // STREAMS), _CHUNK // STREAMS
+    return weights + (_CHUNK - done + done // STREAMS), _CHUNK // STREAMS, 64
 
 
 @helper
@@ -69,7 +73,7 @@ def _tile(shape: Fixed, panel: Ptr, x: Ptr, blocks: int, out: Ptr, ldo: int, wid
         store(sums + row * COLUMNS, splat(np.float32(0), COLUMNS))
     for b in range(blocks):
         weights, own = panel + b * fixed(shape, 1) * COLUMNS, x + b * fixed(shape, 2)
-        wanted = (ahead + b * pace, fixed(shape, 1) * COLUMNS // STREAMS)
+        wanted = (ahead + b * pace, 64, 64 * STREAMS)
         if rows <= 2 and pace == 0:
             wanted = _next_chunk(weights)
         add_block(fixed(shape, 0), rows, weights, own, blocks * fixed(shape, 2), sums, wanted)
@@ -110,7 +114,8 @@ def _strips(
 @helper
 def _multiply(
     layout: Fixed,
-    is_packed: bool,
+    rounding: Fixed,
+    reading: int,
     block_rows: int,
     x: np.ndarray,
     weights: np.ndarray,
@@ -122,12 +127,14 @@ def _multiply(
     rounded = recast(spare_panel + row_bytes * COLUMNS, np.int8)
     for first in range(0, t, block_rows):
         rows = min(block_rows, t - first)
-        quantize(fixed(layout, 0), pointer(x) + first * k, rows * blocks, rounded)
+        quantize(rounding, pointer(x) + first * k, rows * blocks, rounded)
         for column in range(0, n, COLUMNS):
             width, panel = min(COLUMNS, n - column), pointer(weights) + column * row_bytes
             target = (pointer(out) + (first * ldo + column), ldo, width)
-            if is_packed:
-                ahead, columns_ahead = panel + row_bytes * COLUMNS, 0 if rows <= 2 else COLUMNS
+            if reading != UNPACKED and rows <= 2:
+                ahead, columns_ahead = panel + reading, 0 if reading == STREAMED else COLUMNS
+            elif reading != UNPACKED:
+                ahead, columns_ahead = panel + row_bytes * COLUMNS, COLUMNS
             else:
                 pack_panel(layout, panel, width, blocks, spare_panel)
                 panel, ahead, columns_ahead = spare_panel, panel + row_bytes * COLUMNS * 7 // 4, COLUMNS // 4
@@ -136,18 +143,20 @@ def _multiply(
 
 @functools.cache
 def product_of(kind: Kind, rows: int = 0, block_rows: int = BLOCK_ROWS) -> Any:
-    """Return the kernel ``multiply(x, weights, out, is_packed)`` for one kind. `pack` makes packed weights.
+    """Return the kernel ``multiply(x, weights, out, reading)`` for one kind. `pack` makes packed weights.
 
     ``rows`` is the rows of a strip, or 0 for this CPU's default. ``block_rows`` is the rows of ``x`` that are rounded
     at a time.
     """
     number, size, x_size, rows = kind.number, kind.bytes, activations.block_bytes(kind), rows or ROWS
+    length, sub_block, offset = kind.weights, kind.sub_block, kind.offset
 
     @kernel
-    def multiply(x: np.ndarray, weights: np.ndarray, out: np.ndarray, is_packed: bool) -> None:
+    def multiply(x: np.ndarray, weights: np.ndarray, out: np.ndarray, reading: int) -> None:
         row_bytes = weights.shape[1]
         space = np.empty(64 + row_bytes * COLUMNS + min(len(x), block_rows) * row_bytes // size * x_size, np.uint8)
-        _multiply(as_fixed((number, size, x_size, rows)), is_packed, block_rows, x, weights, out, space)
+        rounding = as_fixed((length, sub_block, offset))
+        _multiply(as_fixed((number, size, x_size, rows)), rounding, reading, block_rows, x, weights, out, space)
 
     return multiply
 

@@ -1,14 +1,18 @@
 """Each peer gives the reference's answer through its real library, wherever that is installed."""
 
 import importlib.util
+import os
+import platform
 import subprocess
 from pathlib import Path
 
 import pytest
 from support.fixtures import HARDWARE, measure_all
+from support.models import llama_libraries
 
 from kernelfleet.kernels import benchmark
 from kernelfleet.kernels.host.libraries import library_path
+from kernelfleet.kernels.host.llama_builds import ik_build
 from kernelfleet.kernels.peers import ggml
 from kernelfleet.kernels.suite.ceilings.benchmarks import BENCHMARKS as CEILINGS
 from kernelfleet.workers.detection.caps import capped
@@ -20,7 +24,7 @@ LIBRARIES = {"mkl": "mkl_rt", "onednn": "dnnl"}
 CASES = {
     "mkl": ["linear[t=1,k=1037,n=35]/mkl", "linear[t=7,k=1037,n=35]/mkl"],
     "onednn": ["linear[t=7,k=1037,n=35]/onednn", "k=2115]/onednn", "m=128,n=128,k=128]/onednn"],
-    "ggml": ["t=13,k=768,n=70,data=random]/ggml", "t=8,k=1024,n=1024,data=random]/ggml", "queries=1,keys=211 /ggml"],
+    "ik": ["t=8,k=1024,n=1024,data=random]/ik", "queries=1,keys=512 cache=f16 /ik"],
     "torch": ["keys=211 /torch", "set=check]/torch"],
 }
 
@@ -30,7 +34,8 @@ CASES = {
 def test_a_peer_is_right(peer, monkeypatch):
     if peer == "onednn" and ONEDNN_OF_CI.is_dir():
         monkeypatch.setenv("LD_LIBRARY_PATH", str(ONEDNN_OF_CI))
-    if not (library_path(LIBRARIES[peer]) if peer in LIBRARIES else importlib.util.find_spec(peer)):
+    finders = {"ik": ik_build, "torch": lambda: importlib.util.find_spec("torch")}
+    if not (library_path(LIBRARIES[peer]) if peer in LIBRARIES else finders[peer]()):
         pytest.skip(f"{peer} is not installed")
     results = measure_all("full", k=CASES[peer], check=True)
     assert {result.status for result in results} - {"skipped"} == {"ok"}, [result.reason for result in results]
@@ -59,13 +64,19 @@ def test_the_c_librarys_copy_is_no_ceiling_under_a_cap():
     assert "picks its own instructions" in skip_reason(memcpy, {"level": "L1", "take": 1}, capped(hardware, cap), 1)
 
 
-def test_a_ggml_built_for_an_older_cpu_is_no_peer(monkeypatch):
-    class BuiltForAvx2:
-        def __getitem__(self, function):
-            return lambda: function == "ggml_cpu_has_avx2"
-
-    monkeypatch.setattr(ggml, "library", BuiltForAvx2)
+def test_a_ggml_built_for_another_instruction_set_is_no_peer(monkeypatch):
     monkeypatch.setattr(ggml, "FEATURES", {"avx2"})
-    assert ggml.built_for_less() is None
+    assert ggml.mismatch("ggml", {"AVX2"}) is None
+    assert "built with avx512f, which this machine may not use" in ggml.mismatch("ggml", {"AVX2", "AVX512"})
     monkeypatch.setattr(ggml, "FEATURES", {"avx2", "avx512f"})
-    assert "built without avx512f" in ggml.built_for_less()
+    assert "built without avx512f" in ggml.mismatch("ggml", {"AVX2"})
+
+
+@pytest.mark.slow
+def test_llama_cpp_is_right_under_the_cap_that_it_was_built_for(monkeypatch):
+    """conda-forge's build is for SSE3 on x86. KERNELFLEET_GGML may name a native one."""
+    isas = [] if os.environ.get("KERNELFLEET_GGML") or platform.machine() != "x86_64" else ["sse2"]
+    monkeypatch.setenv("KERNELFLEET_GGML", os.environ.get("KERNELFLEET_GGML") or llama_libraries())
+    cases = ["t=13,k=768,n=70,data=random]/ggml", "t=13,k=96,n=70,data=random]/ggml", "keys=211 /ggml"]
+    results = measure_all("quantized", "attention", k=cases, check=True, isas=isas)
+    assert {result.status for result in results if result.variant == "ggml"} == {"ok"}

@@ -6,8 +6,7 @@ import pytest
 from support.commands import kernelfleet
 
 from kernelfleet.kernels import InputError
-from kernelfleet.kernels.suite.quantized import KINDS
-from kernelfleet.kernels.suite.quantized.formula import random_weights
+from kernelfleet.kernels.models.weights import random_rows
 from kernelfleet.kernels.suite.quantized.model_file import read_blocks, tensors_of
 from kernelfleet.kernels.suite.quantized.q4k_format import random_blocks
 from kernelfleet.workers.host.worker import Worker
@@ -55,7 +54,7 @@ def test_each_kind_is_multiplied_once_at_each_of_the_models_shapes(tmp_path):
         ("v", "Q6_K", 5),
         ("out", "Q8_0", 7),
     ):
-        blocks = random_weights(np.random.default_rng(rows), KINDS[kind], rows, 256)
+        blocks = random_rows(np.random.default_rng(rows), kind, rows, 256)
         writer.add_tensor(name, blocks, raw_dtype=gguf.GGMLQuantizationType[kind])
     writer.write_header_to_file(), writer.write_kv_data_to_file(), writer.write_tensors_to_file(), writer.close()
     plan, _ = select([], ["t=8, /packed"], Settings(check=True), tmp_path / "m.gguf")

@@ -3,12 +3,13 @@
 import json
 import os
 import random
+import re
 import subprocess
 from dataclasses import replace
 
 import pytest
 from support.commands import kernelfleet, rows, shared
-from support.fixtures import machine, timed
+from support.fixtures import machine, store, timed
 from support.histories import day, load
 
 from kernelfleet.kernels.dispatch import load_policy, load_table
@@ -255,3 +256,24 @@ def test_a_damaged_table_is_refused(fleet, tmp_path, damage):
     path.write_text(json.dumps(json.loads(path.read_text()) | damage))
     with pytest.raises(ValueError, match="damaged dispatch table"):
         load_table(path)
+
+
+def test_a_c_header_picks_only_what_c_can_call_unless_variants_are_named(tmp_path):
+    ways = {"c": (300, "native", "gcc 12"), "numpy": (100, "python", None), "jitted": (200, "native", "numba")}
+    results = [
+        timed(name, [ns * n] * 6, n=n, clock=clock, compiler=compiler)
+        for name, (ns, clock, compiler) in ways.items()
+        for n in (1, 2, 4)
+    ]
+    store(str(tmp_path / "x.db"), results)
+    store(str(tmp_path / "python.db"), [result for result in results if result.variant != "c"])
+
+    def export(*options, db="x.db"):
+        return kernelfleet("dispatch", "export", "--benchmark", "op", *options, "--db", tmp_path / db)
+
+    assert re.findall(r"return KF_OP_CHOICE_(\w+)", export("--format", "c").stdout) == ["C"]
+    named = export("--format", "c", "--variant", "c", "--variant", "jitted")
+    assert re.findall(r"return KF_OP_CHOICE_(\w+)", named.stdout) == ["JITTED"]
+    assert '"numpy"' in export().stdout
+    assert "unknown variant" in export("--variant", "cc").stderr
+    assert "C can call none" in export("--format", "c", db="python.db").stderr

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from kernelfleet.kernels.api import Backend, Case, ModelCase, benchmark, grid
-from kernelfleet.kernels.peers.ggml import built_for_less
+from kernelfleet.kernels.peers.ggml import reason_to_skip
 from kernelfleet.kernels.suite.quantized import KINDS, Q4_K
 from kernelfleet.kernels.suite.quantized import q4k_format as formula
 from kernelfleet.kernels.suite.quantized.model_file import read_blocks, tensors_of
@@ -65,7 +65,7 @@ def _gguf(blocks: np.ndarray, out: np.ndarray) -> None:
 whole.variant("scalar", backend=Backend.CPU_SCALAR, role="baseline")(scalar.whole)
 whole.variant("simd", needs="sse2|neon", must_beat="scalar")(simd.whole)
 whole.variant("gguf", needs="module:gguf", role="peer")(_gguf)
-whole.variant("ggml", needs="module:ggml", role="peer", prepare=ggml.for_dequantize)(ggml.dequantize)
+whole.variant("ggml", role="peer", prepare=ggml.for_dequantize, skip=reason_to_skip)(ggml.dequantize)
 
 
 @benchmark(
@@ -134,7 +134,7 @@ def product(rng: np.random.Generator, rows: int, k: int, data: str, source: dict
 
 
 product.variant("fused", needs="sse2|neon")(matvec.fused)
-product.variant("ggml", needs="module:ggml", role="peer", prepare=ggml.for_matvec, skip=built_for_less)(ggml.matvec)
+product.variant("ggml", role="peer", prepare=ggml.for_matvec, skip=reason_to_skip)(ggml.matvec)
 
 
 def cases_from_model(path: Path) -> Iterator[ModelCase]:

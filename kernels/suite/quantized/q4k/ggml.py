@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kernelfleet.kernels.peers.calls import address_of_c, call_c
-from kernelfleet.kernels.peers.ggml import library
+from kernelfleet.kernels.peers.ggml_backends import cpu_library
 from kernelfleet.kernels.suite.quantized.q4k_format import BLOCK_BYTES
 from kernelfleet.kernels.vector import pointer
 from kernelfleet.kernels.vector.jit import kernel
@@ -19,7 +19,7 @@ _Q8_K_BYTES = 292
 
 
 def for_dequantize(blocks: np.ndarray, out: np.ndarray) -> tuple[Any, ...]:
-    return address_of_c(library().dequantize_row_q4_K), blocks, out
+    return address_of_c(cpu_library().dequantize_row_q4_K), blocks, out
 
 
 @kernel
@@ -28,7 +28,7 @@ def dequantize(function: int, blocks: np.ndarray, out: np.ndarray) -> None:
 
 
 def for_matvec(weights: np.ndarray, x: np.ndarray, out: np.ndarray) -> tuple[Any, ...]:
-    functions = map(address_of_c, (library().quantize_row_q8_K, library().ggml_vec_dot_q4_K_q8_K))
+    functions = map(address_of_c, (cpu_library().quantize_row_q8_K, cpu_library().ggml_vec_dot_q4_K_q8_K))
     activations = np.empty(weights.shape[1] * _Q8_K_BYTES, np.uint8)
     return *functions, activations, weights, x, out
 

@@ -17,6 +17,8 @@ from kernelfleet.kernels.suite.attention import formula
     causal=st.booleans(),
     scale=st.sampled_from([1, 4]),
 )
+@example(heads=(7, 1), queries=1, earlier=411, dim=88, causal=True, scale=1)
+@example(heads=(3, 1), queries=2, earlier=191, dim=64, causal=True, scale=1)
 @example(heads=(2, 1), queries=150, earlier=0, dim=64, causal=True, scale=1)
 def test_attention_on_ragged_shapes_and_sharp_scores(cache, heads, queries, earlier, dim, causal, scale):
     rng = np.random.default_rng([queries, earlier, dim])

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from support.fences import fenced
 
 from kernelfleet.kernels import ops
+from kernelfleet.kernels.models.weights import random_rows
 from kernelfleet.kernels.suite.quantized import KINDS, formula
 
 
@@ -24,7 +25,7 @@ def check(x, blocks, name):
 @example(t=267, blocks=1, n=35)
 def test_the_product_agrees_with_gguf_on_ragged_shapes(name, t, blocks, n):
     rng, k = np.random.default_rng([t, blocks, n]), blocks * KINDS[name].weights
-    check(rng.standard_normal((t, k), np.float32), formula.random_weights(rng, KINDS[name], n, k), name)
+    check(rng.standard_normal((t, k), np.float32), random_rows(rng, name, n, k), name)
 
 
 @pytest.mark.parametrize("name", KINDS)
@@ -32,8 +33,8 @@ def test_the_product_agrees_with_gguf_on_ragged_shapes(name, t, blocks, n):
 def test_the_largest_sums_do_not_saturate(name, byte):
     kind = KINDS[name]
     blocks = np.full((3, kind.bytes), byte, np.uint8)
-    steps = slice(0, 4) if kind.step_at is None else slice(kind.step_at, kind.step_at + 2)
-    blocks[:, steps] = np.float16([0.5, 0.25]).view(np.uint8)[: steps.stop - steps.start]
+    at, size = (kind.step_at, kind.step_bytes) if kind.step_bytes else (0, 2 if name == "IQ4_XS" else 4)
+    blocks[:, at : at + size] = 130 if name == "MXFP4" else np.float16([0.5, 0.25]).view(np.uint8)[:size]
     check(np.repeat(np.float32([[3], [-3], [0]] * 4), kind.weights, axis=1), blocks, name)
 
 
@@ -42,6 +43,6 @@ def test_the_largest_sums_do_not_saturate(name, byte):
 def test_a_row_that_is_not_finite_gives_nan_and_leaves_the_others(name, value):
     x = np.ones((2, 256), np.float32)
     x[0, 77] = value
-    out = ops.matmul_quantized(x, formula.random_weights(np.random.default_rng(0), KINDS[name], 5, 256), name)
+    out = ops.matmul_quantized(x, random_rows(np.random.default_rng(0), name, 5, 256), name)
     assert np.isnan(out[0]).all()
     assert np.isfinite(out[1]).all()

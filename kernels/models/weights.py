@@ -15,7 +15,7 @@ _FACTORS_AT = {
     "Q6_K": (208,),
 }
 #: ``gguf`` can quantise these. The other types are made of random bits.
-_FROM_FLOATS = ("F32", "F16", "BF16", "Q8_0", "MXFP4")
+_FROM_FLOATS = ("F32", "F16", "BF16")
 #: About the standard deviation of a trained model's weights.
 _SPREAD = 0.02
 
@@ -45,6 +45,11 @@ def _blocks(rng: np.random.Generator, kind: str, count: int, factor: float) -> n
     import gguf
 
     blocks = rng.integers(0, 256, (count, gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[kind]][1]), np.uint8)
+    if kind == "Q8_0":  # No quantiser writes -128, and some kernels rely on that.
+        blocks += blocks == 0x80
+    if kind == "MXFP4":  # Its factor is a power of two.
+        blocks[:, 0] = 128 + round(np.log2(factor)) + rng.integers(-1, 2, count)
+        return blocks
     for at in _FACTORS_AT.get(kind, (0,)):
         # A real tensor's factors are this alike. ggml looks them up in a table, which a wider spread would push out of
         # the L1 cache.
