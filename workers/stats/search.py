@@ -5,6 +5,7 @@ expected improvement. It is written out here because the libraries that do this 
 SQLAlchemy, to every host.
 """
 
+import itertools
 import math
 import statistics
 from collections.abc import Mapping, Sequence
@@ -20,9 +21,12 @@ _MOST_MODELLED = 300
 _LENGTH_SCALES = (0.35, 0.7, 1.4, 2.8, 8.0)
 #: The variance of what the model leaves unexplained, as a share of the whole.
 _NUGGET = 0.01
-#: For the last ``_EXPLORERS`` picks of a batch, the model's uncertainty is multiplied by ``_OPTIMISM``, to explore
-#: more. A kernel's best tile size can be far better than the sizes beside it, which a smooth model does not expect.
+#: A kernel's best tile can be far better than those beside it, which a smooth model does not expect. So the last
+#: ``_EXPLORERS`` picks of a batch must show a new pair of values for two parameters, while there is one, and for them
+#: the model's uncertainty is multiplied by ``_OPTIMISM``.
 _EXPLORERS, _OPTIMISM = 2, 6.0
+#: Only the first parameters are paired, which bounds the cost.
+_MOST_PAIRED = 10
 _NORMAL = statistics.NormalDist()
 
 
@@ -32,6 +36,7 @@ class Search:
     def __init__(self, space: Sequence[Config], hints: Sequence[int] = (), seed: int | None = None) -> None:
         """``hints`` are tried first, such as the winners of the benchmark's other cases."""
         self._points = _coordinates(space)
+        self._pairs = _pairs_of_values(space)
         self._hints = list(hints)
         self._rng = np.random.default_rng(seed)
         self._batches: list[dict[int, float]] = []
@@ -79,16 +84,16 @@ class Search:
             return chosen + self._spread_out(untried, [*tried, *chosen], count)
         return chosen + self._most_promising(untried, count)
 
-    def _spread_out(self, untried: np.ndarray, taken: list[int], count: int) -> list[int]:
-        """Pick ``count`` configurations that are far apart.
+    def _new_pairs(self, candidates: np.ndarray, taken: Sequence[int]) -> np.ndarray:
+        """Count each candidate's pairs of values that none of the ``taken`` configurations has."""
+        return np.asarray((~np.isin(self._pairs[candidates], self._pairs[list(taken)])).sum(axis=1))
 
-        Each pick draws a few untried ones at random, and keeps the one farthest from ``taken`` and the earlier picks.
-        """
+    def _spread_out(self, untried: np.ndarray, taken: list[int], count: int) -> list[int]:
+        """Pick ``count`` configurations that each show as many new pairs of values as can be."""
         chosen: list[int] = []
         for _ in range(count):
-            offered = self._rng.permutation(np.setdiff1d(untried, chosen))[:8]
-            gaps = abs(self._points[offered, None] - self._points[None, taken + chosen]).sum(axis=2)
-            chosen.append(int(offered[gaps.min(axis=1, initial=np.inf).argmax()]))
+            offered = self._rng.permutation(np.setdiff1d(untried, chosen))
+            chosen.append(int(offered[self._new_pairs(offered, taken + chosen).argmax()]))
         return chosen
 
     def _most_promising(self, untried: np.ndarray, count: int) -> list[int]:
@@ -102,8 +107,10 @@ class Search:
         chosen: list[int] = []
         for _ in range(count):
             deviation = np.sqrt(np.maximum(variance, 1e-12))
-            deviation *= _OPTIMISM if len(chosen) >= max(1, count - _EXPLORERS) else 1
-            gain = _expected_improvement(scores.min() - mean, deviation)
+            explores = len(chosen) >= max(1, count - _EXPLORERS)
+            gain = _expected_improvement(scores.min() - mean, deviation * (_OPTIMISM if explores else 1))
+            if explores and (new := self._new_pairs(untried, [*self.tried, *untried[chosen]])).any():
+                gain[new == 0] = -1
             gain[chosen] = -1
             chosen.append(best := int(gain.argmax()))
             # Count the pick as measured at its expected time, so that the next one is not its neighbour.
@@ -153,6 +160,15 @@ def _expected_improvement(lead: np.ndarray, deviation: np.ndarray) -> np.ndarray
     z = lead / deviation
     below = np.array([_NORMAL.cdf(value) for value in z.tolist()])
     return np.asarray(lead * below + deviation * np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi))
+
+
+def _pairs_of_values(space: Sequence[Config]) -> np.ndarray:
+    """Give each configuration a number for each two parameters, which stands for both of their values."""
+    numbers: dict[object, int] = {}
+    names = list(dict.fromkeys(name for config in space for name in config))[:_MOST_PAIRED]
+    pairs = list(itertools.combinations_with_replacement(names, 2))
+    keys = ([(pair, config.get(pair[0]), config.get(pair[1])) for pair in pairs] for config in space)
+    return np.array([[numbers.setdefault(key, len(numbers)) for key in row] for row in keys], int)
 
 
 def _coordinates(space: Sequence[Config]) -> np.ndarray:
