@@ -1,7 +1,7 @@
 # From the repository's root, on each architecture that you measure:
 #
-#   docker build -f deploy/Dockerfile -t kernelfleet:0.1.0 .
-#   docker build -f deploy/Dockerfile -t kernelfleet:0.1.0-gpu --build-arg EXTRAS=postgres,gpu .
+#   docker build -f deploy/Dockerfile -t kernelfleet:0.2.0 .
+#   docker build -f deploy/Dockerfile -t kernelfleet:0.2.0-gpu --build-arg EXTRAS=postgres,gpu .
 #
 # The extra gpu is for CUDA 12, and gpu-cu13 for CUDA 13.
 # Build a cluster's images together: Ray needs the same Ray and Python versions on every node.

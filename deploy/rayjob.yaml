@@ -31,7 +31,7 @@ spec:
           nodeSelector: &amd64 {kubernetes.io/arch: amd64}
           containers:
             - name: ray-head
-              image: &image kernelfleet:0.1.0
+              image: &image kernelfleet:0.2.0
               env:
                 - &pod-ip
                   name: POD_IP
@@ -105,7 +105,7 @@ spec:
             containers:
               - name: ray-worker
                 # Built with the gpu extra, as the Dockerfile's top shows.
-                image: kernelfleet:0.1.0-gpu
+                image: kernelfleet:0.2.0-gpu
                 env: *worker-env
                 resources:
                   limits: {cpu: "4", memory: 8Gi, nvidia.com/gpu: "1"}

@@ -59,7 +59,7 @@ def _built_in(visit: Visit, comparison: PolicyComparison) -> None:
     show(Heading("One machine in full"))
     by_name = {machine.name: machine for machine in comparison.machines}
     machine = by_name[visit.choices.one("Machine", "detail", list(by_name), where=st.columns(3)[0])]
-    _downloads(machine.name, *(policies.export_policy(machine.fitted, as_header) for as_header in (False, True)))
+    _downloads(machine.name, *(policies.export_policy(machine, as_header) for as_header in (False, True)))
     show_all(dispatch.one_machine(machine, inputs))
 
 

@@ -11,6 +11,7 @@ from typing import Literal, TypedDict
 import numpy as np
 
 from kernelfleet.orchestrator.analysis.changes import FEWEST_POINTS, Change, changes_in, noise
+from kernelfleet.orchestrator.analysis.changes.reverted import reverted_changes
 from kernelfleet.orchestrator.analysis.changes.values import changes_of_values
 from kernelfleet.orchestrator.model.history import (
     Acknowledgement,
@@ -133,15 +134,7 @@ def changes_of(
     bad: Kind = "slower" if is_time else "worse"
     good: Literal["faster", "better"] = "faster" if is_time else "better"
     for points in parts:
-        changes = (
-            changes_among(points, rule.threshold) if is_time else changes_of_values([p.value for p in points], rule)
-        )
-        recoveries = []
-        for index, change in enumerate(changes):
-            is_bad = change.ratio > 1 if is_time else rule.is_worse(change.before, change.after)
-            is_bad &= rule.better is not None or change not in recoveries
-            recovery = _recovery(change, changes[index + 1 :], rule) if is_bad else None
-            recoveries.append(recovery)
+        for change, is_bad, recovery in _judged_changes(points, rule):
             status: Status = good
             if is_bad:
                 status = "recovered" if recovery else "open"
@@ -169,6 +162,28 @@ def changes_of(
             times = [point.measured_at for point in points[first : last + 1]]
             failures = frozenset(point.measured_at for point in series.points if point.status in FAILED)
             yield SeriesChange(facts, series.subject, starts, change.p_value, (min(times), max(times)), failures)
+
+
+def _judged_changes(points: Sequence[Point], rule: Measure) -> list[tuple[Change, bool, Change | None]]:
+    """Return a segment's changes in order, each with whether it is for the worse, and the change that undid it."""
+    values, is_time = [point.value for point in points], rule.name == TIME
+
+    def search(start: int, end: int) -> list[Change]:
+        if is_time:
+            return changes_among(points[start:end], rule.threshold)
+        return changes_of_values(values[start:end], rule)
+
+    def is_worse(change: Change) -> bool:
+        return change.ratio > 1 if is_time else rule.is_worse(change.before, change.after)
+
+    lasting = search(0, len(points))
+    judged: list[tuple[Change, bool, Change | None]] = []
+    for index, change in enumerate(lasting):
+        is_bad = is_worse(change) and (rule.better is not None or all(change != one[2] for one in judged))
+        judged.append((change, is_bad, _recovery(change, lasting[index + 1 :], rule) if is_bad else None))
+    reverted = reverted_changes(values, lasting, rule.threshold, search)
+    judged += [(change, True, recovery) for change, recovery in reverted if is_worse(change)]
+    return sorted(judged, key=lambda one: one[0].at)
 
 
 def _recovery(change: Change, later_changes: Sequence[Change], rule: Measure) -> Change | None:
@@ -203,7 +218,7 @@ def has_unexplained_slow_end(points: Sequence[Point], changes: Sequence[SeriesCh
     for length in range(2, min(_MOST_DISTURBED, len(points) - FEWEST_POINTS + 1) + 1):
         before, end = points[-length - _RECENT_POINTS : -length], points[-length:]
         if any(point.noise for point in end) and all(has_just_jumped([*before, point], threshold) for point in end):
-            slowdowns = (change for change in changes if change.facts["kind"] == "slower")
+            slowdowns = (change for change in changes if change.facts["status"] == "open")
             return not any(change.span[1] >= end[0].measured_at for change in slowdowns)
     return False
 

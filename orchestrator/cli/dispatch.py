@@ -18,7 +18,8 @@ from kernelfleet.orchestrator.model.outcome import INCOMPLETE
 from kernelfleet.orchestrator.panels.blocks import Block, Line, table
 
 if TYPE_CHECKING:
-    from kernelfleet.kernels.dispatch import Backend, FittedPolicy, Policy
+    from kernelfleet.kernels.dispatch import Backend, Policy
+    from kernelfleet.orchestrator.analysis.dispatch.scoring import Study
     from kernelfleet.orchestrator.services.policies import DispatchReport
     from kernelfleet.orchestrator.services.what_if import Explanation
 
@@ -113,7 +114,7 @@ def choose(
     if table_file:
         policy = load_policy(table_file)
     elif machine or device:
-        policy = _fitted(db, machine, device)
+        policy = _study(db, machine, device).fitted
     explanation = explain(request, policy, allowed)
     show(explanation.rows, shown, lambda: _draw_choice(explanation))
     if explanation.pick is None:
@@ -136,12 +137,12 @@ def _parse_backends(text: str) -> list["Backend"]:
     return [known[name] for name in names]
 
 
-def _fitted(db: str | None, machine: str | None, device: str | None) -> "FittedPolicy":
+def _study(db: str | None, machine: str | None, device: str | None) -> "Study":
     from kernelfleet.orchestrator.services.database import connect
     from kernelfleet.orchestrator.services.policies import study_of
 
     with connect(db) as database:
-        return study_of(database, machine, device).fitted
+        return study_of(database, machine, device)
 
 
 def _draw_choice(explanation: "Explanation") -> Iterator[Block]:
@@ -287,7 +288,7 @@ def export(
     elif variant:
         raise InputError("--variant goes with --benchmark; the built-in ops' table picks a backend, and not a variant")
     else:
-        exported = export_policy(_fitted(db, machine, device), as_header, prefix)
+        exported = export_policy(_study(db, machine, device), as_header, prefix)
     for warning in exported.warnings:
         say(f"warning: {warning}")
     write_out(output, [exported.text])

@@ -31,6 +31,7 @@ _SHAPES = ("circle", "square", "triangle-up", "diamond", "cross", "triangle-down
 STATUS_COLOURS = {"ok": BLUE, "skipped": GREY, "wrong": RED, "crashed": PURPLE, "timeout": PINK, "lost": ORANGE}
 #: The name by which a chart's expressions ask whether the window is a phone's.
 _IS_NARROW = "is_narrow"
+_BYTES = ((1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB"), (1, "B"))
 
 
 def by_width(narrow: object, wide: object) -> Spec:
@@ -120,15 +121,12 @@ def time(field: str, title: str = "time of one call", log: bool = False) -> Spec
 def value(field: str, measure: str, unit: str) -> Spec:
     """Return the axis of any measure."""
     if unit == "bytes":
-        return amount(
-            field, measure, labelExpr=_in_units((1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB"), (1, "B"))
-        )
+        return amount(field, measure, labelExpr=_in_units(*_BYTES))
     return amount(field, f"{measure} ({unit})" if unit else measure, format=".4~g")
 
 
 def size(field: str, title: str) -> Spec:
-    units = _in_units((1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB"), (1, "B"))
-    return amount(field, title, log=True, labelExpr=units, values=[4**power for power in range(4, 17)])
+    return amount(field, title, log=True, labelExpr=_in_units(*_BYTES), values=[4**power for power in range(4, 17)])
 
 
 def category(field: str, order: Iterable[str], title: str | None = None, **axis: Any) -> Spec:

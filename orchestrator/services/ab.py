@@ -18,6 +18,7 @@ from kernelfleet.orchestrator.services.database import connect
 from kernelfleet.orchestrator.services.measuring import Order, RunRequest, carry_out
 from kernelfleet.orchestrator.services.results import run_report
 from kernelfleet.orchestrator.store import Database, machines, runs
+from kernelfleet.workers.measures import built_in
 from kernelfleet.workers.measuring.run_verdict import unmet_caps
 from kernelfleet.workers.model.measures import TIME
 from kernelfleet.workers.model.project import PROJECT_FILE
@@ -52,16 +53,22 @@ def ab(
         request.plan.duel.update(extra_seconds=extra_seconds, kind=kind, measure=options.measure)
         with connect(where, write=True) as database:
             run = carry_out(database, request, observer, address)
-            outcome = ab_outcome(database, run.id, f"{head} against {base}", options, allow_missing)
+            is_whole = not (order.filters or order.targets)
+            outcome = ab_outcome(database, run.id, f"{head} against {base}", options, allow_missing, is_whole)
     if order.filters and not outcome.rows and run.status == COMPLETE:
         raise nothing_matches(order.filters)
     return replace(outcome, notes=[*outcome.notes, *notes])
 
 
 def ab_outcome(
-    database: Database, run_id: int, title: str, options: GateOptions, allow_missing: bool = False
+    database: Database,
+    run_id: int,
+    title: str,
+    options: GateOptions,
+    allow_missing: bool = False,
+    is_whole: bool = False,
 ) -> Outcome[VerdictRow]:
-    """Judge a stored ``ab`` run."""
+    """Judge a stored ``ab`` run. If it ``is_whole``, with all of a project, it must have each declared measure."""
     report = run_report(database, run_id)
     declared = options.applied_to(report.run.plan.measures)
     options = options.for_time(declared)
@@ -77,8 +84,10 @@ def ab_outcome(
     outcome = outcome_of(rows, title, options, gaps=gaps, may_be_missing=may_be_missing, must_settle=True)
     reported = {TIME, *(name for result in report.results for name in result.measures or ())}
     unseen = [name for name, one in declared.items() if name not in reported and one.get("judge", True)]
-    notes = [f"warning: no result has {', '.join(unseen)}; they have {', '.join(sorted(reported))}"] if unseen else []
-    return replace(outcome, notes=[*outcome.notes, *notes])
+    lacking = f"no result has {', '.join(unseen)}; they have {', '.join(sorted(reported))}"
+    if is_whole and not allow_missing and set(unseen) - built_in().keys():
+        return replace(outcome, gaps=[*outcome.gaps, lacking])
+    return replace(outcome, notes=[*outcome.notes, f"warning: {lacking}"]) if unseen else outcome
 
 
 def _notes_on(base: Side, head: Side) -> list[str]:

@@ -3,7 +3,7 @@
 import random
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Literal, TypedDict
 
@@ -11,9 +11,12 @@ from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.fleet.scheduler import Observer
 from kernelfleet.orchestrator.formats.text import count
 from kernelfleet.orchestrator.model.outcome import FINDING, INCOMPLETE, PASSED
+from kernelfleet.orchestrator.model.runs import COMPLETE, RUNNING
+from kernelfleet.orchestrator.model.runs import INCOMPLETE as INCOMPLETE_RUN
 from kernelfleet.orchestrator.services.database import connect
 from kernelfleet.orchestrator.services.measuring import AlreadyStored, Order, RunRequest, carry_out
 from kernelfleet.orchestrator.services.results import run_report
+from kernelfleet.orchestrator.store import Database, runs
 from kernelfleet.workers.model.records import FAILED
 from kernelfleet.workers.planning.ab_sides import Commit, first_parent_line, side_of
 from kernelfleet.workers.planning.project_file import is_project_file
@@ -102,6 +105,18 @@ def _request_for(commit: Commit, order: Order, observer: Observer) -> RunRequest
     return replace(request, provenance={**request.provenance, **of_commit}, unless_stored=True)
 
 
+def _resumed(database: Database, request: RunRequest) -> RunRequest | None:
+    """Return the request for the rest of a like run that was cut short, so that its results are not measured twice."""
+    assert request.plan
+    wanted = (request.plan.tasks, request.plan.settings, asdict(request.wanted), request.provenance["code_hash"])
+    for number in runs.of_commit(database, request.provenance):
+        run = runs.find_run(database, number)
+        is_alike = (run.plan.tasks, run.plan.settings, run.hosts, run.code_hash) == wanted and not run.is_imported
+        if is_alike and run.status not in (RUNNING, COMPLETE, INCOMPLETE_RUN):
+            return RunRequest(resume=str(number), join_timeout=request.join_timeout)
+    return None
+
+
 def _measure(
     where: str | None, commit: Commit, order: Order, observer: Observer, address: str | None
 ) -> tuple[Fate, int | None, str | None]:
@@ -111,7 +126,7 @@ def _measure(
         return "failed", None, with_end_of_log(str(error), 2)
     with connect(where, write=True) as database:
         try:
-            run = carry_out(database, request, observer, address)
+            run = carry_out(database, _resumed(database, request) or request, observer, address)
         except AlreadyStored:
             return "already stored", None, None
         report = run_report(database, run.id)

@@ -49,9 +49,9 @@ def latest(database: Database, scope: Scope, measure: str = TIME) -> list[Record
     return [series.record_of(timed(series.points)[-1], series.machine) for series in every]
 
 
-def catalogue(database: Database, failing_too: bool = False, ceilings_too: bool = True) -> list[CatalogueEntry]:
+def catalogue(database: Database, failing_too: bool = False) -> list[CatalogueEntry]:
     """Return each variant of each case that has a time on some machine, or with ``failing_too`` a failure."""
-    return history.catalogue(database, failing_too, ceilings_too)
+    return history.catalogue(database, failing_too)
 
 
 def benchmarks_by_size(database: Database) -> list[str]:

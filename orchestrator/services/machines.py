@@ -8,6 +8,7 @@ from typing import Any, NotRequired, TypedDict, cast
 
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.orchestrator.analysis.short_lived import OnlyRun, short_lived
+from kernelfleet.orchestrator.formats.readers.prices import HIGHEST
 from kernelfleet.orchestrator.formats.text import plain
 from kernelfleet.orchestrator.model.history import CatalogueEntry
 from kernelfleet.orchestrator.model.scope import Scope
@@ -139,7 +140,7 @@ def rename(database: Database, old: str, new: str) -> list[Renamed]:
 
 def set_price(database: Database, name: str, per_hour: float) -> Price:
     """Say what an hour of a machine, or of any machine of a hardware class, costs. Zero takes the price away."""
-    if not 0 <= per_hour < 1e12:
+    if not 0 <= per_hour < HIGHEST:
         raise InputError(f"the price of an hour must be a positive number, or 0 to remove it, not {per_hour:g}")
     known = names_for_prices(database)
     if name not in known:

@@ -13,6 +13,7 @@ from kernelfleet.orchestrator.fleet.scheduler import Observer, Scheduler
 from kernelfleet.orchestrator.formats.text import count
 from kernelfleet.orchestrator.model.runs import COMPLETE, INCOMPLETE, PAIRED_KINDS, Run
 from kernelfleet.orchestrator.services import projects
+from kernelfleet.orchestrator.services.branches import follow_branch
 from kernelfleet.orchestrator.services.runs import resume_command
 from kernelfleet.orchestrator.store import Database, machines, results, runs
 from kernelfleet.orchestrator.store.writing import RunWriter, close_abandoned
@@ -132,6 +133,9 @@ def carry_out(database: Database, request: RunRequest, observer: Observer, addre
                 hosts.dismiss(stored)
     if not plan.duel:
         projects.take_over_runs(database, [run.id], folder_of(plan))
+    if run.kind == "measure" and not request.unless_stored:
+        for note in follow_branch(database, run.id, folder_of(plan)):
+            observer.say(note)
     return replace(run, status=status)
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic, TypedDict, TypeVar
+from typing import Generic, Protocol, TypedDict, TypeVar
 
 from kernelfleet.kernels.dispatch import FittedPolicy, Op, header, table_file
 from kernelfleet.kernels.errors import InputError, unknown
@@ -49,6 +49,16 @@ class DispatchReport(Generic[S, C]):
     cases: list[C]
     #: Why some machines have no rows.
     notes: list[str]
+
+
+class Fitted(Protocol):
+    """A machine's policy for callers in Python, and for those in C."""
+
+    @property
+    def fitted(self) -> FittedPolicy: ...
+
+    @property
+    def fitted_for_c(self) -> FittedPolicy: ...
 
 
 @dataclass(frozen=True)
@@ -170,8 +180,9 @@ def headline_of(scores: Sequence[Score]) -> str:
     return sentence
 
 
-def export_policy(policy: FittedPolicy, as_header: bool, prefix: str = "kf") -> ExportedPolicy:
+def export_policy(fitted: Fitted, as_header: bool, prefix: str = "kf") -> ExportedPolicy:
     """Write a policy as a JSON table, or as a C header whose names start with ``prefix``."""
+    policy = fitted.fitted_for_c if as_header else fitted.fitted
     missing = ", ".join(op.name.lower() for op in Op if op not in policy.ops)
     warnings = [f"too few results for {missing}; the table has no viable backend for those"] if missing else []
     return ExportedPolicy(

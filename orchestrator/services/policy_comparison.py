@@ -32,6 +32,7 @@ class MachinePolicy:
     #: The machine, with its GPU if it has one.
     name: str
     fitted: FittedPolicy
+    fitted_for_c: FittedPolicy
     has_gpu: bool
     scores: list[Score]
     choices: list[OpPicks]
@@ -78,7 +79,7 @@ def compare_policies(database: Database, names: Sequence[str] = ()) -> PolicyCom
     """Fit the tables of some machines or hardware classes, or of all machines, and score each table on each."""
     studies, notes = studies_of_each(database, names)
     machines = [
-        MachinePolicy(_name_of(study), study.fitted, study.has_gpu, study.scores(), study.choices())
+        MachinePolicy(_name_of(study), study.fitted, study.fitted_for_c, study.has_gpu, study.scores(), study.choices())
         for study in studies
     ]
     transfers = [row for source in studies for target in studies if (row := _transfer(source, target))]

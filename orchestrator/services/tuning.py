@@ -49,8 +49,7 @@ def tune(database: Database, request: RunRequest, observer: Observer, address: s
     last = carry_out(database, request, observer, address)
     assert last.plan.tuning
     search_run = last.plan.tuning["search_run"] or last.id
-    has_just_searched = last.id == search_run and not (earlier and earlier.status == COMPLETE)
-    if has_just_searched and last.status == COMPLETE:
+    if last.id == search_run and last.status == COMPLETE and not last.is_imported:
         last = _compare_winners(database, last, request, observer, address)
     return Tuning(tuning_rows(database, search_run), last.status == COMPLETE)
 
@@ -58,6 +57,8 @@ def tune(database: Database, request: RunRequest, observer: Observer, address: s
 def _compare_winners(
     database: Database, search: Run, request: RunRequest, observer: Observer, address: str | None
 ) -> Run:
+    if begun := runs.comparison_after(database, search.id):
+        return carry_out(database, replace(request, plan=None, resume=str(begun)), observer, address)
     plan = comparison_plan(search.plan, results.results_of(database, search.id), search.id)
     if plan is None:
         return search

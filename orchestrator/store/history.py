@@ -20,7 +20,6 @@ from kernelfleet.orchestrator.store.schema import (
     BRANCH,
     HISTORY_ORDER,
     IN_HISTORY,
-    IS_CEILING,
     IS_FAILED,
     results,
     runs,
@@ -219,12 +218,10 @@ def _records(database: Database, found: sa.Result[Any], resolved: ResolvedScope)
     return rows
 
 
-def catalogue(database: Database, failing_too: bool = False, ceilings_too: bool = True) -> list[CatalogueEntry]:
+def catalogue(database: Database, failing_too: bool = False) -> list[CatalogueEntry]:
     """Return each case and variant that has a time on some machine, or with ``failing_too`` a failure."""
     cases = schema.cases
     wanted = schema.WAS_TRIED if failing_too else series.c.timed
-    if not ceilings_too:
-        wanted &= ~sa.exists().where(results.c.id == series.c.result_id, IS_CEILING)
     wanted &= in_project(database, series.c.project)
     timed = sa.select(series.c.case_id, series.c.variant).where(wanted).distinct().subquery()
     query = sa.select(cases.c.benchmark, cases.c.params, timed.c.variant).join(timed, timed.c.case_id == cases.c.id)

@@ -144,6 +144,31 @@ def of_commit(database: Database, provenance: Mapping[str, Any]) -> list[int]:
         return list(connection.scalars(query))
 
 
+def comparison_after(database: Database, search_id: int) -> int | None:
+    """Return the run in which ``tune`` began to time a search's winners, if it got so far."""
+    query = sa.select(runs.c.id, runs.c.plan).where(runs.c.kind == "tuned", runs.c.id > search_id)
+    with database.reading() as connection:
+        rows = connection.execute(query.where(runs.c.imported.is_not(True)).order_by(runs.c.id))
+        return next((row.id for row in rows if row.plan["tuning"]["search_run"] == search_id), None)
+
+
+def later_on_its_branch(database: Database, run_id: int) -> list[tuple[int, str]]:
+    """Return the number and the commit of each run that follows this one in the history of its project's branch."""
+    this = runs.alias()
+    is_later = (runs.c.project == this.c.project, runs.c.git_branch == this.c.git_branch)
+    query = sa.select(runs.c.id, runs.c.git_commit).where(this.c.id == run_id, IN_HISTORY, *is_later)
+    with database.reading() as connection:
+        rows = connection.execute(query.where(runs.c.committed_at > this.c.committed_at).order_by(runs.c.id))
+        return [(row.id, row.git_commit) for row in rows if row.git_commit]
+
+
+def excluded_for(database: Database, reason: str) -> list[tuple[int, str]]:
+    """Return the number and the commit of each run that was excluded for a reason."""
+    with database.reading() as connection:
+        rows = connection.execute(sa.select(runs.c.id, runs.c.git_commit).where(runs.c.excluded == reason))
+        return [(row.id, row.git_commit) for row in rows if row.git_commit]
+
+
 def take_over(database: Database, run: Run) -> None:
     """Become the driver of a run that has none."""
     with database.writing() as connection:

@@ -44,6 +44,21 @@ floats.variant("a_few_elements")(keeping(lambda a: (a[0, 0], a[-1, -1]), cube))
 floats.variant("last_eight")(keeping(lambda a: a[0].tobytes(), cube, size=8))
 
 
+def spin(seconds):
+    end = time.perf_counter() + seconds
+    while time.perf_counter() < end:
+        pass
+
+
+@floats.variant("a_quarter_of_the_work")
+def _(a, out):
+    if shared.get("packed") != (checksum := zlib.crc32(a)):
+        shared["packed"] = checksum
+        spin(0.0004)
+    spin(0.001)
+    out[...] = cube(a)
+
+
 @functools.cache
 def cube_of(row):
     return cube(shared["a"])
@@ -118,6 +133,15 @@ for one in (sort_floats, sort_integers):
     one.variant("branchy")(lambda x, out: np.copyto(out, branchy(x)))
 sort_integers.variant("by_value")(keeping(lambda x: x.tobytes(), branchy))
 sort_integers.variant("by_first")(keeping(lambda x: x[0], branchy))
+
+
+@benchmark(grid(n=4000), reference=lambda x: (x * 4e6).astype(int))
+def look_up(rng, n):
+    """Scaled floats lead to other cache lines."""
+    return Case(rng.random(n), out=np.empty(n, int))
+
+
+look_up.variant("cached_lines")(lambda x, out: (spin(1e-4), TABLE.take((x * 4e6).astype(int), out=out))[1])
 
 TABLE = np.arange(1 << 23)
 

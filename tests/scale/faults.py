@@ -1,9 +1,10 @@
-"""Seeded faults in real runs, half on a two-node Ray cluster and half on one host, with builds and programs.
+"""500 seeded faults, after each of which every result must be stored exactly once.
 
-PYTHONPATH=tests python tests/scale/faults.py [SEED]...
+PYTHONPATH=tests python tests/scale/faults.py [runs | writes] [SEED]...
 
-Each seed is one run with ten faults: on Ray if it is even. The default is seeds 0 to 19, which makes 200 faults. Four
-runs go side by side, since much of a fault's time is spent waiting.
+``runs`` strikes 200 in real runs, ten for each seed: on a two-node Ray cluster if it is even, and else on one host.
+Four runs go side by side, since much of a fault's time is spent waiting. ``writes`` strikes 300 in the commands of
+`support.write_faults`, half of them on PostgreSQL.
 """
 
 import sys
@@ -17,6 +18,7 @@ from pathlib import Path
 
 from support.faults import FaultyRun, Fleet, draw_faults, ray_fleet
 from support.postgres import Postgres
+from support.write_faults import JOBS, Measuring
 
 FAULTS_PER_RUN = 10
 LANES = 4
@@ -50,7 +52,32 @@ def tally(words):
     return ", ".join(f"{number} {word}" for word, number in Counter(words).most_common())
 
 
-def main(seeds):
+def survive_writes(on_postgres, seeds):
+    """Strike each job once for each seed, or for every other seed if it measures. Return the strikes and failures."""
+    strikes, failed = [], []
+    with tempfile.TemporaryDirectory() as folder, Postgres() if on_postgres else nullcontext() as postgres:
+        for kind in JOBS:
+            job = kind(Path(folder, kind.__name__), postgres)
+            for seed in seeds[:: 2 if isinstance(job, Measuring) else 1]:
+                try:
+                    strikes.append((job.survive(seed), kind.__name__))
+                except Exception:
+                    traceback.print_exc()
+                    failed.append(seed)
+    return strikes, failed
+
+
+def strike_writes(seeds):
+    with ProcessPoolExecutor(2) as pool:
+        outcomes = list(pool.map(survive_writes, (False, True), (seeds[::2], seeds[1::2])))
+    strikes, failed = ([one for outcome in outcomes for one in outcome[part]] for part in range(2))
+    print(f"{len(strikes)} of {len(strikes) + len(failed)} faults at a write lost and doubled nothing")
+    print(f"signals: {tally(name for name, _ in strikes)}")
+    print(f"commands: {tally(job for _, job in strikes)}")
+    return 1 if failed else 0
+
+
+def strike_runs(seeds):
     start, total = time.monotonic(), FAULTS_PER_RUN * len(seeds)
     lanes = {lane: [seed for seed in seeds if seed % LANES == lane] for lane in range(LANES)}
     with ProcessPoolExecutor(LANES) as pool:
@@ -65,4 +92,7 @@ def main(seeds):
 
 
 if __name__ == "__main__":
-    sys.exit(main([int(seed) for seed in sys.argv[1:]] or range(20)))
+    parts = {"runs": (strike_runs, range(20)), "writes": (strike_writes, range(50))}
+    given = [int(word) for word in sys.argv[1:] if word not in parts]
+    chosen = [parts[word] for word in sys.argv[1:] if word in parts] or parts.values()
+    sys.exit(max([strike(given or seeds) for strike, seeds in chosen]))

@@ -12,6 +12,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from support import forked_commands
+
 ROOT = Path(__file__).parents[2]
 SAMPLES = ROOT / "tests/samples"
 KERNELFLEET = [sys.executable, "-P", "-c", "from kernelfleet.orchestrator.cli import main; main()"]
@@ -46,8 +48,11 @@ def finish(process, timeout=240):
     return subprocess.CompletedProcess(process.args, process.returncode, out, err)
 
 
-def kernelfleet(*arguments, **options):
-    return finish(start(*arguments, **options))
+def kernelfleet(*arguments, cwd=None, prefix=(), **variables):
+    if prefix or not forked_commands.can_run(os.environ | variables):
+        return finish(start(*arguments, cwd=cwd, prefix=prefix, **variables))
+    variables = {name: os.fspath(value) for name, value in (os.environ | variables).items()}
+    return forked_commands.run(list(map(str, arguments)), cwd, variables, timeout=240)
 
 
 def rows(*arguments, code=0, **options):

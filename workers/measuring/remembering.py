@@ -24,6 +24,9 @@ from kernelfleet.workers.model.records import CPU
 #: A variant is suspected of caching if a call on new values takes this many times as long as a repeated call. A cache
 #: miss costs a look-up plus the work, so it takes at least twice as long as a hit whenever caching pays.
 _SLOWER = 1.7
+#: A cache of a part of the work, such as of packed weights, saves less. A user's variant is suspected of that at this
+#: ratio, if it holds both when all of its floats are new and when only a few are.
+_SLIGHTLY_SLOWER = 1.1
 #: The ratio that replaces ``_SLOWER`` if no input can be scaled, as with integers. New values must then be drawn at
 #: random, so they take other branches, and branch prediction alone can make a repeat faster. This ratio applies only if
 #: the two times differ by less than ``_MOST_PREDICTED_NS``.
@@ -40,20 +43,21 @@ _MOST_TRIALS, _ENOUGH_TRIALS, _SECONDS = 24, 12, 3.0
 _MARGIN_OF_FEW_TRIALS = 3
 #: Floats are scaled down by 1 to ``_SCALINGS`` steps, enough for a cache that compares with a tolerance to miss.
 _SCALING_STEP, _SCALINGS = 2**-9, 7
-#: For inputs that cannot be scaled, one row in this many gets new values.
+#: When only a part of the inputs is to change, one row in this many does.
 _PARTS = 32
 
 
 class RememberingTest:
     """Tests the variants of one case, after they have been timed and verified again."""
 
-    def __init__(self, buffers: Buffers, draw: Callable[[int], Case], rng: random.Random) -> None:
+    def __init__(self, buffers: Buffers, draw: Callable[[int], Case], rng: random.Random, is_users: bool) -> None:
         """``draw(seed)`` returns the case with other valid inputs."""
         self._buffers, self._draw, self._rng = buffers, draw, rng
         self._case = buffers.case
         floats = [value for value in self._case.inputs if is_float(value) and value.size]
         # Arrays of whole numbers may be flags or indices, which scaling would make invalid.
         self._scalable = [array for array in floats if _has_fractions(array)]
+        self._least_ratio = _SLIGHTLY_SLOWER if is_users and self._scalable else _SLOWER
         self._steps = itertools.cycle(range(1, _SCALINGS + 1))
 
     def check(self, run: VariantRun, verified_ns: float) -> None:
@@ -62,7 +66,7 @@ class RememberingTest:
         ``verified_ns`` is how long its call took in the second verification, which was its first call on those values.
         """
         steady_ns = min(run.timings[0].samples)
-        is_cleared = steady_ns > _LONG_CALL_NS and verified_ns < _SLOWER * steady_ns
+        is_cleared = steady_ns > _LONG_CALL_NS and verified_ns < self._least_ratio * steady_ns
         if is_cleared or run.seconds_left < 4 * verified_ns / 1e9:
             return
         try:
@@ -75,11 +79,11 @@ class RememberingTest:
 
     def _check(self, run: VariantRun, steady_ns: float) -> None:
         if self._scalable:
-            times = self._times_if_slower(run, self._scaled, steady_ns)
+            times = self._times_on_scaled_floats(run, steady_ns, prepares=True)
             # The variant may keep its cache in an object that ``prepare`` returned, which calling ``prepare`` again
             # would replace. So try once more without that call.
             if not times and run.variant.prepare and run.variant.device == CPU:
-                times = self._times_if_slower(run, self._scaled, steady_ns, prepares=False)
+                times = self._times_on_scaled_floats(run, steady_ns, prepares=False)
             arrays = {id(value) for value in self._case.inputs if isinstance(value, np.ndarray)}
             if not times and len(arrays) > len(set(map(id, self._scalable))):
                 self._refuse_stale_answer(run, self._scaled())
@@ -94,6 +98,13 @@ class RememberingTest:
                 f"it remembers its answer: a call takes {repeated_ns / 1e3:,.1f} µs when the inputs repeat, and "
                 f"{new_ns / 1e3:,.1f} µs on new values. Only work that is done in prepare may be reused"
             )
+
+    def _times_on_scaled_floats(self, run: VariantRun, steady_ns: float, prepares: bool) -> tuple[float, float] | None:
+        times = self._times_if_slower(run, self._scaled, steady_ns, prepares)
+        if times and times[0] < _SLOWER * times[1]:
+            # The CPU may have learnt the branches or the addresses. It would then lose little if few values are new.
+            return self._times_if_slower(run, lambda: self._partly(self._scaled()), steady_ns, prepares)
+        return times
 
     def _times_if_slower(
         self, run: VariantRun, new_case: Callable[[], Case], steady_ns: float, prepares: bool = True
@@ -137,7 +148,8 @@ class RememberingTest:
 
     def _is_slower(self, new_ns: float, repeated_ns: float) -> bool:
         may_be_predicted = not self._scalable and new_ns - repeated_ns < _MOST_PREDICTED_NS
-        return new_ns > (_SLOWER_WITH_OTHER_BRANCHES if may_be_predicted else _SLOWER) * repeated_ns + _RESOLUTION_NS
+        ratio = _SLOWER_WITH_OTHER_BRANCHES if may_be_predicted else self._least_ratio
+        return new_ns > ratio * repeated_ns + _RESOLUTION_NS
 
     def _refuse_stale_answer(self, run: VariantRun, changed: Case) -> None:
         """Catch a variant that looks at only a part of its inputs to decide that they are the same."""
@@ -169,7 +181,10 @@ class RememberingTest:
         return self._draw(self._rng.randrange(2, 1 << 32))
 
     def _partly_drawn(self) -> Case:
-        inputs: Sequence[Any] = self._drawn().inputs
+        return self._partly(self._drawn())
+
+    def _partly(self, changed: Case) -> Case:
+        inputs: Sequence[Any] = changed.inputs
         mixed = [self._with_part_of(old, new) for old, new in zip(self._case.inputs, inputs, strict=True)]
         return verification.with_inputs(self._case, mixed)
 

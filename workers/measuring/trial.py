@@ -162,7 +162,10 @@ class Trial:
         case = self._buffers.case
         buffers = self._buffers if self._copies == 1 else Buffers(case, 1, self._rng)
         test = RememberingTest(
-            buffers, lambda draw: verification.with_new_values(self._benchmark, self._task, case, draw), self._rng
+            buffers,
+            lambda draw: verification.with_new_values(self._benchmark, self._task, case, draw),
+            self._rng,
+            self._loaded.is_users,
         )
         verified = [run for run in self._alive if run.variant.reference]
         self._for_each(verified, lambda run: test.check(run, run.last_call_ns))

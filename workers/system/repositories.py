@@ -109,6 +109,18 @@ def commits_among(folder: Path, commits: Collection[str]) -> set[str]:
     return {commit for commit, line in zip(hashes, lines, strict=False) if line.split()[1:2] == ["commit"]}
 
 
+def dropped_from(folder: Path, branch: str, commits: Collection[str]) -> set[str] | None:
+    """Return those of a repository's commits that are neither on a branch nor on any remote's copy of it.
+
+    Return None if that cannot be told, because the clone is shallow or lacks the branch.
+    """
+    tips = ask(folder, "for-each-ref", "--format=^%(objectname)", f"refs/heads/{branch}", f"refs/remotes/*/{branch}")
+    if not (tips and is_whole(folder)):
+        return None
+    apart = ask(folder, "rev-list", "--stdin", text_in="\n".join([*commits, tips, ""]))
+    return None if apart is None else set(apart.split()) & set(commits)
+
+
 def current_branch(folder: Path) -> str | None:
     return ask(folder, "symbolic-ref", "--short", "HEAD") or branch_in_ci(os.environ)
 

@@ -18,7 +18,7 @@ from kernelfleet.kernels.api import Backend, Case, benchmark, grid
 from kernelfleet.kernels.errors import Unavailable
 from kernelfleet.kernels.host.cache import host_folder
 from kernelfleet.kernels.suite.dispatch.shapes import FIT, KIB, TEST
-from kernelfleet.kernels.suite.transformer.gpu import launching
+from kernelfleet.kernels.suite.transformer.gpu import driver_launch, launching
 
 #: The sizes of the copies to and from a GPU: powers of four from 1 KiB to 64 MiB, and test sizes between them.
 _LINK_SIZES = grid(size=[KIB << 2 * step for step in range(9)], set=FIT)
@@ -113,6 +113,9 @@ def launch(rng: np.random.Generator) -> Case:
 
 
 launching.add_kernel(launch, "empty", "limits", "nothing")
+launch.variant("driver", role="peer", prepare=driver_launch.prepare, skip=driver_launch.reason_to_skip, **_ON_GPU)(
+    driver_launch.launch
+)
 
 
 def _disk_folder() -> Path:

@@ -11,7 +11,7 @@ from kernelfleet.kernels.dispatch import Backend, FittedPolicy, Op, Request, dis
 from kernelfleet.kernels.dispatch.links import DOWNLOAD, UPLOAD
 from kernelfleet.kernels.dispatch.request import extent, input_bytes, moves
 from kernelfleet.kernels.suite.dispatch.shapes import FIT, TEST
-from kernelfleet.orchestrator.analysis.dispatch.fitting import fit_links
+from kernelfleet.orchestrator.analysis.dispatch.fitting import fit, fit_links
 from kernelfleet.orchestrator.analysis.dispatch.regrets import (
     CasePicks,
     Picked,
@@ -82,6 +82,10 @@ class Study:
         self.pickers: dict[str, Picker] = {"static": self._static, "best_single": self._single}
         self.pickers |= {"batch_32": self._fixed_batch} if self.has_gpu else {}
         self.pickers["fitted"] = lambda request: dispatch(request, policy=fitted).variant
+
+    @property
+    def fitted_for_c(self) -> FittedPolicy:
+        return fit(self._timings.from_c, self.fitted.source) if self._timings.from_c else self.fitted
 
     def points(self, op: Op, use: str) -> Iterator[OpCase]:
         """Yield an op's fit or test cases, with each variant's time including the transfers that it would need."""

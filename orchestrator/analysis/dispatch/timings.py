@@ -3,14 +3,14 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kernelfleet.kernels.api import Backend
 from kernelfleet.kernels.dispatch import Op, Request
 from kernelfleet.kernels.dispatch.links import DOWNLOAD, LINKS, UPLOAD
 from kernelfleet.kernels.suite.dispatch import shapes
-from kernelfleet.orchestrator.analysis.dispatch.case_times import CaseTimes, case_times, usable
+from kernelfleet.orchestrator.analysis.dispatch.case_times import CaseTimes, case_times, time_of, usable
 from kernelfleet.workers.model.records import CPU, Result
 
 _OPS = {shapes.name_of(op): op for op in Op}
@@ -38,6 +38,8 @@ class Timings:
     #: For each op, the median over its results of half the interval's width divided by the time.
     spread: dict[Op, float] = field(default_factory=dict)
     launch_ns: float | None = None
+    #: The same for a caller in C, who launches a GPU's kernels sooner than Python does. None if no GPU was timed.
+    from_c: "Timings | None" = None
 
 
 def timings_of(results: Iterable[Result], gpu: str) -> Timings:
@@ -47,8 +49,23 @@ def timings_of(results: Iterable[Result], gpu: str) -> Timings:
     that it competes with were timed from Python. On a GPU, those samples include the launch and the wait. A GPU that
     shares the host's memory is charged for no transfers.
     """
-    found = Timings()
     measured = usable([result for result in results if _is_candidate(result, gpu)])
+    launches = [result for result in measured if result.benchmark == _LAUNCH]
+    found = _timings([result for result in measured if not (result.benchmark == _LAUNCH and result.role == "peer")])
+    for case in case_times(launches, from_python=True).values():
+        found.from_c = _timings([_launched_in(case.times[case.best], result) for result in measured])
+    return found
+
+
+def _launched_in(launch_ns: float, result: Result) -> Result:
+    """Give a GPU's op the time on the GPU's own clock plus one launch and wait, in place of its time from Python."""
+    if result.benchmark not in _OPS or result.clock != "device":
+        return result
+    return replace(result, python_samples_ns=[time_of(result, from_python=False) + launch_ns])
+
+
+def _timings(measured: list[Result]) -> Timings:
+    found = Timings()
     spreads: defaultdict[Op, list[float]] = defaultdict(list)
     for result in measured:
         assert result.median_ns and result.high_ns and result.low_ns

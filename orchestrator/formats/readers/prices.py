@@ -14,7 +14,7 @@ from kernelfleet.workers.programs.reading.problems import Notice, at
 
 NAME = "CSV of prices"
 _COLUMNS = ("machine", "price_per_hour")
-_HIGHEST = 1e12
+HIGHEST = 1e12
 
 
 def recognises(source: Source) -> bool:
@@ -36,8 +36,8 @@ def read(source: Source) -> Iterator[Item]:
                 yield Notice(f"line {line}: {name[:200]} has no price")
                 continue
             price = cells.number(text, decimal, header.delimiter)
-            if not 0 < price < _HIGHEST:
-                raise InputError(f"the price {text[:60]!r} is not a positive number below {_HIGHEST:g}")
+            if not 0 < price < HIGHEST:
+                raise InputError(f"the price {text[:60]!r} is not a positive number below {HIGHEST:g}")
             if prices.setdefault(short_name("machine", name), price) != price:
                 raise InputError(f"{name} has two different prices")
     yield from (Standalone("price", {"name": name, "per_hour": repr(price)}) for name, price in prices.items())

@@ -5,15 +5,19 @@ import json
 import os
 import subprocess
 import sys
+import sysconfig
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from support.commands import SAMPLES
 from support.fixtures import measure_all
+from support.native import needs
 
 from kernelfleet.kernels import benchmark
+from kernelfleet.kernels.errors import Unavailable
 from kernelfleet.kernels.hashing.fingerprint import fingerprint
-from kernelfleet.kernels.suite.transformer.gpu import launching
+from kernelfleet.kernels.suite.transformer.gpu import driver_launch, launching
 from kernelfleet.workers.host.worker import Worker
 from kernelfleet.workers.model.plan import Settings
 from kernelfleet.workers.model.records import Result
@@ -60,7 +64,7 @@ def test_every_kernel_verifies_in_the_simulator(simulate):
 
 
 def test_the_simulator_is_never_timed(simulate):
-    [result] = simulate("dispatch_launch")
+    [result] = simulate("dispatch_launch", "/empty")
     assert (result.status, result.reason) == ("skipped", "the CUDA simulator is never timed; --check verifies on it")
 
 
@@ -103,3 +107,29 @@ def test_a_kernels_code_hash_follows_its_source(monkeypatch):
         return fingerprint(declared.variants["cuda"].prepare)
 
     assert code_hash("old") == code_hash("old") != code_hash("new")
+
+
+DRIVER = """
+#include <string.h>
+int cuModuleLoadData(void **module, const char *ptx) { *module = (void *)(1L << 40); return !strstr(ptx, ".entry"); }
+int cuModuleGetFunction(void **kernel, char *module, const char *name) { *kernel = module + 1; return *name != 'n'; }
+int cuLaunchKernel(long kernel, unsigned a, unsigned b, unsigned c, unsigned d, unsigned e, unsigned f,
+                   unsigned shared, void *stream, void **arguments, void **extra) {
+    static int calls;
+    return kernel != (1L << 40) + 1 || a * b * c * d * e * f != 1 || shared || stream || arguments || extra || calls++;
+}
+"""
+
+
+@needs("cc")
+def test_the_direct_launch_suits_a_stand_in_for_the_driver_and_its_ptx_assembles(tmp_path, monkeypatch):
+    library = tmp_path / "driver.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=DRIVER, text=True, check=True)
+    monkeypatch.setattr(driver_launch, "LIBRARY", str(library))
+    arguments = driver_launch.prepare()
+    driver_launch.launch(*arguments)
+    with pytest.raises(Unavailable, match="the error 1"):
+        driver_launch.launch(*arguments)
+    (tmp_path / "empty.ptx").write_bytes(driver_launch.PTX)
+    for ptxas in Path(sysconfig.get_path("purelib")).glob("nvidia/*/bin/ptxas"):
+        subprocess.run([ptxas, "-arch=sm_90", "empty.ptx"], cwd=tmp_path, check=True)

@@ -199,3 +199,10 @@ def test_a_bad_declaration_is_named(folder, table, message):
 def test_every_built_in_measure_is_in_the_manual():
     page = (ROOT / "docs/measures.md").read_text()
     assert [name for name in built_in() if f"`{name}`" not in page] == []
+
+
+def test_ab_does_not_pass_on_a_declared_measure_that_nothing_reports(tmp_path):
+    toml = "[measures.ratoi]\nexact = true\n" + program("zip", "cat report.json", "bencher")
+    project(tmp_path, toml, **reporting(ratio=3, latency=1000))
+    done = kernelfleet("ab", "HEAD", ".", *QUICKLY, cwd=tmp_path)
+    assert (done.returncode, "incomplete: no result has ratoi" in done.stderr) == (3, True)

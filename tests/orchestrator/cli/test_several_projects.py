@@ -67,6 +67,29 @@ def test_a_gate_judges_its_own_project_and_an_acknowledgement_stays_in_it(tmp_pa
     assert "did you mean 'other'" in kernelfleet(*options, "--project", "othr").stderr
 
 
+def test_a_commit_that_a_reset_drops_does_not_stay_the_newest(tmp_path):
+    folder = repository(tmp_path / "app")
+    git(tmp_path, "clone", "-q", "app", "stale")
+    dropped = commit(folder, "a mistake")
+
+    def newest_after_a_run(where=folder):
+        done = kernelfleet("run", *QUICKLY, cwd=where)
+        assert done.returncode == 0, done.stderr
+        return frames.latest(project="app").run[0], done.stderr
+
+    newest_after_a_run()
+    newest, said = newest_after_a_run(tmp_path / "stale")
+    assert (newest, "not the newest of main" in said) == (1, True)
+    git(tmp_path / "stale", "fetch", "-q")
+    assert newest_after_a_run(tmp_path / "stale")[0] == 1, "a clone that is only behind drops nothing"
+    git(folder, "reset", "-q", "--hard", "HEAD~")
+    newest, said = newest_after_a_run()
+    assert (newest, "excluded 1 run (1)" in said) == (4, True)
+    git(folder, "reset", "-q", "--hard", dropped)
+    newest_after_a_run()
+    assert len(frames.history(project="app")) == 5
+
+
 def test_clones_share_a_project_shallow_ones_too(tmp_path):
     source = repository(tmp_path / "source")
     commit(source, "second")

@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from support import tool_output as made
+from support.tool_output import WRITERS
 
 from kernelfleet.orchestrator.formats import recognition
 from kernelfleet.orchestrator.formats.source import Source
@@ -21,46 +21,6 @@ LOG_LINES = [
 ]
 
 
-def google(records):
-    """Benchmarks come in pairs of namesakes, and an added one moves every family_index."""
-    ranks = {number: rank for rank, number in enumerate(sorted(number for number, _ in records))}
-    return made.google([made.google_entry(f"BM_{number // 2}", ns, ranks[number]) for number, ns in records])
-
-
-def llama_tests(records):
-    return [made.llama_test(ns, n_gen=number // 2 + 1, model_size=number % 2 + 1) for number, ns in records]
-
-
-def pytest_name(number):
-    return f"module{number % 3}.py::test_{number // 3}"
-
-
-def llama_csv(records):
-    tests = [{name: value for name, value in test.items() if name != "samples_ns"} for test in llama_tests(records)]
-    lines = [",".join(f'"{int(v) if isinstance(v, bool) else v}"' for v in test.values()) for test in tests]
-    return "\n".join([",".join(tests[0]), *lines, ""])
-
-
-def table(header, row):
-    return lambda records: header + "\n" + "".join(row(number, ns) + "\n" for number, ns in records)
-
-
-#: Each takes pairs of a benchmark's number and its time.
-WRITERS = {
-    "google": google,
-    "google csv": table("name,iterations,real_time,cpu_time,time_unit", lambda n, ns: f'"BM_{n}",9,{ns},{ns},ns'),
-    "llama": lambda records: made.llama(llama_tests(records)),
-    "llama lines": lambda records: made.llama_lines(llama_tests(records)),
-    "llama csv": llama_csv,
-    "pytest": lambda records: made.pytest_benchmark([made.pytest_test(pytest_name(n), ns) for n, ns in records]),
-    "pytest csv": table("name,min,max,mean,median,rounds", lambda n, ns: f"{pytest_name(n)},0,1,1,{ns / 1e9},5"),
-    "nvbench": lambda records: made.nvbench([(f"b{n}", [made.nvbench_state(ns)]) for n, ns in records]),
-    "asv": lambda records: made.asv([(f"suite.time_{n}", ns) for n, ns in records]),
-    "hyperfine": lambda records: made.hyperfine([made.hyperfine_command(f"sort {n}", ns) for n, ns in records]),
-    "backend ops": lambda records: made.backend_ops([made.backend_ops_line(f"OP{n + 9}", ns) for n, ns in records]),
-    "backend ops sql": lambda records: "".join(made.backend_ops_statement(f"OP{n + 9}", ns) for n, ns in records),
-    "csv": table("time,machine,benchmark,value,unit", lambda n, ns: f"2019-01-01,m,b{n},{ns},ns"),
-}
 pytestmark = pytest.mark.parametrize("tool", WRITERS)
 
 

@@ -9,11 +9,12 @@ from support.dispatch_results import CPU, GPU, modelled
 from support.fixtures import machine, measure_all, store
 
 from kernelfleet.kernels.dispatch import Backend, Op, Request, Verdict, dispatch, load_policy
+from kernelfleet.kernels.dispatch.header import to_header
 from kernelfleet.orchestrator.analysis.dispatch.fitting import fit
 from kernelfleet.orchestrator.analysis.dispatch.scoring import Study
 from kernelfleet.orchestrator.analysis.dispatch.timings import timings_of
 from kernelfleet.orchestrator.analysis.gpu_ceilings import gpu_ceilings_of
-from kernelfleet.orchestrator.services.policies import study_of
+from kernelfleet.orchestrator.services.policies import export_policy, study_of
 from kernelfleet.orchestrator.store import open_database
 
 MIB = 1 << 20
@@ -66,6 +67,23 @@ def test_an_independent_score_fits_the_earlier_run_and_judges_by_the_newest(tmp_
     [fitted] = [row for row in rows(*report) if row["policy"] == "fitted"]
     assert (fitted["worst_pick"], fitted["worst_best"]) == ("threads", "simd")
     assert fitted["worst_regret"] > 1
+
+
+def test_a_c_header_is_not_charged_for_launches_from_python():
+    """The GPU takes 2 µs, a launch through its driver 5 µs, and one through Python 80 µs."""
+
+    def launched(result, ns):
+        return replace(result, clock="device", python_samples_ns=[result.median_ns + ns])
+
+    variants = {"simd": CPU["simd"], "cuda": ("GPU_COMPUTE", 2_000, 0, 0)}
+    results = modelled(variants, link=20, ops=[Op.COPY])
+    results = [launched(r, 80_000) if r.variant in ("cuda", "empty") else r for r in results]
+    results.append(launched(replace(results[-1], variant="driver", role="peer", median_ns=2_000), 3_000))
+    found, request = study(results), Request(Op.COPY, 16 << 10, gpu_bytes=16 << 10)
+    picks = [dispatch(request, policy=policy) for policy in (found.fitted, found.fitted_for_c)]
+    assert [pick.variant for pick in picks] == ["simd", "cuda"]
+    assert picks[1].costs[Backend.GPU_COMPUTE] == pytest.approx(7_000)
+    assert export_policy(found, as_header=True).text == to_header(found.fitted_for_c) != to_header(found.fitted)
 
 
 def test_test_shapes_never_reach_the_fit():

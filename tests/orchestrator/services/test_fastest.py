@@ -15,7 +15,6 @@ from kernelfleet.orchestrator.model.transfer import Incoming
 from kernelfleet.orchestrator.services.ceilings import list_ceilings
 from kernelfleet.orchestrator.services.database import connect
 from kernelfleet.orchestrator.services.fastest import fastest
-from kernelfleet.orchestrator.services.history import catalogue
 from kernelfleet.orchestrator.services.machines import ranked_machines
 from kernelfleet.orchestrator.services.policies import study_of
 
@@ -174,7 +173,6 @@ def test_a_users_benchmark_may_have_a_ceilings_name(tmp_path):
     with connect(str(db[1])) as database:
         assert [row["case"] for row in fastest(database, Scope()).rows] == ["copy"]
         assert "L1 copy" in {row["ceiling"] for row in list_ceilings(database)}
-        assert [entry["id"] for entry in catalogue(database, ceilings_too=False)] == ["copy/mine"]
 
 
 def on_runners(times, cpu="A", days_apart=1, start=0):

@@ -47,6 +47,21 @@ def test_a_recovery_closes_it(tmp_path):
     assert (found.keys(), found["recovered"]["recovered_at"]) == ({"recovered", "faster"}, day(20))
 
 
+@pytest.mark.parametrize("since", [1, 20])
+@pytest.mark.parametrize("runs", [2, 3, 4])
+def test_a_slowdown_that_is_soon_reverted_stays_listed_under_its_name(tmp_path, runs, since):
+    [at_the_time] = changes(tmp_path, nightly(15 + runs, step(15)))
+    later = changes(tmp_path, nightly(15 + runs + since, step(15, until=15 + runs)))
+    [row] = [row for row in later if row["kind"] == "slower"]
+    assert (row["finding"], row["to_commit"]) == (at_the_time["finding"], "c0015")
+    if since > 1:
+        assert (row["status"], row["recovered_at"]) == ("recovered", day(15 + runs))
+
+
+def test_one_slow_night_and_two_fast_ones_leave_no_finding(tmp_path):
+    assert changes(tmp_path, nightly(40, lambda index, *_: {10: 150, 20: 60, 21: 60}.get(index, 100))) == []
+
+
 def test_a_new_definition_is_no_slowdown_but_new_code_is(tmp_path):
     def hashed(name):
         return nightly(40, step(20), facts=lambda index, *_: {name: str(index >= 20)})

@@ -16,6 +16,7 @@ def results():
         "floats/checksum",
         "floats/a_few_elements",
         "floats/last_eight",
+        "floats/a_quarter_of_the_work",
         "floats/shared_first",
         "floats/shared_second",
         "floats/in_prepared_state",
@@ -39,6 +40,7 @@ def test_a_variant_that_remembers_is_wrong(results, name):
         "sort_floats/branchy",
         "sort_integers/branchy",
         "gather/cached_lines",
+        "look_up/cached_lines",
         "mixed/honest",
     ],
 )
