@@ -19,7 +19,7 @@ from kernelfleet.orchestrator.panels import (
     series,
     variant_tables,
 )
-from kernelfleet.orchestrator.panels.blocks import Answer, Block, Heading, Hint, Notes
+from kernelfleet.orchestrator.panels.blocks import Answer, Block, Heading, Notes
 from kernelfleet.orchestrator.services import fastest, history, outliers, policies, regressions
 from kernelfleet.orchestrator.services import variant_tables as own_tables
 from kernelfleet.orchestrator.services.database import Database
@@ -52,7 +52,7 @@ def chapters(
     return [
         ("Summary", [Answer(answer.headline), *fleet.attention(state), Notes(_filters_in_words(scope))]),
         ("Machines compared", list(_machines(database, answer, as_ranked(database, every), baseline))),
-        ("Models", list(_models(database, scope, question))),
+        *([("Models", models)] if (models := list(_models(database, scope, question))) else []),
         ("Dispatch choices", list(_dispatch(database, scope, every, {row.benchmark for row in answer.ranked}))),
         ("Open findings", [Answer(f"{outcome.headline}."), *_findings(database, scope, open_findings)]),
     ]
@@ -96,8 +96,6 @@ def _models(database: Database, scope: Scope, question: ModelQuestion | None) ->
     if question and question.models:
         of_every_case = replace(scope, benchmarks=(), variants=(), filters=(), params={})
         yield from models.answers(predict(database, question, of_every_case), charts=True)
-    else:
-        yield Hint("No model was named, so no speed is predicted.", "report --model MODEL.gguf")
 
 
 def _dispatch(database: Database, scope: Scope, every: Sequence[Machine], in_scope: set[str]) -> Iterator[Block]:

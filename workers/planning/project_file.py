@@ -114,10 +114,6 @@ def _program(entry: Mapping[str, Any], cases: list[Params]) -> Program:
         raise InputError(f"it lacks a format; choose from {', '.join(FORMATS)}")
     if output_format not in FORMATS:
         raise unknown("format", output_format, FORMATS)
-    try:
-        shlex.split(bare(command))
-    except ValueError as error:
-        raise InputError(f"command cannot be read: {str(error).lower()}") from None
     timeout, threads = entry.get("timeout"), entry.get("threads", "all" if output_format == "llama-bench" else 1)
     if timeout is not None and not (type(timeout) in (int, float) and 0 < timeout < math.inf):
         raise InputError(f"timeout must be a positive number of seconds, not {timeout!r}")
@@ -188,6 +184,10 @@ def _command(table: Mapping[str, Any], key: str) -> str | None:
     command = _text(table, key)
     if command and not bare(command).strip():
         raise InputError(f"{key} is only a comment, so it would always pass; give a command, or remove it")
+    try:
+        shlex.split(bare(command or ""))
+    except ValueError as error:
+        raise InputError(f"{key} cannot be read: {str(error).lower()}") from None
     return command
 
 

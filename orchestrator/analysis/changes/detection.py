@@ -33,8 +33,8 @@ _CERTAIN = 0.97
 _SHARP = 0.8
 #: In a drift's ``possible_starts``, the weight of every start but the best estimate, whose weight is 1.
 _FAINT = 0.01
-#: `_late_leap` needs a gap of `_LEAP_OVER_RANGE` times the range of the points on either side of it, but at least
-#: `_LEAST_LEAP` and at most `_SURE_LEAP` on the log scale.
+#: A leap is a gap of `_LEAP_OVER_RANGE` times the range of the points on either side of it, or of `_SURE_LEAP` on the
+#: log scale. `_late_leap` also needs `_LEAST_LEAP`.
 _LEAST_LEAP, _SURE_LEAP, _LEAP_OVER_RANGE = math.log(1.5), math.log(3), 4
 #: `_grid` takes every level in the range if it spans fewer than `_FEW_LEVELS`, and never more than `_MOST_LEVELS`.
 _FEW_LEVELS, _MOST_LEVELS = 30, 400
@@ -168,21 +168,23 @@ def _cut(logs: np.ndarray, weights: np.ndarray) -> tuple[list[int], np.ndarray]:
 
 
 def _move_to_leaps(logs: np.ndarray, cuts: list[int], chances: np.ndarray) -> None:
-    """Move each cut to a nearby point at which its two levels are cleanly apart by `_SURE_LEAP`, if there is one.
+    """Move each cut to a nearby point at which its two levels are cleanly apart, if there is one.
 
-    To `_cut`, a noisy point beside a leap is an outlier of either level, so it may put the point on the wrong side.
+    To `_cut`, a noisy point beside a leap is an outlier of either level, so it may put the point on the wrong side. It
+    also pads a level that is too short.
     """
     for index, cut in enumerate(cuts):
         start, end = ([0, *cuts][index], [*cuts, len(logs)][index + 1])
         for at in range(max(start + 1, cut - _NEAR), min(end - 1, cut + _NEAR + 1)):
-            if at != cut and _gap(logs[start:at], logs[at:end]) > _SURE_LEAP:
+            if at != cut and _is_leap(logs[start:at], logs[at:end], least=0):
                 chances[start + 1 : end][abs(np.arange(start + 1, end) - cut) <= _NEAR] = 0
                 cuts[index], chances[at] = at, 1.0
                 break
 
 
-def _gap(before: np.ndarray, after: np.ndarray) -> float:
-    return float(max(after.min() - before.max(), before.min() - after.max()))
+def _is_leap(before: np.ndarray, after: np.ndarray, least: float) -> bool:
+    gap = max(after.min() - before.max(), before.min() - after.max())
+    return bool(gap > least and (gap > _SURE_LEAP or gap > _LEAP_OVER_RANGE * max(np.ptp(before), np.ptp(after))))
 
 
 def _late_leap(logs: np.ndarray, weights: np.ndarray, start: int) -> int | None:
@@ -193,9 +195,7 @@ def _late_leap(logs: np.ndarray, weights: np.ndarray, start: int) -> int | None:
     busy host can also cause a jump.
     """
     for at in range(max(start + 2, len(logs) - posterior.SHORTEST + 1), len(logs) - 1):
-        before, after = logs[start:at], logs[at:]
-        needed = np.clip(_LEAP_OVER_RANGE * max(np.ptp(before), np.ptp(after)), _LEAST_LEAP, _SURE_LEAP)
-        if _gap(before, after) > needed and weights[at:].max() > 0.5:
+        if _is_leap(logs[start:at], logs[at:], _LEAST_LEAP) and weights[at:].max() > 0.5:
             return at
     return None
 

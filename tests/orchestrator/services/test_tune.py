@@ -59,7 +59,8 @@ def test_the_winners_are_choices_for_dispatch(tuned):
 def test_a_default_is_exported_with_the_configuration_that_was_measured(tuned):
     folder, _ = tuned
     for name in ("table.json", "table.hpp"):
-        assert kernelfleet("dispatch", "export", "--benchmark", "op", "-o", name, cwd=folder).returncode == 0
+        options = ("--benchmark", "op", "--variant", "shaped", "-o", name)
+        assert kernelfleet("dispatch", "export", *options, cwd=folder).returncode == 0
     [default] = [choice for choice in load_table(folder / "table.json").choices if choice.name == "shaped"]
     assert default.config == tuned[1][0]["default"] != {}
     assert f'"shaped", "shaped", "-Dblock={default.config["block"]}"' in (folder / "table.hpp").read_text()
