@@ -140,3 +140,9 @@ def test_a_damaged_file_is_read_or_refused(tmp_path_factory, tool, edits):
 @pytest.mark.parametrize("tool", FILES)
 def test_each_file_is_whole_before_the_damage(tmp_path, tool):
     assert import_text(tmp_path / "x.db", FILES[tool])["added"]
+
+
+def test_a_check_may_quote_in_ways_that_only_a_shell_reads(tmp_path):
+    check = "cat <<'END'\n# don't skip\nEND"
+    (tmp_path / "k.toml").write_text(f"[programs.p]\nformat = 'time'\ncommand = 'true'\ncheck = {json.dumps(check)}")
+    assert read_project_file(tmp_path / "k.toml").programs["p"]["check"] == check

@@ -182,7 +182,7 @@ def _judged_changes(points: Sequence[Point], rule: Measure) -> list[tuple[Change
         is_bad = is_worse(change) and (rule.better is not None or all(change != one[2] for one in judged))
         judged.append((change, is_bad, _recovery(change, lasting[index + 1 :], rule) if is_bad else None))
     reverted = reverted_changes(values, lasting, rule.threshold, search)
-    judged += [(change, True, recovery) for change, recovery in reverted if is_worse(change)]
+    judged += [(change, True, fix) for change, fix in reverted if is_worse(change) and _recovery(change, [fix], rule)]
     return sorted(judged, key=lambda one: one[0].at)
 
 
@@ -213,11 +213,11 @@ def has_just_got_worse(points: Sequence[Point], rule: Measure) -> bool:
 def has_unexplained_slow_end(points: Sequence[Point], changes: Sequence[SeriesChange], threshold: float) -> bool:
     """Return whether two or more of the newest times have each jumped, and ``changes`` has no slowdown for that.
 
-    That happens if they were disturbed, and so count for too little to make a change.
+    That happens if they were disturbed, or if the detector takes them for outliers.
     """
     for length in range(2, min(_MOST_DISTURBED, len(points) - FEWEST_POINTS + 1) + 1):
         before, end = points[-length - _RECENT_POINTS : -length], points[-length:]
-        if any(point.noise for point in end) and all(has_just_jumped([*before, point], threshold) for point in end):
+        if all(has_just_jumped([*before, point], threshold) for point in end):
             slowdowns = (change for change in changes if change.facts["status"] == "open")
             return not any(change.span[1] >= end[0].measured_at for change in slowdowns)
     return False

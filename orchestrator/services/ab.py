@@ -18,7 +18,6 @@ from kernelfleet.orchestrator.services.database import connect
 from kernelfleet.orchestrator.services.measuring import Order, RunRequest, carry_out
 from kernelfleet.orchestrator.services.results import run_report
 from kernelfleet.orchestrator.store import Database, machines, runs
-from kernelfleet.workers.measures import built_in
 from kernelfleet.workers.measuring.run_verdict import unmet_caps
 from kernelfleet.workers.model.measures import TIME
 from kernelfleet.workers.model.project import PROJECT_FILE
@@ -28,6 +27,7 @@ from kernelfleet.workers.planning.project_file import Declared, declared_for
 from kernelfleet.workers.planning.projects import nothing_matches, project_ab_plan, project_target
 from kernelfleet.workers.planning.provenance import ownership
 from kernelfleet.workers.stats.paired import PairedTest
+from kernelfleet.workers.system.perf_events import EVENTS
 
 
 def ab(
@@ -53,7 +53,7 @@ def ab(
         request.plan.duel.update(extra_seconds=extra_seconds, kind=kind, measure=options.measure)
         with connect(where, write=True) as database:
             run = carry_out(database, request, observer, address)
-            is_whole = not (order.filters or order.targets)
+            is_whole = bool(request.plan.projects) and not order.filters
             outcome = ab_outcome(database, run.id, f"{head} against {base}", options, allow_missing, is_whole)
     if order.filters and not outcome.rows and run.status == COMPLETE:
         raise nothing_matches(order.filters)
@@ -85,7 +85,7 @@ def ab_outcome(
     reported = {TIME, *(name for result in report.results for name in result.measures or ())}
     unseen = [name for name, one in declared.items() if name not in reported and one.get("judge", True)]
     lacking = f"no result has {', '.join(unseen)}; they have {', '.join(sorted(reported))}"
-    if is_whole and not allow_missing and set(unseen) - built_in().keys():
+    if is_whole and not allow_missing and set(unseen) - set(EVENTS):
         return replace(outcome, gaps=[*outcome.gaps, lacking])
     return replace(outcome, notes=[*outcome.notes, f"warning: {lacking}"]) if unseen else outcome
 

@@ -17,6 +17,8 @@ from kernelfleet.orchestrator.services.database import connect
 from kernelfleet.orchestrator.services.measuring import AlreadyStored, Order, RunRequest, carry_out
 from kernelfleet.orchestrator.services.results import run_report
 from kernelfleet.orchestrator.store import Database, runs
+from kernelfleet.workers.model.plan import Plan
+from kernelfleet.workers.model.project import ONLY
 from kernelfleet.workers.model.records import FAILED
 from kernelfleet.workers.planning.ab_sides import Commit, first_parent_line, side_of
 from kernelfleet.workers.planning.project_file import is_project_file
@@ -105,15 +107,18 @@ def _request_for(commit: Commit, order: Order, observer: Observer) -> RunRequest
     return replace(request, provenance={**request.provenance, **of_commit}, unless_stored=True)
 
 
-def _resumed(database: Database, request: RunRequest) -> RunRequest | None:
-    """Return the request for the rest of a like run that was cut short, so that its results are not measured twice."""
+def _cut_short(database: Database, request: RunRequest) -> str | None:
+    """Return a run of the same request that was cut short. Resuming it measures none of its results twice."""
+
+    def work(plan: Plan) -> object:
+        return plan.tasks, plan.settings, plan.projects[ONLY]["filters"]
+
     assert request.plan
-    wanted = (request.plan.tasks, request.plan.settings, asdict(request.wanted), request.provenance["code_hash"])
-    for number in runs.of_commit(database, request.provenance):
-        run = runs.find_run(database, number)
-        is_alike = (run.plan.tasks, run.plan.settings, run.hosts, run.code_hash) == wanted and not run.is_imported
-        if is_alike and run.status not in (RUNNING, COMPLETE, INCOMPLETE_RUN):
-            return RunRequest(resume=str(number), join_timeout=request.join_timeout)
+    wanted = (work(request.plan), asdict(request.wanted), request.provenance["code_hash"], request.labels)
+    for run in (runs.find_run(database, number) for number in runs.of_commit(database, request.provenance)):
+        is_open = run.status not in (RUNNING, COMPLETE, INCOMPLETE_RUN) and not run.is_imported and run.plan.projects
+        if is_open and (work(run.plan), run.hosts, run.code_hash, runs.origin_of(database, run.id)[1]) == wanted:
+            return str(run.id)
     return None
 
 
@@ -126,7 +131,7 @@ def _measure(
         return "failed", None, with_end_of_log(str(error), 2)
     with connect(where, write=True) as database:
         try:
-            run = carry_out(database, _resumed(database, request) or request, observer, address)
+            run = carry_out(database, replace(request, resume=_cut_short(database, request)), observer, address)
         except AlreadyStored:
             return "already stored", None, None
         report = run_report(database, run.id)

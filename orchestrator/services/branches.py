@@ -13,13 +13,14 @@ def follow_branch(database: Database, run_id: int, folder: Path) -> Iterator[str
 
     Runs whose commits have come back count again. ``folder`` is in the new run's repository.
     """
-    branch = runs.origin_of(database, run_id)[0]["branch"]
+    origin = runs.origin_of(database, run_id)[0]
+    branch = origin["branch"]
     reason = f"its commit is no longer on {branch}"
     later, excluded = runs.later_on_its_branch(database, run_id), runs.excluded_for(database, reason)
     if not (branch and (later or excluded)):
         return
     known = repositories.commits_among(folder, {commit for _, commit in later + excluded})
-    dropped = repositories.dropped_from(folder, branch, known)
+    dropped = repositories.dropped_from(folder, branch, origin["commit"], known)
     if dropped is None:
         known, dropped = set(), set()
     if gone := [number for number, commit in later if commit in dropped]:
@@ -30,8 +31,8 @@ def follow_branch(database: Database, run_id: int, folder: Path) -> Iterator[str
         yield f"included {_named(back)} again, whose commits are back on {branch}"
     if unknown := [number for number, commit in later if commit not in known]:
         yield (
-            f"warning: this run is not the newest of {branch}, since {_named(unknown)} measured later commits that "
-            "this clone lacks; if those were dropped, use `kernelfleet runs exclude`"
+            f"warning: this run is not the newest of {branch}, since {_named(unknown)} measured later commits; "
+            "if those were dropped from it, use `kernelfleet runs exclude`"
         )
 
 

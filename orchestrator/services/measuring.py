@@ -94,7 +94,7 @@ def carry_out(database: Database, request: RunRequest, observer: Observer, addre
     if request.warning:
         observer.say(request.warning)
     close_abandoned(database)
-    run = _resumable(database, request.resume) if request.resume else None
+    run = _resumable(database, request.resume, request.plan) if request.resume else None
     if run and run.status == COMPLETE:
         observer.say(f"run {run.id} is already complete")
         return run
@@ -119,7 +119,7 @@ def carry_out(database: Database, request: RunRequest, observer: Observer, addre
             assignment = assign(hosts.nodes, wanted, plan.settings.isas, enrolled, seen)
             for note in assignment.notes + assignment.shortfalls:
                 observer.say(note)
-            if request.unless_stored:
+            if request.unless_stored and not run:
                 _leave_out_stored(database, request, assignment)
             hosts.send_files(assignment.work)
             if run:
@@ -210,7 +210,8 @@ def _how_to_resume(database: Database, run: Run, address: str | None) -> str:
     return f"`{command}` measures what is missing" if command else "`kernelfleet ab` must be repeated"
 
 
-def _resumable(database: Database, name: str) -> Run:
+def _resumable(database: Database, name: str, plan: Plan | None) -> Run:
+    """``plan`` is the run's own, if it has just been made again."""
     run = runs.find_run(database, name)
     runs.refuse_if_running(run.id, run.status)
     if run.status == COMPLETE:
@@ -227,7 +228,7 @@ def _resumable(database: Database, name: str) -> Run:
             f"run {run.id} cannot be resumed: another version of kernelfleet started it, and one run must not mix "
             "two versions' measurements. Its results so far are kept; start a new run without --resume"
         )
-    return replace(run, plan=with_env_values(run.plan))
+    return replace(run, plan=plan or with_env_values(run.plan))
 
 
 def _unfinished_machines(database: Database, run: Run) -> list[str]:

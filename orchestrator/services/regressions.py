@@ -51,7 +51,7 @@ class _Searched:
     sound_programs: set[Subject] = field(default_factory=set)
     #: The series whose newest result alone is far slower than those before it.
     jumped: set[Subject] = field(default_factory=set)
-    #: The series whose newest few results are all far slower, but count for too little because they were disturbed.
+    #: The series whose newest few results are all far slower, but are too few or too disturbed to make a change.
     slow_but_disturbed: set[Subject] = field(default_factory=set)
     #: For a series whose newest value of another measure alone is worse, those measures.
     just_worse: dict[Subject, list[str]] = field(default_factory=dict)
@@ -94,7 +94,7 @@ def regressions(
     doubtful = [Unjudged(series.name, "disturbed") for series in newest if series.subject in search.slow_but_disturbed]
     if doubtful:
         (notes if still_open else gaps).append(
-            f"the newest results are far slower, but the host was disturbed; measure them again: {listed(doubtful)}"
+            f"the newest results are far slower, but may be noise; measure them again: {listed(doubtful)}"
         )
     if gone := len(search.series) - len(newest):
         notes.append(f"{gone:,} of the series are no longer measured, so their newest results are old")

@@ -50,13 +50,19 @@ def spin(seconds):
         pass
 
 
-@floats.variant("a_quarter_of_the_work")
-def _(a, out):
-    if shared.get("packed") != (checksum := zlib.crc32(a)):
-        shared["packed"] = checksum
-        spin(0.0004)
-    spin(0.001)
-    out[...] = cube(a)
+def keeping_a_quarter(key_of):
+    def variant(a, out):
+        if shared.get(key_of) != (key := key_of(a)):
+            shared[key_of] = key
+            spin(0.00012)
+        spin(0.00025)
+        out[...] = cube(a)
+
+    return variant
+
+
+floats.variant("a_quarter_by_checksum")(keeping_a_quarter(zlib.crc32))
+floats.variant("a_quarter_by_first")(keeping_a_quarter(lambda a: a[0, 0]))
 
 
 @functools.cache

@@ -103,7 +103,7 @@ class RememberingTest:
         times = self._times_if_slower(run, self._scaled, steady_ns, prepares)
         if times and times[0] < _SLOWER * times[1]:
             # The CPU may have learnt the branches or the addresses. It would then lose little if few values are new.
-            return self._times_if_slower(run, lambda: self._partly(self._scaled()), steady_ns, prepares)
+            return self._times_if_slower(run, self._partly_scaled, steady_ns, prepares)
         return times
 
     def _times_if_slower(
@@ -176,6 +176,15 @@ class RememberingTest:
         factor = 1 - min(0.5, step * (next(self._steps) + self._rng.random() / 2))
         scaled = {id(array): np.asarray(array * factor, array.dtype) for array in self._scalable}
         return verification.with_inputs(self._case, [scaled.get(id(value), value) for value in self._case.inputs])
+
+    def _partly_scaled(self) -> Case:
+        """Scale the middle rows, and the first and last values, which are what a cache's key is often made of."""
+        scaled = self._scaled()
+        mixed = self._partly(scaled)
+        for old, part, new in zip(self._case.inputs, mixed.inputs, scaled.inputs, strict=True):
+            if new is not old and part is not old:
+                part.flat[[0, -1]] = new.flat[[0, -1]]
+        return mixed
 
     def _drawn(self) -> Case:
         return self._draw(self._rng.randrange(2, 1 << 32))

@@ -1,9 +1,9 @@
 """Read and check a ``kernelfleet.toml``."""
 
 import math
-import shlex
 import tarfile
 import tomllib
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +15,7 @@ from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.workers.model.measures import MeasureDeclaration
 from kernelfleet.workers.model.project import FORMATS, PROJECT_FILE, Program
 from kernelfleet.workers.planning.declarations import declarations_of, project_name
-from kernelfleet.workers.programs.commands import bare, placeholders
+from kernelfleet.workers.programs.commands import arguments_of, bare, placeholders, words_of
 
 _MOST_BYTES = 1 << 20
 _TOP_KEYS = ("project", "build", "benchmarks", "measures", "programs")
@@ -185,7 +185,8 @@ def _command(table: Mapping[str, Any], key: str) -> str | None:
     if command and not bare(command).strip():
         raise InputError(f"{key} is only a comment, so it would always pass; give a command, or remove it")
     try:
-        shlex.split(bare(command or ""))
+        if command:  # Options are looked for among a program's words, and a check's need only start it.
+            (words_of if key == "command" else arguments_of)(command, defaultdict(int))
     except ValueError as error:
         raise InputError(f"{key} cannot be read: {str(error).lower()}") from None
     return command

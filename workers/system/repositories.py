@@ -109,16 +109,18 @@ def commits_among(folder: Path, commits: Collection[str]) -> set[str]:
     return {commit for commit, line in zip(hashes, lines, strict=False) if line.split()[1:2] == ["commit"]}
 
 
-def dropped_from(folder: Path, branch: str, commits: Collection[str]) -> set[str] | None:
+def dropped_from(folder: Path, branch: str, tip: str, commits: Collection[str]) -> set[str] | None:
     """Return those of a repository's commits that are neither on a branch nor on any remote's copy of it.
 
-    Return None if that cannot be told, because the clone is shallow or lacks the branch.
+    Return None if that cannot be told: the clone is shallow, or no copy of the branch ends at ``tip``.
     """
     tips = ask(folder, "for-each-ref", "--format=^%(objectname)", f"refs/heads/{branch}", f"refs/remotes/*/{branch}")
-    if not (tips and is_whole(folder)):
+    if not (tips and f"^{tip}" in tips.split() and is_whole(folder)):
         return None
     apart = ask(folder, "rev-list", "--stdin", text_in="\n".join([*commits, tips, ""]))
-    return None if apart is None else set(apart.split()) & set(commits)
+    if apart is None:
+        return None
+    return {full[:length] for full in apart.split() for length in set(map(len, commits))} & set(commits)
 
 
 def current_branch(folder: Path) -> str | None:

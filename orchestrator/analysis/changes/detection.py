@@ -34,8 +34,8 @@ _SHARP = 0.8
 #: In a drift's ``possible_starts``, the weight of every start but the best estimate, whose weight is 1.
 _FAINT = 0.01
 #: A leap is a gap of `_LEAP_OVER_RANGE` times the range of the points on either side of it, or of `_SURE_LEAP` on the
-#: log scale. `_late_leap` also needs `_LEAST_LEAP`.
-_LEAST_LEAP, _SURE_LEAP, _LEAP_OVER_RANGE = math.log(1.5), math.log(3), 4
+#: log scale. `_late_leap` also needs `_LEAST_LEAP`, or less once over `_FEW_BEFORE` points show the usual range.
+_LEAST_LEAP, _SURE_LEAP, _LEAP_OVER_RANGE, _FEW_BEFORE = math.log(1.5), math.log(3), 4, 3
 #: `_grid` takes every level in the range if it spans fewer than `_FEW_LEVELS`, and never more than `_MOST_LEVELS`.
 _FEW_LEVELS, _MOST_LEVELS = 30, 400
 _WINDOW = np.ones(2 * _NEAR + 1)
@@ -195,7 +195,8 @@ def _late_leap(logs: np.ndarray, weights: np.ndarray, start: int) -> int | None:
     busy host can also cause a jump.
     """
     for at in range(max(start + 2, len(logs) - posterior.SHORTEST + 1), len(logs) - 1):
-        if _is_leap(logs[start:at], logs[at:], _LEAST_LEAP) and weights[at:].max() > 0.5:
+        least = _LEAST_LEAP * min(1, _FEW_BEFORE / (at - start))
+        if _is_leap(logs[start:at], logs[at:], least) and weights[at:].max() > 0.5:
             return at
     return None
 

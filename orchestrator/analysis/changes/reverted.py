@@ -24,19 +24,19 @@ def reverted_changes(
     slice of the values, and so shows what it said at the time.
     """
     every = np.array(values, float)
-    for first, last in itertools.pairwise([0, *(change.at for change in lasting), len(every)]):
-        stretch = every[first:last]
-        level = noise.quantile(stretch, 0.5)
-        spread = noise.quantile(abs(stretch - level), 0.5) * 1.48
-        is_far = abs(stretch - level) > max(_FAR_OUT * spread, threshold * abs(level))
+    cuts = [0, *(change.at for change in lasting), len(every)]
+    levels = [noise.quantile(every[first:last], 0.5) for first, last in itertools.pairwise(cuts)]
+    for index, (first, last) in enumerate(itertools.pairwise(cuts)):
+        apart = abs(every[first:last] - levels[index])
+        is_far = apart > max(_FAR_OUT * 1.48 * noise.quantile(apart, 0.5), threshold * abs(levels[index]))
         if not (is_far[1:] & is_far[:-1]).any():
             continue
         edges = first + np.flatnonzero(np.diff(is_far, prepend=False, append=False))
         for start, end in edges.reshape(-1, 2).tolist():
-            if not (first < start and end < last and 2 <= end - start < posterior.SHORTEST):
+            if not (start and end < len(every) and 2 <= end - start < posterior.SHORTEST):
                 continue
-            earliest = max(first, start - _LOOKS_BACK)
+            earliest, after = max(cuts[index - (start == first)], start - _LOOKS_BACK), levels[index + (end == last)]
             for change in search(earliest, end):
                 if earliest + change.at == start:
                     step = replace(change, at=start, possible_starts={start: 1.0}, gradual=False)
-                    yield step, replace(step, at=end, before=step.after, after=level, possible_starts={end: 1.0})
+                    yield step, replace(step, at=end, before=step.after, after=after, possible_starts={end: 1.0})

@@ -86,3 +86,8 @@ def test_an_eightfold_leap_is_found_on_a_host_whose_times_vary_twofold(before):
     for _ in range(300):
         times = np.array([1] * before + [8] * 3) * rng.choice([1, 1, 1.05, 1.3, 2], before + 3)
         assert before in find_changes(times * rng.uniform(0.99, 1.01, len(times))), times
+
+
+@pytest.mark.parametrize("ratio", [1.2, 1.45])
+def test_two_results_are_enough_for_a_clear_step(ratio):
+    assert all(find_changes(noisy([1] * 10 + [ratio] * 2, 0.005, seed)) == [10] for seed in range(100))

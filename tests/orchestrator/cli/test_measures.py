@@ -204,5 +204,5 @@ def test_every_built_in_measure_is_in_the_manual():
 def test_ab_does_not_pass_on_a_declared_measure_that_nothing_reports(tmp_path):
     toml = "[measures.ratoi]\nexact = true\n" + program("zip", "cat report.json", "bencher")
     project(tmp_path, toml, **reporting(ratio=3, latency=1000))
-    done = kernelfleet("ab", "HEAD", ".", *QUICKLY, cwd=tmp_path)
+    done = kernelfleet("ab", "HEAD", ".", "kernelfleet.toml", *QUICKLY, cwd=tmp_path)
     assert (done.returncode, "incomplete: no result has ratoi" in done.stderr) == (3, True)

@@ -58,6 +58,13 @@ def test_a_slowdown_that_is_soon_reverted_stays_listed_under_its_name(tmp_path, 
         assert (row["status"], row["recovered_at"]) == ("recovered", day(15 + runs))
 
 
+@pytest.mark.parametrize("after", [80, 104])
+def test_a_reverted_slowdown_is_listed_though_its_fix_changes_the_level(tmp_path, after):
+    times = [100] * 10 + [200] * 2 + [after] * 8
+    found = changes(tmp_path, nightly(len(times), lambda index, *_: times[index]))
+    assert [(row["at"], round(row["ratio"])) for row in found if row["status"] == "recovered"] == [(day(10), 2)]
+
+
 def test_one_slow_night_and_two_fast_ones_leave_no_finding(tmp_path):
     assert changes(tmp_path, nightly(40, lambda index, *_: {10: 150, 20: 60, 21: 60}.get(index, 100))) == []
 
