@@ -58,17 +58,20 @@ def bisect(
         outcome = bisecting.bisect(
             db, good, bad, replace(order, targets=files), QuietProgress(), address, options, faster
         )
-    show(outcome.rows, shown, lambda: _draw(outcome))
+    show(outcome.rows, shown, lambda: _draw(outcome, faster))
     finish(outcome)
 
 
-def _draw(outcome: Outcome["BisectRow"]) -> Iterator[Block]:
+def _draw(outcome: Outcome["BisectRow"], faster: bool) -> Iterator[Block]:
+    from kernelfleet.orchestrator.services.bisecting import verdict_in_words
+
+    culprit = Line("the change") if faster else Line("bad: the culprit", "bad")
     lines = (
         [
             row["commit"][:10],
             f"{row['ratio']:.3f}" if row["ratio"] else "timeout" if row["verdict"] == "bad" and row["reason"] else "",
             "" if row["value"] is None else quantity(row["value"], row["unit"]),
-            Line("bad: the culprit", "bad") if row["culprit"] else row["verdict"],
+            culprit if row["culprit"] else verdict_in_words(row["verdict"], faster),
             row["subject"],
         ]
         for row in outcome.rows

@@ -9,6 +9,7 @@ from typing import TypedDict
 
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.orchestrator.analysis.bisection import Bisection, Verdict
+from kernelfleet.orchestrator.analysis.series_changes import IMPROVED
 from kernelfleet.orchestrator.analysis.verdict_tables import is_skipped_on_both
 from kernelfleet.orchestrator.fleet.access import is_cluster
 from kernelfleet.orchestrator.fleet.hosts import Wanted
@@ -77,6 +78,11 @@ class _Steps:
         with connect(self.where, project=EVERY_PROJECT) as database:
             order = _on_machine(database, replace(self.order, filters=[series["id"]]), series["machine"])
         return replace(self, order=order)
+
+
+def verdict_in_words(verdict: str, faster: bool) -> str:
+    """A commit that has a speed-up is "bad" to the search, as in git, but is not shown so."""
+    return {"good": "before the change", "bad": "after the change"}.get(verdict, verdict) if faster else verdict
 
 
 def bisect(
@@ -259,11 +265,11 @@ class _Search:
             state.log_ratios.setdefault(place, []).append(self._sign * self._distance(found))
             verdict = "unclear" if state.is_unclear(place) else state.verdict(place)
             value = (
-                f"{found['ratio']:.3f} times the good end's time"
+                f"{found['ratio']:.3f} times the old end's time"
                 if self._is_time
                 else quantity(found["head"] or 0, found["unit"])
             )
-            news = f"is {verdict}: {value}"
+            news = f"is {verdict_in_words(verdict, self._change in IMPROVED)}: {value}"
         self._steps.observer.say(f"{commit.id[:10]} {news}")
 
     def _differs_from_its_parent(self, place: int) -> bool:

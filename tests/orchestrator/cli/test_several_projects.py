@@ -204,8 +204,10 @@ def test_bisect_finds_a_speed_up(tmp_path):
     commit(folder, "same")
     culprit = commit(folder, "faster", {"run.sh": "sleep 0.01"})
     commit(folder, "same again")
-    found = rows("bisect", "HEAD~3", "HEAD", "--faster", *QUICKLY, cwd=folder, code=1)
-    assert [row["commit"] for row in found if row["culprit"]] == [culprit]
+    done = kernelfleet("bisect", "HEAD~3", "HEAD", "--faster", *QUICKLY, cwd=folder)
+    assert done.returncode == 1, done.stderr
+    assert f"{culprit[:10]} made test/default faster" in done.stdout
+    assert "after the change" in done.stdout
 
 
 def test_a_detached_checkout_takes_its_branch_from_the_option_or_ci_or_says_so(tmp_path):
