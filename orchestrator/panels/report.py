@@ -49,10 +49,11 @@ def chapters(
     missing = [row for row in missing_hosts(database) if row["machine"] in names]
     state = fleet.Fleet(seen, missing, outcome, outliers.outliers(database, scope))
     open_findings = finding_tables.open_findings(outcome)
+    predicted = list(_models(database, scope, question))
     return [
         ("Summary", [Answer(answer.headline), *fleet.attention(state), Notes(_filters_in_words(scope))]),
         ("Machines compared", list(_machines(database, answer, as_ranked(database, every), baseline))),
-        *([("Models", models)] if (models := list(_models(database, scope, question))) else []),
+        *([("Models", predicted)] if predicted else []),
         ("Dispatch choices", list(_dispatch(database, scope, every, {row.benchmark for row in answer.ranked}))),
         ("Open findings", [Answer(f"{outcome.headline}."), *_findings(database, scope, open_findings)]),
     ]
