@@ -47,7 +47,8 @@ class Predictions:
     def headline(self, test: TokenTest, by_value: bool = False) -> str:
         ranked = self.ranking(test, by_value)
         if not ranked:
-            return f"For {test}, no machine {'with a price ' * by_value}can be predicted."
+            priced = "with a price can be predicted; `kernelfleet machines price` sets one"
+            return f"For {test}, no machine {priced if by_value else 'can be predicted'}."
         best, *others = ranked
         place = f"be the {'best value' if by_value else 'fastest'} of {len(ranked):,}, at" if others else "reach"
         sentences = [f"For {test}, {self._name_of(best)} is predicted to {place} {_in_words(best, by_value)}."]
@@ -72,7 +73,7 @@ class Predictions:
             need = memory_of(model, context)
             total, weights, cache, buffers = (quantity(size, "bytes") for size in (need.total, *need))
             parts = f"{weights} of weights, {cache} of KV cache and {buffers} of buffers"
-            lines.append(f"{model.name} needs {total} for {context:,} tokens: {parts}")
+            lines.append(f"{model.name} needs {total} for {count(context, 'token')}: {parts}")
         return lines
 
     @property

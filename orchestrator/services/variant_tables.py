@@ -84,8 +84,9 @@ class Eligible:
 
 
 def _needs_python(result: Result) -> bool:
-    is_from_a_library = result.device.startswith("cuda") and result.clock == "device" and not result.compiler
-    return result.clock == "python" or is_from_a_library or (result.compiler or "").partition(" ")[0] == NUMBA
+    """A benchmark file's variant that names no compiler is a GPU library's, or numba's from before that was stored."""
+    is_unnamed = bool(result.code_hash) and not (result.compiler or result.program)
+    return result.clock == "python" or is_unnamed or (result.compiler or "").partition(" ")[0] == NUMBA
 
 
 ANY_VARIANT = Eligible()
@@ -149,8 +150,12 @@ def _measured(
         raise unknown(f"device of {name}", str(device), filter(None, known))
     results, tuned = ([result for result in some if result.device in devices] for some in (results, tuned))
     measured, allowed = {variant_of(r.variant) for r in (*results, *tuned)}, eligible.among([*tuned, *results])
-    if measured and (absent := sorted(allowed - measured)):
-        raise unknown(f"variant of {benchmark} on {name}", absent[0], measured)
+    if measured and allowed - measured:  # Other hardware may have measured those.
+        anywhere = measured | {
+            entry["variant"] for entry in history.catalogue(database) if entry["benchmark"] == benchmark
+        }
+        if absent := sorted(allowed - anywhere):
+            raise unknown(f"variant of {benchmark}", absent[0], anywhere)
     if measured and eligible.from_c and not allowed:
         raise TooFewResults(
             f"C can call none of {benchmark}'s variants on {name}; export JSON, or name with --variant those that your "

@@ -1,5 +1,6 @@
 """Choose, for each machine, the best prediction that its results allow, or the reason why there is none."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -71,15 +72,23 @@ def predictions(question: ModelQuestion, machines: Sequence[Evidence]) -> Iterat
                 if machine.suite:
                     by_ops = _from_ops(machine, blank, model, counts, question)
                     options = [by_ops, *(one for one in options if one.on_gpu or not by_ops.tokens_per_s)]
-                yield _best([_if_it_fits(option, machine, model) for option in options or [_no_data(blank, question)]])
+                yield _best(
+                    [
+                        _if_it_fits(option, machine, model, question.threads)
+                        for option in options or [_no_data(blank, question)]
+                    ]
+                )
 
 
 def _is_same_file(first: Model, second: Model) -> bool:
     return (first.bytes, first.architecture, first.kinds) == (second.bytes, second.architecture, second.kinds)
 
 
-def _best(options: Iterable[Prediction]) -> Prediction:
-    return max(options, key=lambda option: option.tokens_per_s or 0)
+def _best(options: Sequence[Prediction]) -> Prediction:
+    best = max(options, key=lambda option: option.tokens_per_s or 0)
+    if best.tokens_per_s and not best.on_gpu and any(one.on_gpu and one.reason for one in options):
+        return replace(best, rests_on=f"{best.rests_on}; its GPU could not be predicted, and may be faster")
+    return best
 
 
 def _timed(blank: Prediction, ns: float, reach: float) -> dict[str, float]:
@@ -117,14 +126,14 @@ def _from_other_models(
             }
             models = {known for known, _ in times}
             if any(map(setup.splits, [model, *models])):
-                found[machine.name].append(replace(blank, reason=_SPLIT))
+                found[machine.name].append(replace(blank, reason=_SPLIT, on_gpu=setup.on_gpu))
             elif len({known.bytes for known in models}) >= FEWEST_MODELS:
                 usable[setup.on_gpu].append((blank, setup, times, models))
     for on_gpu, entries in usable.items():
         fits = fitter.predict(target, [times for _, _, times, _ in entries], on_gpu)
         for (blank, setup, times, models), fit in zip(entries, fits, strict=True):
             if fit.reach > _WIDEST_REACH:
-                found[blank.machine].append(replace(blank, reason=_TOO_WIDE))
+                found[blank.machine].append(replace(blank, reason=_TOO_WIDE, on_gpu=on_gpu))
                 continue
             names = ", ".join(known.name for known in sorted(models, key=lambda known: known.bytes))
             prediction = replace(
@@ -185,7 +194,12 @@ def _from_ops(
     return replace(prediction, ops=ops, estimate_with_faster_variants=faster)
 
 
-def _if_it_fits(option: Prediction, machine: Evidence, model: Model) -> Prediction:
+@functools.lru_cache(1024)
+def _needs(model: Model, context: int, cpu: str) -> int:
+    return memory_of(model, context, cpu).total
+
+
+def _if_it_fits(option: Prediction, machine: Evidence, model: Model, threads: int | None) -> Prediction:
     """A model that does not fit gets no speed. One with no prediction still shows what was measured."""
     hardware, needed = machine.hardware, option.memory.total
     gpus = [gpu.get("memory_bytes") or 0 for gpu in hardware.gpus if not gpu.get("duplicate")]
@@ -194,18 +208,14 @@ def _if_it_fits(option: Prediction, machine: Evidence, model: Model) -> Predicti
         fits: bool | None = needed <= _USABLE_MEMORY * room
     else:
         setups = (setup for setup in machine.setups if setup.on_gpu == option.on_gpu)
-        ran = (
-            known
-            for setup in setups
-            for known, test in setup.times
-            if test.context >= option.test.context and not setup.splits(known)
-        )
-        fits = True if any(known.bytes >= model.bytes for known in ran) else None
+        ran = {(known, test.context) for setup in setups for known, test in setup.times if not setup.splits(known)}
+        fits = True if any(_needs(*one, hardware.architecture) >= needed for one in ran) else None
     if fits is False:
         place = "its GPUs have" if option.on_gpu else "it has"
         reason = f"the model needs {needed / 2**30:.1f} GiB, and {place} {(room or 0) / 2**30:.1f} GiB"
         option = Prediction(
             option.machine, option.model, option.test, option.memory, False, option.price_per_hour, reason
         )
-    measured = option.measured_tokens_per_s if option.tokens_per_s else _measured(machine.setups, model, option.test)
+    asked = (setup for setup in machine.setups if threads in (None, setup.threads))
+    measured = option.measured_tokens_per_s if option.tokens_per_s else _measured(asked, model, option.test)
     return replace(option, fits=fits, measured_tokens_per_s=measured)

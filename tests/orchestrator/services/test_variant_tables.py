@@ -25,7 +25,9 @@ VARIANTS = {"plain": ("", 10, 1.0), "wide": ("avx2", 760, 0.25), ODD: ("", 5000,
 
 
 def result(name, variant, params, ns, **facts):
-    return replace(timed(variant, [ns] * 6, name, code_hash="c", **facts), benchmark="rms", params=params)
+    return replace(
+        timed(variant, [ns] * 6, name, code_hash="c", compiler="gcc 12", **facts), benchmark="rms", params=params
+    )
 
 
 def measured(name, variants=VARIANTS, kinds=("f32",)):
@@ -260,8 +262,9 @@ def test_a_damaged_table_is_refused(fleet, tmp_path, damage):
 
 def test_a_c_header_picks_only_what_c_can_call_unless_variants_are_named(tmp_path):
     ways = {"c": (300, "native", "gcc 12"), "numpy": (100, "python", None), "jitted": (200, "native", "numba")}
+    ways["jitted_long_ago"] = (250, "native", None)
     results = [
-        timed(name, [ns * n] * 6, n=n, clock=clock, compiler=compiler)
+        timed(name, [ns * n] * 6, n=n, clock=clock, compiler=compiler, code_hash="c")
         for name, (ns, clock, compiler) in ways.items()
         for n in (1, 2, 4)
     ]
@@ -277,3 +280,11 @@ def test_a_c_header_picks_only_what_c_can_call_unless_variants_are_named(tmp_pat
     assert '"numpy"' in export().stdout
     assert "unknown variant" in export("--variant", "cc").stderr
     assert "C can call none" in export("--format", "c", db="python.db").stderr
+
+
+def test_a_named_variant_need_not_have_run_on_every_class(tmp_path):
+    hosts = {"m": machine("m"), "arm": machine("arm", cpu="Other")}
+    db = load(tmp_path / "x.db", [run(0, measured("m") + measured("arm", {"plain": VARIANTS["plain"]}), hosts)])
+    with connect(db) as database:
+        table, _ = variant_tables.fit_table_for_all_classes(database, "rms", variant_tables.Eligible(("wide", "plain")))
+    assert len(table.classes) == 2
