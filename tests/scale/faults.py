@@ -1,9 +1,9 @@
-"""500 seeded faults, after each of which every result must be stored exactly once.
+"""502 seeded faults, after each of which every result must be stored exactly once.
 
 PYTHONPATH=tests python tests/scale/faults.py [runs | writes] [SEED]...
 
 ``runs`` strikes 200 in real runs, ten for each seed: on a two-node Ray cluster if it is even, and else on one host.
-Four runs go side by side, since much of a fault's time is spent waiting. ``writes`` strikes 300 in the commands of
+Four runs go side by side, since much of a fault's time is spent waiting. ``writes`` strikes 302 in the commands of
 `support.write_faults`, half of them on PostgreSQL.
 """
 
