@@ -14,7 +14,7 @@ from kernelfleet.kernels.errors import Unavailable
 from kernelfleet.kernels.host.facts import HOST
 from kernelfleet.kernels.host.llama_builds import ggml_folder
 from kernelfleet.kernels.peers import ggml_backends
-from kernelfleet.kernels.peers.ggml_graphs import Tensors, buffer_type_for
+from kernelfleet.kernels.peers.ggml_graphs import Tensors, buffer_type_for, causal_mask
 from kernelfleet.kernels.vector import FEATURES
 
 #: The CPU features that ggml's products use if they were compiled in, with ggml's names for them.
@@ -26,8 +26,6 @@ BUILT_WITH = {
     "dotprod": "DOTPROD",
     "i8mm": "MATMUL_INT8",
 }
-#: The keys of a mask are rounded up to this, as llama.cpp's are, and its rows too.
-_MASK_ROUNDED_TO = 64
 
 
 def mismatch(library: str, built: Collection[str], known: Collection[str] = tuple(BUILT_WITH)) -> str | None:
@@ -68,9 +66,7 @@ def for_product(
 def attention_op(tensors: Tensors, q: np.ndarray, k: np.ndarray, v: np.ndarray, causal: bool) -> int:
     """Its answer has the queries as its first axis, and the heads as its second."""
     queries, keys = q.shape[1], k.shape[1]
-    last_seen = keys - queries + np.arange(queries + -queries % _MASK_ROUNDED_TO)[:, None] if causal else keys
-    mask = np.empty((queries + -queries % _MASK_ROUNDED_TO, keys), np.float16)
-    mask[:] = np.where(np.arange(keys) <= last_seen, 0, -np.inf)
+    mask = causal_mask(queries, keys - queries if causal else keys, keys)
     return tensors.op("flash_attn_ext", *map(tensors.of, (q, k, v, mask)), q.shape[2] ** -0.5, 0.0, 0.0)
 
 

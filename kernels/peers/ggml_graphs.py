@@ -24,6 +24,8 @@ _KINDS = {"float32": "F32", "float16": "F16", "int32": "I32", "int64": "I64"}
 #: More than the description of a tensor takes, with its share of a graph.
 _TENSOR_BYTES = 1024
 _LINE = 64
+#: Older releases of ggml need the rows of a mask to be a multiple of this.
+_MASK_ROWS = 64
 
 
 class _ContextOptions(ctypes.Structure):
@@ -34,6 +36,12 @@ def type_number(kind: str) -> int:
     from gguf import GGMLQuantizationType
 
     return int(GGMLQuantizationType[kind])
+
+
+def causal_mask(queries: int, depth: int, keys: int) -> np.ndarray:
+    """Return attention's mask, in which query ``i`` sees the first ``depth + i + 1`` keys."""
+    is_seen = np.arange(keys) <= depth + np.arange(queries + -queries % _MASK_ROWS)[:, None]
+    return np.where(is_seen, np.float16(0), np.float16(-np.inf))
 
 
 class Tensors:

@@ -37,12 +37,11 @@ _call = calling(library)
 
 def reason_to_skip(**_: object) -> str | None:
     try:
-        built = [
-            word for word in map(ggml.BUILT_WITH.get, _ASKABLE) if library()[f"ggml_cpu_has_{str(word).lower()}"]()
-        ]
+        words = (ggml.BUILT_WITH[name] for name in _ASKABLE)
+        built = [word for word in words if library()[f"ggml_cpu_has_{word.lower()}"]()]
     except Unavailable as reason:
         return str(reason)
-    return ggml.mismatch("ik_llama.cpp", list(map(str, built)), _ASKABLE)
+    return ggml.mismatch("ik_llama.cpp", built, _ASKABLE)
 
 
 @functools.cache

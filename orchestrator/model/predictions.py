@@ -32,7 +32,7 @@ class Prediction:
     model: str
     test: TokenTest
     memory: MemoryNeed
-    #: None if the machine's memory is not known, and it has not run a model as large.
+    #: None if the machine's memory is not known, and it has not run a test that needs as much.
     fits: bool | None = None
     price_per_hour: float | None = None
     reason: str | None = None

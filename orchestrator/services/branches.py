@@ -14,10 +14,11 @@ def follow_branch(database: Database, run_id: int, folder: Path) -> Iterator[str
     Runs whose commits have come back count again. ``folder`` is in the new run's repository.
     """
     origin = runs.origin_of(database, run_id)[0]
-    branch = origin["branch"]
+    if not (branch := origin["branch"]):
+        return
     reason = f"its commit is no longer on {branch}"
     later, excluded = runs.later_on_its_branch(database, run_id), runs.excluded_for(database, reason)
-    if not (branch and (later or excluded)):
+    if not (later or excluded):
         return
     known = repositories.commits_among(folder, {commit for _, commit in later + excluded})
     dropped = repositories.dropped_from(folder, branch, origin["commit"], known)

@@ -52,7 +52,7 @@ class _Searched:
     #: The series whose newest result alone is far slower than those before it.
     jumped: set[Subject] = field(default_factory=set)
     #: The series whose newest few results are all far slower, but are too few or too disturbed to make a change.
-    slow_but_disturbed: set[Subject] = field(default_factory=set)
+    unexplained_slow_ends: set[Subject] = field(default_factory=set)
     #: For a series whose newest value of another measure alone is worse, those measures.
     just_worse: dict[Subject, list[str]] = field(default_factory=dict)
 
@@ -91,7 +91,9 @@ def regressions(
     ]:
         notes.append(f"the newest value alone is worse, and the next run will tell if it lasts: {listed(worse)}")
     still_open = sum(finding.has_status("open") for finding in search.findings)
-    doubtful = [Unjudged(series.name, "disturbed") for series in newest if series.subject in search.slow_but_disturbed]
+    doubtful = [
+        Unjudged(series.name, "disturbed") for series in newest if series.subject in search.unexplained_slow_ends
+    ]
     if doubtful:
         (notes if still_open else gaps).append(
             f"the newest results are far slower, but may be noise; measure them again: {listed(doubtful)}"
@@ -188,7 +190,7 @@ def _search_series(
         if has_just_jumped(parts[-1], rule.threshold):
             search.jumped.add(series.subject)
         if has_unexplained_slow_end(parts[-1], changes, rule.threshold):
-            search.slow_but_disturbed.add(series.subject)
+            search.unexplained_slow_ends.add(series.subject)
     elif parts and not failure and _is_unconfirmed(parts[-1], changes, rule):
         search.just_worse[series.subject] = ["the value"]
     if found := _coverage_of(series, parts, rule, failure is not None):

@@ -16,15 +16,15 @@ import numpy as np
 from kernelfleet.kernels.host.facts import HOST
 from kernelfleet.kernels.models.steps import KEYS_ROUNDED_TO
 from kernelfleet.kernels.peers import ggml_backends
-from kernelfleet.kernels.peers.ggml_graphs import Tensors, backend_for, buffer_type_for, type_number
+from kernelfleet.kernels.peers.ggml_graphs import Tensors, backend_for, buffer_type_for, causal_mask, type_number
 from kernelfleet.kernels.suite.llm import formulas, shapes
 
 #: The copies add up to this many times the caches, but to no more than a share of the memory.
 _OVER_CACHES, _LEAST_BYTES, _MEMORY_SHARE = 4, 128 << 20, 0.25
-#: Older releases of ggml need this.
-_MASK_ROWS_ROUNDED_TO = 64
 #: More than the tensors that any small op makes.
 _MOST_IN_A_SMALL_OP = 16
+#: It is kept, since a case is prepared many times.
+_mask = functools.lru_cache(1)(causal_mask)
 
 
 class Ring:
@@ -109,12 +109,6 @@ def for_attention(
         for its_k, its_v in zip(caches.tensors[::2], caches.tensors[1::2], strict=True)
     ]
     return (Ring(tensors, ggml_backends.backends(threads).cpu, results, nodes, 8),)
-
-
-@functools.lru_cache(1)
-def _mask(t: int, depth: int, length: int) -> np.ndarray:
-    is_seen = np.arange(length) <= depth + np.arange(t + -t % _MASK_ROWS_ROUNDED_TO)[:, None]
-    return np.where(is_seen, np.float16(0), np.float16(-np.inf))
 
 
 @functools.lru_cache(1)

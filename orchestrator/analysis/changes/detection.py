@@ -78,7 +78,7 @@ def changes_in(
     if leap := _late_leap(logs, trust[kept], cuts[-1] if cuts else 0):
         cuts.append(leap)
         chances[leap] = 1.0
-    while cuts and (jumps := abs(np.diff(_levels(logs, cuts)))).min() < min_log_change:
+    while cuts and (jumps := abs(np.diff(levels_between(logs, cuts)))).min() < min_log_change:
         del cuts[jumps.argmin()]
     changes = _with_drifts(logs, _steps(logs, cuts, chances), min_log_change)
     return [
@@ -95,7 +95,7 @@ def _steps(logs: np.ndarray, cuts: list[int], chances: np.ndarray) -> list[Chang
     """Describe the change at each cut. Neighbouring cuts that are parts of one slope become one gradual change."""
     if not cuts:
         return []
-    edges, levels = [0, *cuts, len(logs)], _levels(logs, cuts)
+    edges, levels = [0, *cuts, len(logs)], levels_between(logs, cuts)
     found: list[Change] = []
     for index, (start, at, end) in enumerate(zip(edges, cuts, edges[2:], strict=False)):
         near = range(max(start + 1, at - 3 * _NEAR), min(end, at + 3 * _NEAR + 1))
@@ -235,7 +235,7 @@ def _vague(chances: np.ndarray, cuts: list[int], enough: float) -> list[int]:
     return found
 
 
-def _levels(logs: np.ndarray, cuts: Sequence[int]) -> list[float]:
+def levels_between(logs: np.ndarray, cuts: Sequence[int]) -> list[float]:
     return [noise.quantile(logs[start:end], 0.5) for start, end in itertools.pairwise([0, *cuts, len(logs)])]
 
 
@@ -251,7 +251,7 @@ def _is_slope(logs: np.ndarray, levels: Sequence[float]) -> bool:
     up, further = levels[1] - levels[0], levels[2] - levels[1]
     if up * further < 0 or max(abs(up), abs(further)) > 3 * min(abs(up), abs(further)) or len(logs) < 4:
         return False
-    first, second = _levels(logs, [len(logs) // 2])
+    first, second = levels_between(logs, [len(logs) // 2])
     return (second - first) / (up + further) > 0.1  # A steady drift would give 0.25, and a flat level 0.
 
 
@@ -259,6 +259,6 @@ def _is_gradual(logs: np.ndarray, at: int) -> bool:
     """Return whether a straight line fits the points better than a step at ``at``."""
     if min(at, len(logs) - at) < 2 * posterior.SHORTEST:
         return False
-    (before, after), about_step = _levels(logs, [at]), _residuals(logs, [at])
+    (before, after), about_step = levels_between(logs, [at]), _residuals(logs, [at])
     about_line = logs - before - (after - before) / (len(logs) / 2) * (np.arange(len(logs)) - (at - 1) / 2)
     return bool(abs(about_line).sum() < 0.9 * abs(about_step).sum())

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from kernelfleet.orchestrator.analysis.changes import noise, posterior
-from kernelfleet.orchestrator.analysis.changes.detection import Change
+from kernelfleet.orchestrator.analysis.changes.detection import Change, levels_between
 
 #: Points are worth a search if they lie this many standard deviations from their level.
 _FAR_OUT = 4
@@ -25,7 +25,7 @@ def reverted_changes(
     """
     every = np.array(values, float)
     cuts = [0, *(change.at for change in lasting), len(every)]
-    levels = [noise.quantile(every[first:last], 0.5) for first, last in itertools.pairwise(cuts)]
+    levels = levels_between(every, cuts[1:-1])
     for index, (first, last) in enumerate(itertools.pairwise(cuts)):
         apart = abs(every[first:last] - levels[index])
         is_far = apart > max(_FAR_OUT * 1.48 * noise.quantile(apart, 0.5), threshold * abs(levels[index]))
