@@ -69,10 +69,12 @@ def _own_table(visit: Visit, benchmark: str, names: list[str]) -> None:
     show(*variant_tables.tables(report.scores, report.cases), Notes(report.notes))
     fitted = list(dict.fromkeys(row["machine"] for row in report.scores))
     name = visit.choices.one("Download the table of", "detail", fitted, where=st.columns(3)[0])
-    as_json, as_header = own_tables.export_table(visit.ask(own_tables.fit_table, benchmark, name), False), None
+    table, _ = visit.ask(own_tables.fit_table, benchmark, name)
+    as_json, as_header = own_tables.export_table(table, False), None
     try:
-        table = visit.ask(own_tables.fit_table, benchmark, name, None, own_tables.Eligible(from_c=True))
+        table, notes = visit.ask(own_tables.fit_table, benchmark, name, None, own_tables.Eligible(from_c=True))
         as_header = own_tables.export_table(table, True)
+        show(Notes(notes))
     except InputError as error:
         show(Notes([f"There is no C header: {error}"]))
     _downloads(f"{benchmark} {name}", as_json, as_header)

@@ -11,7 +11,7 @@ from kernelfleet.dashboard.drawing import show, show_all
 from kernelfleet.dashboard.visit import Visit
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.kernels.models.model import Model, read_models
-from kernelfleet.kernels.models.steps import TokenTest
+from kernelfleet.kernels.models.steps import token_tests
 from kernelfleet.orchestrator.model.predictions import ModelQuestion
 from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.panels import models
@@ -40,9 +40,9 @@ def view(visit: Visit) -> None:
     left, middle, right = st.columns([1, 1, 2])
     by_value = choose.one("Order by", "order", ["speed", "value"], where=left) == "value"
     cpu, gpu = choose.text("CPU", "cpu", "", middle), choose.text("GPU: a name, any or none", "gpu", "", right)
-    tests = [TokenTest(is_prompt, size, depth) for is_prompt, size in ((False, generate), (True, prompt)) if size]
-    if not (names and tests):
-        raise InputError("choose a model, and some tokens to read or to generate")
+    if not names:
+        raise InputError("choose a model")
+    tests = token_tests(prompt, generate, depth)[::-1]  # People wait longest for the generation.
     question = ModelQuestion([by_name[name] for name in names], tests, known, threads or None, with_ops=True)
     if found := visit.ask_in_background(predict, question, Scope(), MachineFilter(cpu, gpu)):
         show_all(models.answers(found, by_value=by_value, charts=True))

@@ -46,6 +46,13 @@ class TokenTest:
         return f"{self.name} @ d{self.depth}" if self.depth else self.name
 
 
+def token_tests(prompt: int, generate: int, depth: int) -> list[TokenTest]:
+    """Return a prompt's test and a generation's. A size of 0 leaves that test out."""
+    if not (prompt or generate):
+        raise InputError("the prompt and the generation both have 0 tokens, so there is nothing to predict")
+    return [TokenTest(is_prompt, size, depth) for is_prompt, size in ((True, prompt), (False, generate)) if size]
+
+
 class Product(NamedTuple):
     """``t`` rows times ``n × k`` weights. With ``experts``, each row goes to ``used`` of that many matrices."""
 

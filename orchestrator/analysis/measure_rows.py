@@ -6,6 +6,9 @@ from kernelfleet.orchestrator.model.verdicts import VerdictRow
 from kernelfleet.workers.model.measures import Measure, ratio_of
 from kernelfleet.workers.stats.measure_verdicts import judge
 
+LOOKS_WORSE = "it looks worse, but its values are too few or too noisy to tell"
+MAY_BE_WORSE = "its values are too few or too noisy to rule out twice the threshold"
+
 
 def measure_row(
     of_time: VerdictRow,
@@ -47,9 +50,8 @@ def measure_row(
         row["ratio_high"] = row["ratio"] + found.half_width / found.base
     if found.verdict == "inconclusive" and rule.is_worse(found.base, found.head):
         row["reason"] = LOOKS_WORSE
+    elif found.verdict == "inconclusive" and found.may_be_far_worse(rule):
+        row["reason"] = MAY_BE_WORSE
     elif found.verdict == "worse" and rule.better is None:
         row["reason"] = "it changed, and no direction is declared to be better"
     return row
-
-
-LOOKS_WORSE = "it looks worse, but its values are too few or too noisy to tell"

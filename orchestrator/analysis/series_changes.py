@@ -210,17 +210,16 @@ def has_just_got_worse(points: Sequence[Point], rule: Measure) -> bool:
     return len(points) >= FEWEST_POINTS and all(rule.is_worse(point.value, points[-1].value) for point in recent)
 
 
-def has_unexplained_slow_end(points: Sequence[Point], changes: Sequence[SeriesChange], threshold: float) -> bool:
-    """Return whether two or more of the newest times have each jumped, and ``changes`` has no slowdown for that.
+def start_of_slow_end(points: Sequence[Point], threshold: float) -> str | None:
+    """If two or more of the newest times have each jumped, return when the first of them was measured.
 
-    That happens if they were disturbed, or if the detector takes them for outliers.
+    They make no finding if they were disturbed, or could be outliers, or could be chance among many series.
     """
     for length in range(2, min(_MOST_DISTURBED, len(points) - FEWEST_POINTS + 1) + 1):
         before, end = points[-length - _RECENT_POINTS : -length], points[-length:]
         if all(has_just_jumped([*before, point], threshold) for point in end):
-            slowdowns = (change for change in changes if change.facts["status"] == "open")
-            return not any(change.span[1] >= end[0].measured_at for change in slowdowns)
-    return False
+            return end[0].measured_at
+    return None
 
 
 def failure_of(series: Series, environments: Environments) -> SeriesChange | None:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from kernelfleet.orchestrator.analysis.measure_rows import LOOKS_WORSE
+from kernelfleet.orchestrator.analysis.measure_rows import LOOKS_WORSE, MAY_BE_WORSE
 from kernelfleet.orchestrator.model.outcome import GateOptions, Outcome, Unjudged, listed
 from kernelfleet.orchestrator.model.verdicts import VerdictRow, is_compared
 from kernelfleet.workers.model.measures import TIME
@@ -14,6 +14,7 @@ from kernelfleet.workers.stats.significance import SAME_WITHIN, margin_for
 
 _VERDICTS = ("slower", "worse", "faster", "better", "inconclusive", "same")
 _NOT_COMPARED, _MISSING, _SKIPPED, _LOST = "not compared", "missing from head", "skipped in head", "lost"
+_TOO_NOISY = "some values are too noisy to rule out a change; raise the threshold: {}"
 
 
 def is_finding(row: VerdictRow) -> bool:
@@ -43,6 +44,8 @@ def outcome_of(
     gaps = list(gaps)
     if doubtful:
         gaps.append(f"some measures look worse, but are too noisy to tell; measure them again: {_listed(doubtful)}")
+    if must_settle and (unsettled := [row for row, _ in others if row["reason"] == MAY_BE_WORSE]):
+        gaps.append(_TOO_NOISY.format(_listed(unsettled)))
     if dropped:
         gaps.append(f"head no longer reports some measures: {_listed(dropped)}")
     outcome = _outcome_of_main(main, title, options, optional, missing_is_a_gap, must_settle, gaps)
@@ -114,7 +117,7 @@ def _outcome_of_main(
         notes.append(f"both sides skip {_listed(on_neither)}")
     looks_slower = max(SAME_WITHIN, options.threshold)
     if must_settle and unsettled and any(row["measure"] != TIME for row in unsettled):
-        gaps.append(f"some values are too noisy to rule out a change; raise the threshold: {_listed(unsettled)}")
+        gaps.append(_TOO_NOISY.format(_listed(unsettled)))
     elif must_settle and unsettled:
         gaps.append(
             f"the times are too noisy to rule out a slowdown of {100 * margin:g}%; raise --extra-time or --threshold, "

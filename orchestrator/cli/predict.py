@@ -5,7 +5,6 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.cli.options import ByValue, Cpu, Db, Format, Gpu, Known, MaxPrice, Project, Shown
 from kernelfleet.orchestrator.cli.output import say, show
 from kernelfleet.orchestrator.cli.tally import counting_results
@@ -46,16 +45,14 @@ def predict(
     llama-bench results for the --known models. The exit code is 3 if nothing can be predicted.
     """
     from kernelfleet.kernels.models.model import read_models
-    from kernelfleet.kernels.models.steps import TokenTest
+    from kernelfleet.kernels.models.steps import token_tests
     from kernelfleet.orchestrator.model.predictions import ModelQuestion
     from kernelfleet.orchestrator.panels import models as panels
     from kernelfleet.orchestrator.services import predicting
     from kernelfleet.orchestrator.services.database import connect
     from kernelfleet.orchestrator.services.entrants import MachineFilter
 
-    tests = [TokenTest(is_prompt, size, depth) for is_prompt, size in ((True, prompt), (False, generate)) if size]
-    if not tests:
-        raise InputError("--prompt and --generate are both 0, so there is nothing to predict")
+    tests = token_tests(prompt, generate, depth)
     question = ModelQuestion(read_models(models), tests, read_models(known or []), threads, ops)
     with connect(db) as database, counting_results(database):
         found = predicting.predict(database, question, Scope(machine or []), MachineFilter(cpu, gpu, max_price))

@@ -26,9 +26,10 @@ def fitted(
     if all_classes and device:
         raise InputError("--all-classes picks among variants on the CPU, so it does not go with --device")
     with connect(db) as database:
-        if not all_classes:
-            return service.fit_table(database, benchmark, machine, device, eligible)
-        found, notes = service.fit_table_for_all_classes(database, benchmark, eligible)
+        if all_classes:
+            found, notes = service.fit_table_for_all_classes(database, benchmark, eligible)
+        else:
+            found, notes = service.fit_table(database, benchmark, machine, device, eligible)
     for note in notes:
         say(f"warning: {note}")
     return found

@@ -4,7 +4,7 @@ import csv
 import itertools
 import operator
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from kernelfleet.kernels.errors import InputError
@@ -68,14 +68,26 @@ def find_header(text: str, required: Collection[str] = REQUIRED) -> Header:
 
 
 def rows(text: str, header: Header) -> Iterator[tuple[int, Cells | InputError]]:
-    """Yield each row below the header with its line number, or the error that makes it unreadable."""
+    """Yield each result below the header with its line number, or the error that makes it unreadable."""
+    for line, last_line, values in rows_of(text, header, Cells._fields):
+        if isinstance(values, InputError):
+            yield line, values
+            continue
+        cells = Cells._make(values)
+        if last_line > line and not (cells.unit or cells.status or cells.measure):
+            raise InputError(f"line {line}: a quote is opened and not closed, which hides the next rows")
+        yield line, cells
+
+
+def rows_of(text: str, header: Header, names: Sequence[str]) -> Iterator[tuple[int, int, tuple[str, ...] | InputError]]:
+    """Yield each row's first and last line, and its cells in some columns. The file must have the first of those."""
     csv.field_size_limit(_LONGEST_CELL)
     lines = itertools.islice(_lines(text), header.line, None)
     reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True)
     width = max(index for index, name in enumerate(header.columns) if name) + 1
     # A column that the file lacks is read from index `width`, where every row is given an empty cell.
-    pick = operator.itemgetter(*(header.columns.index(n) if n in header.columns else width for n in Cells._fields))
-    time_column = header.columns.index("time")
+    pick = operator.itemgetter(*(header.columns.index(name) if name in header.columns else width for name in names))
+    too_wide = f"it has more cells than the header; quote any value that holds {header.delimiter!r}"
     has_guards = "'" in text
     last_line = header.line
     try:
@@ -85,16 +97,11 @@ def rows(text: str, header: Header) -> Iterator[tuple[int, Cells | InputError]]:
             if has_guards:
                 values = [_FORMULA_GUARD.sub("", value) if value[:1] == "'" else value for value in values]
             if any(values[width:]):
-                yield (
-                    line,
-                    InputError(f"it has more cells than the header; quote any value that holds {header.delimiter!r}"),
-                )
+                yield line, last_line, InputError(too_wide)
             elif any(values):
                 values += [""] * (width + 1 - len(values))
-                if values[time_column].casefold() != "time":  # Otherwise the header has come again.
-                    cells = Cells._make(pick(values))
-                    if last_line > line and not (cells.unit or cells.status or cells.measure):
-                        raise InputError(f"line {line}: a quote is opened and not closed, which hides the next rows")
-                    yield line, cells
+                picked = pick(values)
+                if picked[0].casefold() != names[0]:  # Otherwise the header has come again.
+                    yield line, last_line, picked
     except csv.Error as error:
         raise InputError(f"line {header.line + reader.line_num}: {error}") from None

@@ -24,3 +24,7 @@ class Scope:
     #: When it was measured, in ISO 8601 with an offset. ``until`` is not included.
     since: str | None = None
     until: str | None = None
+
+    @property
+    def has_every_case(self) -> bool:
+        return not (self.benchmarks or self.variants or self.filters or self.params)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelfleet.orchestrator.analysis.ab import verdicts
+from kernelfleet.orchestrator.analysis.unreported import checked_for_measures
 from kernelfleet.orchestrator.analysis.verdict_tables import outcome_of
 from kernelfleet.orchestrator.fleet.access import is_cluster
 from kernelfleet.orchestrator.fleet.scheduler import Observer
@@ -19,7 +20,6 @@ from kernelfleet.orchestrator.services.measuring import Order, RunRequest, carry
 from kernelfleet.orchestrator.services.results import run_report
 from kernelfleet.orchestrator.store import Database, machines, runs
 from kernelfleet.workers.measuring.run_verdict import unmet_caps
-from kernelfleet.workers.model.measures import TIME
 from kernelfleet.workers.model.project import PROJECT_FILE
 from kernelfleet.workers.planning.ab_plan import ab_plan, is_kernelfleet
 from kernelfleet.workers.planning.ab_sides import Side, commits_lacking, sides_of
@@ -27,7 +27,6 @@ from kernelfleet.workers.planning.project_file import Declared, declared_for
 from kernelfleet.workers.planning.projects import nothing_matches, project_ab_plan, project_target
 from kernelfleet.workers.planning.provenance import ownership
 from kernelfleet.workers.stats.paired import PairedTest
-from kernelfleet.workers.system.perf_events import EVENTS
 
 
 def ab(
@@ -50,10 +49,11 @@ def ab(
         sides = sides_of([base, head], Path(scratch).resolve())
         request, notes = _request_for(sides, order, observer, address, options), _notes_on(*sides)
         assert request.plan and request.plan.duel
+        leaves_programs_out = not request.plan.projects and (declared_for(sides[1].folder) or Declared()).has_programs
+        is_whole = not (order.filters or leaves_programs_out)
         request.plan.duel.update(extra_seconds=extra_seconds, kind=kind, measure=options.measure)
         with connect(where, write=True) as database:
             run = carry_out(database, request, observer, address)
-            is_whole = bool(request.plan.projects) and not order.filters
             outcome = ab_outcome(database, run.id, f"{head} against {base}", options, allow_missing, is_whole)
     if order.filters and not outcome.rows and run.status == COMPLETE:
         raise nothing_matches(order.filters)
@@ -82,12 +82,8 @@ def ab_outcome(
     # Head's side of a row has no status only if head's project no longer declares it.
     may_be_missing = [allow_missing or row["head_status"] is None for row in rows]
     outcome = outcome_of(rows, title, options, gaps=gaps, may_be_missing=may_be_missing, must_settle=True)
-    reported = {TIME, *(name for result in report.results for name in result.measures or ())}
-    unseen = [name for name, one in declared.items() if name not in reported and one.get("judge", True)]
-    lacking = f"no result has {', '.join(unseen)}; they have {', '.join(sorted(reported))}"
-    if is_whole and not allow_missing and set(unseen) - set(EVENTS):
-        return replace(outcome, gaps=[*outcome.gaps, lacking])
-    return replace(outcome, notes=[*outcome.notes, f"warning: {lacking}"]) if unseen else outcome
+    reported = {name for result in report.results for name in result.measures or ()}
+    return checked_for_measures(outcome, declared, reported, is_whole and not allow_missing)
 
 
 def _notes_on(base: Side, head: Side) -> list[str]:

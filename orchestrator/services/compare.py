@@ -8,12 +8,14 @@ from typing import NamedTuple
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator.analysis.compare import Comparison, comparison_of, row_of_measure, verdicts
 from kernelfleet.orchestrator.analysis.series_changes import one_point_per_run
+from kernelfleet.orchestrator.analysis.unreported import checked_for_measures
 from kernelfleet.orchestrator.analysis.verdict_tables import outcome_of
 from kernelfleet.orchestrator.model.history import Point, Series, timed
 from kernelfleet.orchestrator.model.outcome import GateOptions, Outcome
 from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.model.verdicts import VerdictRow, is_compared
 from kernelfleet.orchestrator.services import projects
+from kernelfleet.orchestrator.services.machines import notes_on_classes
 from kernelfleet.orchestrator.services.projects import Judging
 from kernelfleet.orchestrator.services.sides import StoredSide, side_of
 from kernelfleet.orchestrator.store import Database, history, machines, run_lists
@@ -58,9 +60,10 @@ def compare(
         scope = replace(scope, machines=machines.names_in_runs(database, base.run_ids | head.run_ids))
     every = history.read_series(database, scope, by_class=by_class, extras=options.measure != TIME)
     paired = list(_across_runs(every, base, head, judging))
-    options = options.for_time(judging.of(head.runs[-1]["project"]))
+    declared = judging.of(head.runs[-1]["project"])
+    options = options.for_time(declared)
     rows = _rows_of(paired, options)
-    return outcome_of(
+    outcome = outcome_of(
         rows,
         f"{head} against {base}",
         options,
@@ -70,6 +73,10 @@ def compare(
         # imported, any missing case makes the outcome incomplete.
         missing_is_a_gap=any(run["kind"] == "import" for run in head.runs),
     )
+    outcome = replace(outcome, notes=[*outcome.notes, *notes_on_classes(database, by_class)])
+    reported = {row["measure"] for row in rows}
+    is_whole = scope.has_every_case and not allow_missing
+    return outcome if options.measure else checked_for_measures(outcome, declared, reported, is_whole)
 
 
 def _rows_of(paired: Sequence[_Paired], options: GateOptions) -> list[VerdictRow]:

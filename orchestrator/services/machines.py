@@ -9,7 +9,7 @@ from typing import Any, NotRequired, TypedDict, cast
 from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.orchestrator.analysis.short_lived import OnlyRun, short_lived
 from kernelfleet.orchestrator.formats.readers.prices import HIGHEST
-from kernelfleet.orchestrator.formats.text import plain
+from kernelfleet.orchestrator.formats.text import in_a_sentence, plain
 from kernelfleet.orchestrator.model.history import CatalogueEntry
 from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.store import Database, annotations, benchmarks, machines
@@ -167,6 +167,13 @@ def of_unknown_hardware(database: Database) -> set[str]:
         if not (machine.hardware.cpu_name or machine.hardware.cpu_signature)
         or (name in without_cores and not machine.hardware.usable_cores)
     }
+
+
+def notes_on_classes(database: Database, by_class: bool) -> list[str]:
+    """Say which machines a gate takes to be alike only because it was told to."""
+    doubtful = sorted(of_unknown_hardware(database)) if by_class else []
+    note = f"warning: --by-class takes machines whose CPU or cores are unknown to be alike: {in_a_sentence(doubtful)}"
+    return [note] if len(doubtful) > 1 else []
 
 
 def prices_by_machine(database: Database) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """What got slower or worse, or began to fail, when, and what changed then?"""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from kernelfleet.kernels.errors import InputError, unknown
@@ -16,10 +17,11 @@ from kernelfleet.orchestrator.analysis.series_changes import (
     failure_of,
     has_just_got_worse,
     has_just_jumped,
-    has_unexplained_slow_end,
     one_point_per_run,
     segments,
+    start_of_slow_end,
 )
+from kernelfleet.orchestrator.analysis.unreported import checked_for_measures
 from kernelfleet.orchestrator.formats.text import count
 from kernelfleet.orchestrator.model.history import Acknowledgement, CatalogueEntry, Point, Series, Subject, timed
 from kernelfleet.orchestrator.model.outcome import GateOptions, Outcome, Unjudged, listed
@@ -27,6 +29,7 @@ from kernelfleet.orchestrator.model.scope import Scope
 from kernelfleet.orchestrator.services import history as history_service
 from kernelfleet.orchestrator.services import projects
 from kernelfleet.orchestrator.services.freshness import checked_for_age
+from kernelfleet.orchestrator.services.machines import notes_on_classes
 from kernelfleet.orchestrator.services.notifying import Target, notify
 from kernelfleet.orchestrator.store import Database, annotations, history, machines, run_lists
 from kernelfleet.orchestrator.store.acknowledgements import read_acknowledgements, replace_acknowledgements
@@ -51,8 +54,12 @@ class _Searched:
     sound_programs: set[Subject] = field(default_factory=set)
     #: The series whose newest result alone is far slower than those before it.
     jumped: set[Subject] = field(default_factory=set)
-    #: The series whose newest few results are all far slower, but are too few or too disturbed to make a change.
-    unexplained_slow_ends: set[Subject] = field(default_factory=set)
+    #: For a series whose newest few results are all far slower, when those began. It is left out if a finding has them.
+    unexplained_slow_ends: dict[Subject, str] = field(default_factory=dict)
+    #: The other measures that each series' newest result has.
+    newest_measures: dict[Subject, Collection[str]] = field(default_factory=dict)
+    #: What each project that has a series declares.
+    declared: dict[str, Declarations] = field(default_factory=dict)
     #: For a series whose newest value of another measure alone is worse, those measures.
     just_worse: dict[Subject, list[str]] = field(default_factory=dict)
 
@@ -79,7 +86,7 @@ def regressions(
     gaps = [str(run) for run in run_lists.unfinished_runs(database, scope)]
     if lost := [entry for entry in unjudged if entry.is_current and entry.why == coverage.LOST]:
         gaps.append(f"the newest results of some series were lost: {listed(lost)}")
-    notes = projects.notes_on_choice(database)
+    notes = [*projects.notes_on_choice(database), *notes_on_classes(database, by_class)]
     if any(entry.is_current and entry.why == coverage.TOO_SHORT for entry in unjudged):
         notes.append(f"a series is judged once it has {FEWEST_POINTS} results of one definition on the same hardware")
     newest = [series for series, is_current in zip(search.series, current, strict=True) if is_current]
@@ -120,7 +127,21 @@ def regressions(
         notes=notes,
         strict=options.strict,
     )
+    if not options.measure:
+        outcome = _checked_for_measures(outcome, search, newest, scope)
     return checked_for_age(outcome, database, scope)
+
+
+def _checked_for_measures(
+    outcome: Outcome[RegressionRow], search: _Searched, newest: Sequence[Coverage], scope: Scope
+) -> Outcome[RegressionRow]:
+    """Check each project's declared measures against the newest results of the series that it still measures."""
+    reported: defaultdict[str, set[str]] = defaultdict(set)
+    for series in newest:
+        reported[series.subject.project].update(search.newest_measures.get(series.subject._replace(measure=TIME), ()))
+    for project, names in reported.items():
+        outcome = checked_for_measures(outcome, search.declared[project], names, scope.has_every_case)
+    return outcome
 
 
 def of_one_series(database: Database, machine: str, entry: CatalogueEntry, measure: str) -> Outcome[RegressionRow]:
@@ -136,7 +157,9 @@ def _search(database: Database, scope: Scope, by_class: bool, options: GateOptio
     else:
         every = history_service.read_series(database, scope, by_class, main)
     for series in every:
-        declared = judging.of(series.project)
+        declared = search.declared[series.project] = judging.of(series.project)
+        if extras := next((point.extras for point in reversed(series.points) if point.status == "ok"), None):
+            search.newest_measures[series.subject] = tuple(extras.measures)
         is_counted = _search_series(search, series, _rule_of(series, declared), by_class, environments)
         for other in () if options.measure else _other_series(series, declared):
             _search_other(
@@ -149,6 +172,10 @@ def _search(database: Database, scope: Scope, by_class: bool, options: GateOptio
     for index, entry in enumerate(covered):
         if entry.state == coverage.TOO_SHORT and entry.subject in still_open:
             covered[index] = replace(entry, state=coverage.JUDGED)
+    for change, row in (member for finding in grouped for member in finding.members):
+        since = search.unexplained_slow_ends.get(change.subject)
+        if since and row["status"] in ("open", "acknowledged") and change.span[1] >= since:
+            del search.unexplained_slow_ends[change.subject]
     culprits = annotations.read_culprits(database)
     for finding in grouped:
         for row in finding.rows:
@@ -189,8 +216,8 @@ def _search_series(
     if parts and not failure and series.measure == TIME:
         if has_just_jumped(parts[-1], rule.threshold):
             search.jumped.add(series.subject)
-        if has_unexplained_slow_end(parts[-1], changes, rule.threshold):
-            search.unexplained_slow_ends.add(series.subject)
+        if since := start_of_slow_end(parts[-1], rule.threshold):
+            search.unexplained_slow_ends[series.subject] = since
     elif parts and not failure and _is_unconfirmed(parts[-1], changes, rule):
         search.just_worse[series.subject] = ["the value"]
     if found := _coverage_of(series, parts, rule, failure is not None):

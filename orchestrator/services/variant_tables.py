@@ -15,6 +15,7 @@ from kernelfleet.kernels.errors import InputError, unknown
 from kernelfleet.orchestrator.analysis.dispatch import trees
 from kernelfleet.orchestrator.analysis.dispatch.choices import ChoiceTimes, choice_times
 from kernelfleet.orchestrator.analysis.dispatch.regrets import CasePicks, Picked, Regrets, case_picks, regrets_of
+from kernelfleet.orchestrator.formats.text import in_a_sentence
 from kernelfleet.orchestrator.formats.variant_header import class_rule, to_header
 from kernelfleet.orchestrator.services.policies import (
     RUNS,
@@ -100,6 +101,8 @@ class _Measured:
     device: str
     hardware: Hardware
     times: ChoiceTimes
+    #: The variants that were left out because C cannot call them.
+    not_for_c: set[str]
 
 
 def machines_with(database: Database, benchmark: str) -> list[str]:
@@ -167,7 +170,9 @@ def _measured(
             f"{name} has times for {len(times.cases)} of {benchmark}'s cases, and a table needs {FEWEST_CASES}; "
             "add sizes to its grid, and run it there"
         )
-    return _Measured(name, device or CPU, members[name][0].hardware, times)
+    timed = {variant_of(result.variant) for result in (*results, *tuned) if result.median_ns}
+    not_for_c = set() if eligible.names else timed - allowed
+    return _Measured(name, device or CPU, members[name][0].hardware, times, not_for_c)
 
 
 def _measured_on_each(
@@ -226,14 +231,20 @@ def fit_table(
     name: str | None = None,
     device: str | None = None,
     eligible: Eligible = ANY_VARIANT,
-) -> VariantTable:
-    """Fit the table of one machine or class. The default is the only machine that has timed the benchmark."""
+) -> tuple[VariantTable, list[str]]:
+    """Fit the table of one machine or class, and say what it leaves out. The default is the only one with times."""
     with_results = machines_with(database, benchmark)
     if name is None and len(with_results) > 1:
         listed = ", ".join(with_results[:20])
         raise InputError(f"choose with --machine from {listed}, or give a hardware class, or --all-classes")
     measured = _measured(database, benchmark, name or with_results[0], device, fittable(database), eligible)
-    return _table(benchmark, [measured])
+    return _table(benchmark, [measured]), _notes_for_c([measured])
+
+
+def _notes_for_c(found: Sequence[_Measured]) -> list[str]:
+    names = sorted({name for measured in found for name in measured.not_for_c})
+    note = f"the header leaves out what C cannot call: {in_a_sentence(names)}; --variant names its choices instead"
+    return [note] if names else []
 
 
 def fit_table_for_all_classes(
@@ -249,7 +260,7 @@ def fit_table_for_all_classes(
             "add a portable variant"
         )
     index = None if default is None else [choice.name for choice in table.choices].index(default)
-    return replace(table, all_classes=True, default=index), notes
+    return replace(table, all_classes=True, default=index), [*notes, *_notes_for_c(found)]
 
 
 def _table(benchmark: str, found: Sequence[_Measured]) -> VariantTable:

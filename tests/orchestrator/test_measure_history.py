@@ -8,11 +8,13 @@ import pytest
 import sqlalchemy as sa
 from support.commands import kernelfleet, rows
 from support.fixtures import store, timed
-from support.histories import day, import_text, load, nightly
+from support.histories import at_its_end, day, import_text, load, nightly
 
 from kernelfleet.kernels.errors import InputError
 from kernelfleet.orchestrator import frames
 from kernelfleet.orchestrator.analysis.changes.values import changes_of_values
+from kernelfleet.orchestrator.analysis.measure_rows import measure_row
+from kernelfleet.orchestrator.analysis.verdict_tables import outcome_of
 from kernelfleet.orchestrator.formats.finding_text import notice_of
 from kernelfleet.orchestrator.model.outcome import GateOptions
 from kernelfleet.orchestrator.model.scope import Scope
@@ -241,3 +243,34 @@ def test_deleting_previews_and_needs_yes(location):
     rows("machines", "delete", "a", "--yes", "--db", location)
     assert frames.latest(location)[["machine", "median_ns"]].values.tolist() == [["b", 101]]
     assert kernelfleet("machines", "delete", "a", "--db", location).returncode == 2
+
+
+@pytest.mark.parametrize(("declared", "code"), [("ratio", 0), ("ratoi", 3), ("instructions", 3)])
+def test_no_gate_passes_on_a_declared_measure_that_nothing_reports(declared, code):
+    history_of("a.db", "ratio", [3] * 6, {declared: {"exact": True}})
+    for gate in (("regressions", *at_its_end("a.db")), ("compare", 5, 6, "--db", "a.db")):
+        done = kernelfleet(*gate)
+        assert done.returncode == code, done.stderr
+        assert (f"incomplete: no result has {declared}" in done.stderr) == bool(code)
+        assert kernelfleet(*gate, "-k", "n=0").returncode == 0, "a part of a project may lack it"
+
+
+def test_regressions_does_not_pass_once_a_declared_measure_is_no_longer_reported():
+    def facts(night, *_):
+        return {"measures": {"ratio": {"value": 3, "unit": "", "better": "higher"}}} if night < 5 else {}
+
+    load("a.db", nightly(6, lambda *_: 100, facts=facts, run=lambda _: {"measures": {"ratio": {"exact": True}}}))
+    assert kernelfleet("regressions", "--db", "a.db", "--until", day(5)).returncode == 0
+    assert kernelfleet("regressions", *at_its_end("a.db")).returncode == 3
+
+
+@pytest.mark.parametrize(("values", "is_unsettled"), [([60, 100, 140], True), ([94, 100, 106], False)])
+def test_ab_does_not_pass_on_memory_that_is_too_noisy_to_rule_out_twice_the_threshold(values, is_unsettled):
+    of_time = {"project": None, "machine": "m", "id": "op/v", "device": "cpu", "measure": "time", "reason": None}
+    of_time |= {"base_status": "ok", "head_status": "ok", "verdict": "same", "ratio": 1.0, "ratio_high": 1.01}
+    of_time |= {"base_ns": 5, "head_ns": 5, "base": 5, "head": 5, "difference": 0}
+    sizes = [value * MIB for value in values]
+    of_memory = measure_row(of_time, PEAK, sizes, sizes)
+    outcome = outcome_of([of_time, of_memory], "", GateOptions(), may_be_missing=[False] * 2, must_settle=True)
+    assert of_memory["verdict"] == "inconclusive"
+    assert outcome.exit_code == (3 if is_unsettled else 0)

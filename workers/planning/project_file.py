@@ -41,6 +41,7 @@ class Declared:
 
     project: str | None = None
     measures: dict[str, MeasureDeclaration] = field(default_factory=dict)
+    has_programs: bool = False
 
 
 def is_project_file(target: str) -> bool:
@@ -61,7 +62,7 @@ def declared_for(path: Path) -> Declared | None:
 
 def _declared(table: Mapping[str, Any]) -> Declared:
     name = project_name(table["project"]) if "project" in table else None
-    return Declared(name, declarations_of(table.get("measures", {})))
+    return Declared(name, declarations_of(table.get("measures", {})), bool(table.get("programs")))
 
 
 def _read(path: Path, convert: Callable[[Mapping[str, Any]], T]) -> T:

@@ -3,10 +3,11 @@
 import math
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from kernelfleet.workers.model.measures import Measure
-from kernelfleet.workers.stats.significance import Verdict, t_beyond, t_tail
+from kernelfleet.workers.stats.significance import Verdict, margin_for, t_beyond, t_tail
 
 #: The chance that noise alone is taken for a change. It is small, since a table has many rows.
 _LEVEL = 0.0005
@@ -22,6 +23,11 @@ class MeasureVerdict(NamedTuple):
     head: float
     #: Half the width of the 95% interval of ``head - base``.
     half_width: float
+
+    def may_be_far_worse(self, rule: Measure) -> bool:
+        """Say whether the interval allows twice the least change that counts, or the margin that a time gets."""
+        lenient = replace(rule, threshold=margin_for(rule.threshold), least_change=2 * rule.least_change)
+        return any(lenient.is_worse(self.base, self.head + side * self.half_width) for side in (-1, 1))
 
 
 def judge(rule: Measure, base: Sequence[float], head: Sequence[float], others: Sequence[float] = ()) -> MeasureVerdict:

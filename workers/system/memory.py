@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +14,7 @@ _PR_SET_THP_DISABLE, _PR_GET_THP_DISABLE = 41, 42
 #: A process with less memory of its own than this, such as a shell, does not make a tree count as several processes.
 _SMALL_BYTES = 4 << 20
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.1
-#: A look at a tree is followed by a pause of at least this many times its own length.
+#: A look at a tree is followed by a pause of at least this many times the CPU time that looks usually take.
 _PAUSE_FACTOR = 100
 
 
@@ -85,9 +86,10 @@ class TreeWatcher:
         if cpus and sys.platform == "linux":
             os.sched_setaffinity(0, cpus)
         pause, known = _FIRST_PAUSE, set[int]()
+        costs = deque([0.0], maxlen=3)  # One look that a busy host held up must not put off the next.
         while True:
             time.sleep(pause)
-            start = time.monotonic()
+            start = time.thread_time()
             sizes = {child: _sizes(f"/proc/{child}/status") for child in _descendants(os.getpid())}
             large = {child for child, its in sizes.items() if its.get("RssAnon", 0) > _SMALL_BYTES}
             # A new child shows its parent's memory until it has started its own program.
@@ -96,4 +98,5 @@ class TreeWatcher:
                 own = sum(share.get("Pss_Anon", 0) + share.get("Pss_Shmem", 0) for share in shares)
                 self.peak_bytes = max(self.peak_bytes, own + max(sizes[child]["RssFile"] for child in lasting))
             known = large
-            pause = max(min(1.3 * pause, _LONGEST_PAUSE), min(1.0, _PAUSE_FACTOR * (time.monotonic() - start)))
+            costs.append(time.thread_time() - start)
+            pause = max(min(1.3 * pause, _LONGEST_PAUSE), min(1.0, _PAUSE_FACTOR * min(costs)))

@@ -1,7 +1,5 @@
 """A CSV of what an hour of each machine costs."""
 
-import csv
-import io
 import unicodedata
 from collections.abc import Iterator
 
@@ -45,15 +43,8 @@ def read(source: Source) -> Iterator[Item]:
 
 def _rows(text: str, header: spreadsheet_rows.Header) -> Iterator[tuple[int, str, str]]:
     """Yield each row's line number, machine and price."""
-    width = max(index for index, name in enumerate(header.columns) if name) + 1
-    reader = csv.reader(io.StringIO(text).readlines()[header.line :], delimiter=header.delimiter, skipinitialspace=True)
-    try:
-        for written in reader:
-            line, row = header.line + reader.line_num, dict(zip(header.columns, map(str.strip, written), strict=False))
-            if any(map(str.strip, written[width:])):
-                raise InputError(f"line {line}: it has more cells than the header; quote a price such as 0,42")
-            name, price = (row.get(column, "") for column in _COLUMNS)
-            if (name or price) and name.casefold() != "machine":  # Otherwise the header has come again.
-                yield line, name, price
-    except csv.Error as error:
-        raise InputError(f"line {header.line + reader.line_num}: {error}") from None
+    for line, _, row in spreadsheet_rows.rows_of(text, header, _COLUMNS):
+        if isinstance(row, InputError):
+            raise InputError(f"line {line}: {row}")
+        if any(row):
+            yield line, row[0], row[1]

@@ -110,7 +110,9 @@ def pages(x, out):
 
 
 def test_a_programs_memory_is_that_of_its_whole_tree_without_the_harness(folder):
-    both = f"{holding(60, 0.4)} & {holding(60, 0.4)}; wait"
+    # However late the second is, the first still holds its memory then.
+    hold = f'{PYTHON} -S -c \'import os, time; held = b"x" * (60 << 20);'
+    both = f"{hold} os.write(1, bytes(1 << 20))' | {hold} os.read(0, 1); time.sleep(0.6); open(0).read()'"
     toml = program("tiny", "true", more='size = "data"') + program("one", holding(60)) + program("both", both)
     project(folder, toml, data="x" * 1234)
     found = by_name(rows("run", *QUICKLY))
@@ -206,3 +208,13 @@ def test_ab_does_not_pass_on_a_declared_measure_that_nothing_reports(tmp_path):
     project(tmp_path, toml, **reporting(ratio=3, latency=1000))
     done = kernelfleet("ab", "HEAD", ".", "kernelfleet.toml", *QUICKLY, cwd=tmp_path)
     assert (done.returncode, "incomplete: no result has ratoi" in done.stderr) == (3, True)
+
+
+@pytest.mark.parametrize(("programs", "code"), [("", 3), (program("p", "true"), 0)], ids=["alone", "beside programs"])
+def test_ab_on_a_benchmark_file_needs_each_declared_measure_unless_it_leaves_programs_out(tmp_path, programs, code):
+    bench = "from kernelfleet.kernels import *\n"
+    bench += "one = benchmark(reference=lambda: 1, name='one')(lambda rng: Case())\none.variant('v')(lambda: 1)\n"
+    project(tmp_path, f"[measures.instructions]\nexact = true\n{programs}", **{"bench.py": bench})
+    done = kernelfleet("ab", "HEAD", ".", "bench.py", *QUICKLY, "--threshold", "200%", cwd=tmp_path)
+    assert done.returncode == code, done.stderr
+    assert "no result has instructions" in done.stderr

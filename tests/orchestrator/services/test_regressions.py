@@ -213,3 +213,14 @@ def test_among_many_series_a_marginal_change_waits_for_more_results(tmp_path):
     assert [row["status"] for row in changes(tmp_path / "a", too_short)] == ["open"]
     assert [row["status"] for row in changes(tmp_path / "b", history(43, 100))] == ["unconfirmed"]
     assert [row["status"] for row in changes(tmp_path / "b", history(50, 100))] == ["open"]
+
+
+def test_among_many_series_a_large_slowdown_that_is_not_confirmed_does_not_pass(tmp_path):
+    def time(night, _, case):
+        return 100 * (1.03, 0.97)[night % 2] * (1.6 if case == 0 and night >= 4 else 1)
+
+    db = load(tmp_path / "h.db", nightly(6, time, cases=100, noise=0))
+    done = kernelfleet("regressions", "--all", *at_its_end(db))
+    assert "unconfirmed" in done.stdout
+    assert done.returncode == 3
+    assert "far slower, but may be noise; measure them again: op[n=0]/v" in done.stderr

@@ -53,7 +53,7 @@ def run(index, results, hosts=None, kind="measure"):
 
 def table_of(location, *runs):
     with connect(load(location, runs)) as database:
-        return variant_tables.fit_table(database, "rms")
+        return variant_tables.fit_table(database, "rms")[0]
 
 
 def picks(table, *sizes):
@@ -275,8 +275,10 @@ def test_a_c_header_picks_only_what_c_can_call_unless_variants_are_named(tmp_pat
         return kernelfleet("dispatch", "export", "--benchmark", "op", *options, "--db", tmp_path / db)
 
     assert re.findall(r"return KF_OP_CHOICE_(\w+)", export("--format", "c").stdout) == ["C"]
+    assert "leaves out what C cannot call: jitted" in export("--format", "c").stderr
     named = export("--format", "c", "--variant", "c", "--variant", "jitted")
     assert re.findall(r"return KF_OP_CHOICE_(\w+)", named.stdout) == ["JITTED"]
+    assert "leaves out" not in named.stderr + export().stderr
     assert '"numpy"' in export().stdout
     assert "unknown variant" in export("--variant", "cc").stderr
     assert "C can call none" in export("--format", "c", db="python.db").stderr
