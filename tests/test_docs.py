@@ -102,7 +102,10 @@ def shell(line):
     """Run one line of a guide with short measurements, and check its exit code: 0, unless its comment gives another."""
     command, _, code = line.partition("# exits with ")
     command = re.sub(r"^kernelfleet (run|tune|ab|bisect)\b", r"\g<0> --budget 0.02", command)
-    done = subprocess.run(["bash", "-c", FUNCTIONS + command], capture_output=True, text=True)
+    if re.fullmatch(r"kernelfleet [\w ./=,:%+-]*", command):  # It needs no shell, and starts sooner without one.
+        done = kernelfleet(*command.split()[1:])
+    else:
+        done = subprocess.run(["bash", "-c", FUNCTIONS + command], capture_output=True, text=True)
     assert done.returncode == int(code or 0), f"{line}\n{done.stdout}{done.stderr}"
     return done.stdout
 

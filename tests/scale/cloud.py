@@ -50,8 +50,8 @@ def write_files(folder, times):
 
 
 def tour():
-    with serving("kernelfleet.db") as server, chromium() as browser:
-        page = browser.new_page(viewport={"width": 1366, "height": 1500})
+    with serving("kernelfleet.db") as server, chromium(viewport={"width": 1366, "height": 1500}) as browser:
+        page = browser.new_page()
         page.goto(server.url)
         settled(page, analysed=False)
         for when in ("first visit", "later"):

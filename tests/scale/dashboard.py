@@ -54,9 +54,9 @@ if not is_tuned:
 run = {"uid": "dispatch", "started_at": day(0)}
 load(sys.argv[1], (Incoming(run, {name: machine}, modelled(CPU, name)) for name, machine in machines.items()))
 
-with serving(sys.argv[1]) as server, chromium() as browser:
+with serving(sys.argv[1]) as server, chromium(viewport={"width": 1280, "height": 1400}) as browser:
     threading.Thread(target=watch, args=[psutil.Process(server.pid)], daemon=True).start()
-    page, began = browser.new_page(viewport={"width": 1280, "height": 1400}), time.perf_counter()
+    page, began = browser.new_page(), time.perf_counter()
     page.goto(server.url)
     settled(page, analysed=False)
     print(f"the first page, with the browser's and the server's start: {time.perf_counter() - began:.1f} s")

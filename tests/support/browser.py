@@ -3,7 +3,7 @@
 import re
 import shutil
 import socket
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from urllib.parse import parse_qs, urlencode, urlsplit
 
 import psutil
@@ -20,12 +20,13 @@ _CELLS_AFTER_A_PAUSE = """async table => {
     await new Promise(done => setTimeout(done, 250));
     return [...table.querySelectorAll("tr")].map(row => [...row.cells].map(cell => cell.textContent));
 }"""
+_USED_PORTS = []
 
 
 @contextmanager
 def serving(db, *options, **keywords):
     """Yields the process, with its ``url``."""
-    port = free_port()
+    port = _used_port() or free_port()
     process = start("dashboard", "--port", port, *options, KERNELFLEET_DB=str(db), **keywords)
     process.url = f"http://127.0.0.1:{port}"
 
@@ -41,16 +42,27 @@ def serving(db, *options, **keywords):
         for own in [*psutil.Process(process.pid).children(recursive=True), process]:
             own.kill()
         process.said = process.communicate()[1]
+        _USED_PORTS.append(port)
+
+
+def _used_port():
+    """Return the port of an earlier server, if it is still free. The browser has its scripts under that address."""
+    while _USED_PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", _USED_PORTS.pop())) as probe:
+            return probe.getsockname()[1]
+    return None
 
 
 @contextmanager
-def chromium():
+def chromium(profile="", **options):
+    """Yields a browser that keeps its cache in the folder ``profile``, or else in a temporary one."""
     from playwright.sync_api import sync_playwright
 
     if not (path := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
         pytest.skip("Chromium is not installed")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=_QUIET)
+        browser = playwright.chromium.launch_persistent_context(profile, executable_path=path, args=_QUIET, **options)
+        browser.set_default_timeout(60_000)  # The host may be busy.
         try:
             yield browser
         finally:
