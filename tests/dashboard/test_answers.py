@@ -192,7 +192,9 @@ def test_history_compares_commits_on_all_machines(page, server):
     assert "there is no run or commit" in visit(page, server, "history", base="c0009", head="nothing")
 
 
-def test_each_page_agrees_with_the_cli(page, location):
+def test_each_page_agrees_with_the_cli(page, postgres):
+    location = postgres.new_database()  # The other tests have SQLite.
+
     def cli(*words):
         return kernelfleet(*words, "--format", "csv", "--db", location)
 

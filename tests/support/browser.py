@@ -40,7 +40,8 @@ def serving(db, *options, **keywords):
         yield process
     finally:
         for own in [*psutil.Process(process.pid).children(recursive=True), process]:
-            own.kill()
+            with suppress(psutil.NoSuchProcess):  # An analysis may have just ended.
+                own.kill()
         process.said = process.communicate()[1]
         _USED_PORTS.append(port)
 

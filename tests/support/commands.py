@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -75,5 +76,15 @@ def marked(name, value):
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             if process.environ().get(name) == value and process.status() != psutil.STATUS_ZOMBIE:
+                found.append(process)
+    return found
+
+
+def running(words, processes):
+    """Those of some processes whose command line matches a pattern. Any of them may end meanwhile."""
+    found = []
+    for process in processes:
+        with suppress(psutil.Error):
+            if re.search(words, " ".join(process.cmdline())):
                 found.append(process)
     return found

@@ -1,7 +1,7 @@
 """Start kernelfleet from a process that has imported its libraries already, which saves most of a query's time.
 
 The command is still a process of its own, with its own arguments, variables, folder and output. As a script, this file
-is the server. It imports none of kernelfleet, which may read variables as it is imported.
+is the server. It does not import numba, which reads its variables as it is imported.
 """
 
 import functools
@@ -19,6 +19,7 @@ LIBRARIES = """
     rich.console rich.table psutil pydantic.main pydantic.type_adapter dateutil.parser statistics tomllib tarfile
     importlib.metadata concurrent.futures
 """
+SERVICES = "database measuring importing exporting fastest history runs results summary"
 
 
 def read_at_start(variables):
@@ -97,6 +98,9 @@ if __name__ == "__main__":
 
     for name in LIBRARIES.split():
         __import__(name)
+    for name in ("cli", *(f"services.{service}" for service in SERVICES.split())):
+        __import__(f"kernelfleet.orchestrator.{name}")
+    assert "numba" not in sys.modules
     gc.freeze()
     _become_a_command(socket.socket(fileno=int(sys.argv[1])))
     if script := os.environ.pop("RUN_BEFORE_KERNELFLEET", None):

@@ -2,12 +2,11 @@
 
 import json
 import os
-import re
 import signal
 import subprocess
 
 import pytest
-from support.commands import finish, kernelfleet, marked, rows, start, wait_for
+from support.commands import finish, kernelfleet, marked, rows, running, start, wait_for
 from support.native import needs
 from support.projects import PYTHON, QUICKLY, by_name, commit, git, need_google_benchmark, program, project, tiny_llama
 
@@ -62,11 +61,7 @@ def test_resume_measures_only_the_benchmarks_that_are_missing(misbehaving, tmp_p
     (tmp_path / "hang").touch()
     options = {"cwd": misbehaving, "KERNELFLEET_DB": str(tmp_path / "x.db"), "HANG_IF": str(tmp_path / "hang")}
     process = start("run", "-k", "BM_first", "-k", "BM_hangs", *QUICKLY, **options)
-    wait_for(
-        lambda: any(
-            re.search("repetitions.*BM_hangs", " ".join(p.cmdline())) for p in marked("HANG_IF", options["HANG_IF"])
-        )
-    )
+    wait_for(lambda: running("repetitions.*BM_hangs", marked("HANG_IF", options["HANG_IF"])))
     os.killpg(process.pid, signal.SIGINT)
     assert finish(process).returncode == 130
     assert marked("HANG_IF", options["HANG_IF"]) == []

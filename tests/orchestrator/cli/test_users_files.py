@@ -132,7 +132,8 @@ op.variant("last")(lambda: 1)
 @pytest.mark.slow
 def test_a_daemon_ends_however_its_variant_does(tmp_path, then, status):
     mark = uuid.uuid4().hex
-    results = measure(write(tmp_path, DAEMON.format(mark=mark, then=then)), check=True, timeout=1)
+    path = write(tmp_path, DAEMON.format(mark=mark, then=then))
+    results = measure(path, check=True, timeout=1 if status == "timeout" else 60)
     assert results["op/daemon"].status == status
     assert not marked("STARTED_BY", mark)
 

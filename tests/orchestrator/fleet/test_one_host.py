@@ -12,7 +12,7 @@ from contextlib import suppress
 
 import psutil
 import pytest
-from support.commands import ROOT, SAMPLES, finish, kernelfleet, rows, start, wait_for
+from support.commands import ROOT, SAMPLES, finish, kernelfleet, rows, running, start, wait_for
 from support.projects import QUICKLY, commit, program, project
 
 pytestmark = pytest.mark.slow
@@ -27,11 +27,11 @@ def is_loopback(text):
 
 
 def alive(processes):
-    def running(process):
+    def is_alive(process):
         with suppress(psutil.Error):
             return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
 
-    return [process for process in processes if running(process)]
+    return [process for process in processes if is_alive(process)]
 
 
 def follow(process, until):
@@ -146,7 +146,7 @@ def test_with_no_address_ray_is_not_even_imported(tmp_path, command):
 
 def test_ctrl_c_while_ray_starts_leaves_nothing(tmp_path):
     process = start("run", STEPS, *ON_RAY, cwd=tmp_path)
-    family, _ = follow(process, lambda: any("raylet" in c.name() for c in psutil.Process(process.pid).children()))
+    family, _ = follow(process, lambda: running(r"^\S*/raylet ", psutil.Process(process.pid).children()))
     os.killpg(process.pid, signal.SIGINT)
     later, _ = follow(process, lambda: process.poll() is not None)
     assert finish(process).returncode == 130

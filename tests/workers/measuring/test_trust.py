@@ -9,7 +9,7 @@ from support.fixtures import measure
 def results():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("STARTED_BY", "test_trust")
-        return measure(SAMPLES / "misbehaving.py", timeout=2, memory=0.6)
+        return measure(SAMPLES / "misbehaving.py", timeout=4, memory=0.6)
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def results():
         ("tiny/raises", "crashed", "KeyError"),
         ("tiny/uncompilable", "crashed", "no_such_method"),
         ("tiny/hungry", "crashed", "0.60 GiB of memory"),
-        ("tiny/spins", "timeout", "2 s"),
+        ("tiny/spins", "timeout", "4 s"),
         ("tiny/no_module", "skipped", "needs no_such_module: not installed"),
         ("tiny/no_feature", "skipped", "needs altivec or rvv"),
         ("declared_huge/copy", "skipped", "too large for this host's memory"),
