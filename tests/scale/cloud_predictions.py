@@ -37,14 +37,14 @@ def main(folder):
         subprocess.run([sys.executable, shared("tools/headers.py"), folder / "models"], check=True)
         rows("import", real_cloud(folder / "servers"), "--machine-from", "file", *database)
     models = sorted(read_models([folder / "models"]), key=lambda model: model.bytes)
-    for known, targets in ((models[:3], models[3:]), (models[:2], models[2:]), (models[2:], models[:2])):
+    for known, targets in [*((models[:n], models[n:]) for n in (3, 2, 4, 5)), (models[2:], models[:2])]:
         started = time.monotonic()
         found = rows("predict", *(m.path for m in targets), *(f"--known={m.path}" for m in known), *database)
         print(f"From {', '.join(model.name for model in known)}, in {time.monotonic() - started:.1f} s:")
         for test in ("tg128", "pp512"):
             own = [row for row in found if row["test"] == test]
             score(test, own)
-            if len(known) == 3:
+            if len(known) in (3, 5):
                 score("  not tuned on", [row for row in own if zlib.crc32(row["machine"].encode()) % 2])
                 score("  GPUs", [row for row in own if row["on_gpu"]])
                 for model in targets:

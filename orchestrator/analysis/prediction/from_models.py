@@ -28,8 +28,10 @@ _TEST_REACH = 2
 _ANY_SPEED = 100
 #: The range widens by this much, on the log scale, if none of the work is of a weight type that a known model has.
 _OTHER_WORK_REACH = 0.6
-#: With only the fewest models, a prompt's costs cannot be told apart, and its range is this much wider.
-_FEWEST_WIDENING = 1.7
+#: The sum of costs holds less well far from the known models. The range widens by this share of the log size ratio.
+_REACH_PER_DISTANCE = 0.08
+#: With only the fewest models the costs cannot be told apart, and the range is this much wider. It is by ``is_prompt``.
+_FEWEST_WIDENING = {False: 1.3, True: 1.7}
 
 
 class _Prior(NamedTuple):
@@ -83,11 +85,12 @@ class Fitter:
             known = list(machines[places[0]])
             logs = np.log([[machines[place][workload] for workload in known] for place in places])
             means, reaches = self._posterior(_PRIORS[on_gpu, target[1].is_prompt], known, target, logs)
-            if target[1].is_prompt and len({model for model, _ in known}) == FEWEST_MODELS:
-                reaches *= _FEWEST_WIDENING
+            if len({model for model, _ in known}) == FEWEST_MODELS:
+                reaches *= _FEWEST_WIDENING[target[1].is_prompt]
+            distant = _REACH_PER_DISTANCE * min(abs(math.log(target[0].bytes / model.bytes)) for model, _ in known)
             unfamiliar = _OTHER_WORK_REACH * self._unfamiliar_share(target, known)
             for place, mean, reach in zip(places, means, reaches, strict=True):
-                found[place] = FittedTime(math.exp(mean), math.hypot(reach, unfamiliar))
+                found[place] = FittedTime(math.exp(mean), math.hypot(reach, unfamiliar, distant))
         return [found[place] for place in range(len(machines))]
 
     def _posterior(

@@ -202,3 +202,6 @@ def test_large_models_are_predicted_from_small_ones_on_real_cloud_servers(tmp_pa
         assert len(scored) > 200
         assert statistics.median(abs(r["tokens_per_s"] / r["measured_tokens_per_s"] - 1) for r in scored) < most
         assert statistics.fmean(r["low"] <= r["measured_tokens_per_s"] <= r["high"] for r in scored) > 0.8
+    from_five = rows("predict", models[5].path, *(f"--known={m.path}" for m in models[:5]), cwd=tmp_path)
+    scored = [row for row in from_five if row["tokens_per_s"] and row["measured_tokens_per_s"]]
+    assert statistics.fmean(r["low"] <= r["measured_tokens_per_s"] <= r["high"] for r in scored) > 0.85
