@@ -46,17 +46,23 @@ _USUAL_REPETITIONS = 5
 
 
 def recognises(source: Source) -> bool:
-    return _HEADER.search(source.text) is not None
+    return _HEADER.search(_as_printed(source)) is not None
+
+
+def _as_printed(source: Source) -> str:
+    """A table that was copied from a web page or a chat has no-break spaces."""
+    return source.text.replace("\N{NO-BREAK SPACE}", " ")
 
 
 def read(source: Source) -> Iterator[Item]:
     """Yield a run for each table."""
     machine, started_at = foreign.machine_of(source, None, foreign.hardware_of(source)), source.timestamp(None)
-    headers = list(_HEADER.finditer(source.text))
+    whole = _as_printed(source)
+    headers = list(_HEADER.finditer(whole))
     first_line, counted_to = 1, 0
     for header, following in zip(headers, [*headers[1:], None], strict=True):
-        first_line += source.text.count("\n", counted_to, counted_to := header.start())
-        text = source.text[header.start() : following.start() if following else None]
+        first_line += whole.count("\n", counted_to, counted_to := header.start())
+        text = whole[header.start() : following.start() if following else None]
         columns, results = [name.lower() for name in _cells(header[0])], []
         for number, line in enumerate(text.split("\n")[1:], start=first_line + 1):
             # A log line may have a bar or two in it.

@@ -311,7 +311,9 @@ build: 1a2b3c4d (5000)
 """
 
 
-@pytest.mark.parametrize("change", [("", ""), ("±", "┬▒"), ("±", "+/-"), (".00 ", ",00 "), ("\n|", "\n> |")])
+@pytest.mark.parametrize(
+    "change", [("", ""), ("±", "┬▒"), ("±", "+/-"), (".00 ", ",00 "), ("\n|", "\n> |"), (" ", "\xa0")]
+)
 def test_llama_benchs_markdown(change):
     found = Read(MARKDOWN.replace(*change))
     assert found.times == [4e9] * 3
