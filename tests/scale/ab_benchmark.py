@@ -1,6 +1,7 @@
 """The table of 20 small cases that the ab_*.py scripts compare with itself.
 
-The cases whose work is ``ten`` and ``five`` do 10% and 5% more.
+The cases whose work is ``ten`` and ``five`` do 10% and 5% more. Two square roots keep the loop bound by arithmetic.
+With one, arrays that are just too large for Zen 5's L1 cache often take less time for 5% more work.
 """
 
 WORK = [passes * int(4000 * 1.6**size) for size in range(10) for passes in (1, 3)]
@@ -17,7 +18,7 @@ def scale(rng, n, passes):
 @numba.njit(cache=True)
 def sweep(x, out):
     for i in range(len(x)):
-        out[i] = np.sqrt(x[i] * x[i]) * np.float32(2) + np.float32(1)
+        out[i] = np.sqrt(np.sqrt(x[i] ** 4)) * np.float32(2) + np.float32(1)
 
 @scale.variant("loop")
 @numba.njit(cache=True)
