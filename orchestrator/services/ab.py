@@ -83,7 +83,8 @@ def ab_outcome(
     may_be_missing = [allow_missing or row["head_status"] is None for row in rows]
     outcome = outcome_of(rows, title, options, gaps=gaps, may_be_missing=may_be_missing, must_settle=True)
     reported = {name for result in report.results for name in result.measures or ()}
-    return checked_for_measures(outcome, declared, reported, is_whole and not allow_missing)
+    judged = {name: one for name, one in declared.items() if options.measure in (None, name)}
+    return checked_for_measures(outcome, judged, reported, is_whole and not allow_missing)
 
 
 def _notes_on(base: Side, head: Side) -> list[str]:

@@ -172,15 +172,21 @@ def _search(database: Database, scope: Scope, by_class: bool, options: GateOptio
     for index, entry in enumerate(covered):
         if entry.state == coverage.TOO_SHORT and entry.subject in still_open:
             covered[index] = replace(entry, state=coverage.JUDGED)
-    for change, row in (member for finding in grouped for member in finding.members):
-        since = search.unexplained_slow_ends.get(change.subject)
-        if since and row["status"] in ("open", "acknowledged") and change.span[1] >= since:
-            del search.unexplained_slow_ends[change.subject]
+    _drop_explained_slow_ends(search)
     culprits = annotations.read_culprits(database)
     for finding in grouped:
         for row in finding.rows:
             row["culprit"] = culprits.get(finding.name)
     return search
+
+
+def _drop_explained_slow_ends(search: _Searched) -> None:
+    """A slowdown that is only ``unconfirmed`` explains nothing, since it does not fail the gate."""
+    for finding in search.findings:
+        for change, row in finding.members:
+            since = search.unexplained_slow_ends.get(change.subject)
+            if since and row["status"] in ("open", "acknowledged") and change.span[1] >= since:
+                del search.unexplained_slow_ends[change.subject]
 
 
 def _rule_of(series: Series, declared: Declarations) -> Measure:

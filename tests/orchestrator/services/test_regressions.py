@@ -1,6 +1,7 @@
 import pytest
 import sqlalchemy as sa
 from support.commands import kernelfleet, rows
+from support.fixtures import machine
 from support.histories import at_its_end, day, load, nightly
 
 from kernelfleet.orchestrator import frames
@@ -224,3 +225,14 @@ def test_among_many_series_a_large_slowdown_that_is_not_confirmed_does_not_pass(
     assert "unconfirmed" in done.stdout
     assert done.returncode == 3
     assert "far slower, but may be noise; measure them again: op[n=0]/v" in done.stderr
+
+
+@pytest.mark.parametrize("cpu", [None, "Acme 9000"])
+def test_by_class_says_when_it_joins_machines_of_unknown_hardware(tmp_path, cpu):
+    nights = list(nightly(5, lambda *_: 100, "ab"))
+    for night in nights:
+        night.machines.update({name: machine(name, cpu=cpu) for name in "ab"})
+    db = load(tmp_path / "h.db", nights)
+    for gate in (("regressions",), ("compare", 1, 5)):
+        said = kernelfleet(*gate, "--by-class", *at_its_end(db)).stderr
+        assert ("their hardware is unknown: a and b" in said) == (cpu is None)
