@@ -172,9 +172,7 @@ def of_unknown_hardware(database: Database) -> set[str]:
 def notes_on_classes(database: Database, by_class: bool) -> list[str]:
     """Say which machines a gate takes to be alike only because it was told to."""
     doubtful = sorted(of_unknown_hardware(database)) if by_class else []
-    note = (
-        f"warning: --by-class joins machines that may differ, as their hardware is unknown: {in_a_sentence(doubtful)}"
-    )
+    note = f"warning: --by-class joins machines whose hardware is unknown: {in_a_sentence(doubtful)}"
     return [note] if len(doubtful) > 1 else []
 
 

@@ -235,4 +235,4 @@ def test_by_class_says_when_it_joins_machines_of_unknown_hardware(tmp_path, cpu)
     db = load(tmp_path / "h.db", nights)
     for gate in (("regressions",), ("compare", 1, 5)):
         said = kernelfleet(*gate, "--by-class", *at_its_end(db)).stderr
-        assert ("their hardware is unknown: a and b" in said) == (cpu is None)
+        assert ("whose hardware is unknown: a and b" in said) == (cpu is None)
