@@ -1,7 +1,7 @@
-"""The table of 20 small cases that the ab_*.py scripts compare with itself.
+"""The table of 20 small cases that ab_noisy.py compares with itself.
 
-The cases whose work is ``ten`` and ``five`` do 10% and 5% more. Two square roots keep the loop bound by arithmetic.
-With one, arrays that are just too large for Zen 5's L1 cache often take less time for 5% more work.
+The case whose work is ``five`` does 5% more. Two square roots keep the loop bound by arithmetic. With only one,
+arrays that are just too large for Zen 5's L1 cache often take less time for 5% more work.
 """
 
 WORK = [passes * int(4000 * 1.6**size) for size in range(10) for passes in (1, 3)]
@@ -24,7 +24,7 @@ def sweep(x, out):
 @numba.njit(cache=True)
 def loop(x, passes, out):
     work = passes * len(x)
-    work += work // 10 * (work == {ten}) + work // 20 * (work == {five})
+    work += work // 20 * (work == {five})
     for start in range(0, work, len(x)):
         sweep(x[: work - start], out)
 """

@@ -29,7 +29,7 @@ from kernelfleet.orchestrator.services.measuring import Order
 def callables(project, index):
     """Return base, a head with the same code, one with more work, and a test for the row that has it."""
     work = WORK[index // 2 % len(WORK)]
-    base, same, more = (commit(project, "k", {"bench.py": BENCHMARK.format(ten=-1, five=n)}) for n in (-2, -3, work))
+    base, same, more = (commit(project, "k", {"bench.py": BENCHMARK.format(five=n)}) for n in (-2, -3, work))
     return base, same, more, lambda row: row["params"]["n"] * row["params"]["passes"] == work
 
 

@@ -1,4 +1,4 @@
-"""Real processes, on differences too large for a busy host to hide. Its power is measured in scale/ab_power.py."""
+"""Real processes, on differences too large for a busy host to hide. Its power is measured in scale/ab_noisy.py."""
 
 import subprocess
 import sys
