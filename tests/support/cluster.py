@@ -49,14 +49,6 @@ class Cluster:
         reply = self._ask({"num_cpus": 1, "labels": labels or {}}, {"KERNELFLEET_MACHINE": name} | variables)
         self.raylets[name] = psutil.Process(reply["raylet"])
 
-    def processes(self, name, words):
-        """A node's processes whose command line holds these words."""
-        found = []
-        for process in self.raylets[name].children(recursive=True):
-            with suppress(psutil.Error):
-                found += [process] if words in " ".join(process.cmdline()) else []
-        return found
-
     def __enter__(self):
         return self
 

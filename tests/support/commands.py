@@ -88,3 +88,9 @@ def running(words, processes):
             if re.search(words, " ".join(process.cmdline())):
                 found.append(process)
     return found
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False

@@ -21,7 +21,7 @@ import psutil
 import psycopg
 
 from support.cluster import Cluster
-from support.commands import KERNELFLEET, SAMPLES, heed_ctrl_c, wait_for
+from support.commands import KERNELFLEET, SAMPLES, heed_ctrl_c, is_alive, running, wait_for
 
 WORK = SAMPLES / "faults"
 STEPS = 12
@@ -67,12 +67,6 @@ def draw_faults(seed, count, on_ray, project):
         kinds = [kind for kind in weights if step or kind != "process"]  # A build that is killed has simply failed.
         faults.append(Fault(rng.choices(kinds, [weights[kind] for kind in kinds])[0], step))
     return faults
-
-
-def is_alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 class Fleet:
@@ -226,7 +220,8 @@ class FaultyRun:
         self._expect_exit(-signal.SIGKILL if fault.kind == "driver" else 130)
         wait_for(lambda: not any(is_alive(waiting[1]) for waiting in others if waiting))
         if self._fleet.cluster:
-            wait_for(lambda: not any(self._fleet.cluster.processes(host, "NodeWorker") for host in self._fleet.hosts))
+            raylets = [self._fleet.cluster.raylets[host] for host in self._fleet.hosts]
+            wait_for(lambda: not any(running("NodeWorker", raylet.children(recursive=True)) for raylet in raylets))
         self._working = []
 
     def _take_database_away(self, next_step):

@@ -48,8 +48,8 @@ def values(row):
     return {name: reading["value"] for name, reading in row["measures"].items()}
 
 
-def holding(mib, seconds=0):
-    return f"{PYTHON} -S -c 'import time; held = b\"x\" * ({mib} << 20); time.sleep({seconds})'"
+def holding(mib):
+    return f"{PYTHON} -S -c 'held = b\"x\" * ({mib} << 20)'"
 
 
 def reporting(**measures):

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 import psutil
 import pytest
-from support.commands import ROOT, SAMPLES, finish, kernelfleet, rows, running, start, wait_for
+from support.commands import ROOT, SAMPLES, finish, is_alive, kernelfleet, rows, running, start, wait_for
 from support.projects import QUICKLY, commit, program, project
 
 pytestmark = pytest.mark.slow
@@ -27,10 +27,6 @@ def is_loopback(text):
 
 
 def alive(processes):
-    def is_alive(process):
-        with suppress(psutil.Error):
-            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-
     return [process for process in processes if is_alive(process)]
 
 
